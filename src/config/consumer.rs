@@ -1,0 +1,39 @@
+//! Settings for the fetch loop, whichever reader uses it.
+
+use std::time::Duration;
+
+use crate::types::{Isolation, OffsetReset};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ConsumerSettings {
+    pub isolation: Isolation,
+    pub offset_reset: OffsetReset,
+    /// The byte budget for everything fetched and not yet delivered.
+    pub buffer_bytes: usize,
+    pub fetch_min_bytes: usize,
+    pub fetch_max_bytes: usize,
+    pub partition_fetch_bytes: usize,
+    pub fetch_max_wait: Duration,
+    /// The most records in one delivered batch.
+    pub max_poll_records: usize,
+    /// The most that one record batch may inflate to.
+    pub max_decompressed_bytes: usize,
+    pub rack: Option<String>,
+}
+
+impl Default for ConsumerSettings {
+    fn default() -> Self {
+        Self {
+            isolation: Isolation::ReadCommitted,
+            offset_reset: OffsetReset::Earliest,
+            buffer_bytes: 32 << 20,
+            fetch_min_bytes: 1,
+            fetch_max_bytes: 50 << 20,
+            partition_fetch_bytes: 1 << 20,
+            fetch_max_wait: Duration::from_millis(500),
+            max_poll_records: usize::MAX,
+            max_decompressed_bytes: 256 << 20,
+            rack: None,
+        }
+    }
+}

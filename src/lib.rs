@@ -1,0 +1,10 @@
+//! A pure-Rust Kafka client for stream processing.
+
+mod code;
+mod config;
+mod error;
+mod types;
+
+pub use code::ErrorCode;
+pub use error::{Error, ErrorKind, Result};
+pub use types::{Checkpoint, Compression, Isolation, OffsetReset, Start, Stop, TopicPartition};
