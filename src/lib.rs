@@ -3,6 +3,7 @@
 mod code;
 mod config;
 mod error;
+pub mod sync;
 mod types;
 
 pub use code::ErrorCode;
