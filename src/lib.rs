@@ -4,6 +4,7 @@ mod code;
 mod config;
 mod error;
 pub mod sync;
+pub mod time;
 mod types;
 
 pub use code::ErrorCode;
