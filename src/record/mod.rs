@@ -1,0 +1,20 @@
+//! Record batches (message format 2): borrowed views, decoding, encoding and the codecs.
+
+mod batch;
+mod compress;
+mod decode;
+mod decompress;
+mod encode;
+mod header;
+mod varint;
+mod view;
+
+#[cfg(test)]
+mod tests;
+
+pub use batch::{Batch, OwnedRecord, Records};
+pub(crate) use compress::Compressor;
+pub(crate) use decode::{BatchStream, Decoded, Decoder};
+pub(crate) use encode::{BatchEncoder, Fields, HeaderList, Sealed, Stamp, control_batch};
+pub(crate) use header::BatchHeader;
+pub use view::{Header, Headers, Record, TimestampType};

@@ -1,0 +1,3 @@
+//! Internals for this repository's fuzzers, benchmarks and tests. No stability promise.
+
+pub mod record;
