@@ -5,5 +5,7 @@
 
 mod handover;
 mod shim;
+#[cfg(test)]
+mod tests;
 
 pub use handover::{Ended, Handover, ProducerWaker, Receiver, Refusal, Refused, Sender};
