@@ -1,0 +1,275 @@
+//! The handle that producers, consumers and the rest are built from.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use crate::cluster::{Cluster, Metadata};
+use crate::config::Settings;
+use crate::error::{Error, ErrorKind, Result};
+use crate::net::{Address, Dialer, Resolver};
+use crate::runtime::{Runtime, ThreadGuard};
+use crate::stats::Counters;
+
+/// How long `connect` retries, to get past a failed lookup or a broker that is just starting.
+const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
+/// The most that `connect` takes, in connect timeouts, however many silent seeds there are.
+const CONNECT_STEPS: u32 = 2;
+
+/// A connection to one Kafka cluster: its settings, its metadata and one I/O thread.
+///
+/// Clones share all of that. It shuts down, without blocking, when the last clone and everything
+/// built from it have been dropped.
+#[derive(Clone)]
+pub struct Client(Arc<Inner>);
+
+struct Inner {
+    settings: Settings,
+    cluster: Cluster,
+    counters: Arc<Counters>,
+    _thread: Option<ThreadGuard>,
+}
+
+impl Client {
+    /// Starts configuring a client for `bootstrap`, a comma-separated list of `host:port`.
+    pub fn builder(bootstrap: impl Into<String>) -> ClientBuilder {
+        let mut settings = Settings::default();
+        settings.client.bootstrap = bootstrap.into();
+        ClientBuilder::new(settings)
+    }
+
+    /// Connects with default settings; see [`ClientBuilder::connect`].
+    ///
+    /// # Cancel safety
+    /// Cancel safe: nothing is left behind.
+    pub async fn connect(bootstrap: impl Into<String>) -> Result<Self> {
+        Self::builder(bootstrap).connect().await
+    }
+
+    /// Describes the brokers and the named topics. A topic that is missing or forbidden is an error.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: it only reads.
+    pub async fn metadata(&self, topics: &[&str]) -> Result<Metadata> {
+        let names: Vec<Arc<str>> = topics.iter().map(|&name| name.into()).collect();
+        let mut metadata = self.cluster().describe(Some(&names)).await?;
+        for &name in topics {
+            if metadata.topics.iter().all(|topic| topic.name() != name) {
+                metadata
+                    .topics
+                    .push(Arc::unwrap_or_clone(self.cluster().topic(name).await?));
+            }
+        }
+        metadata.topics.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(metadata)
+    }
+
+    /// Describes the brokers and every topic that this user may see.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: it only reads.
+    pub async fn all_metadata(&self) -> Result<Metadata> {
+        self.cluster().describe(None).await
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    pub(crate) fn cluster(&self) -> &Cluster {
+        &self.0.cluster
+    }
+
+    pub(crate) fn runtime(&self) -> &Runtime {
+        self.0.cluster.runtime()
+    }
+
+    pub(crate) fn counters(&self) -> &Arc<Counters> {
+        &self.0.counters
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("bootstrap", &self.0.settings.client.bootstrap)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Configures a [`Client`].
+#[derive(Clone)]
+#[must_use]
+pub struct ClientBuilder {
+    settings: Settings,
+    resolver: Option<Resolver>,
+    use_current_runtime: bool,
+}
+
+impl ClientBuilder {
+    pub(crate) fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            resolver: None,
+            use_current_runtime: false,
+        }
+    }
+
+    /// The name that brokers show in logs and apply quotas to. Default `handover`.
+    pub fn client_id(mut self, client_id: impl Into<String>) -> Self {
+        self.settings.client.client_id = client_id.into();
+        self
+    }
+
+    /// The limit for each step of making a connection. Default 10 s.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.client.connect_timeout = timeout;
+        self
+    }
+
+    /// How long a broker may take over one request, not counting long polls and throttling. Default 30 s.
+    pub fn request_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.client.request_timeout = timeout;
+        self
+    }
+
+    /// The limit for a whole call, such as a lookup or a commit, with its retries. Default 60 s.
+    pub fn api_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.client.api_timeout = timeout;
+        self
+    }
+
+    /// The first and the longest pause between retries. Default 50 ms and 1 s.
+    pub fn retry_backoff(mut self, first: Duration, max: Duration) -> Self {
+        (
+            self.settings.client.retry_backoff,
+            self.settings.client.retry_backoff_max,
+        ) = (first, max);
+        self
+    }
+
+    /// How often metadata is refreshed when nothing fails, which is how added partitions are found. Default 60 s.
+    pub fn metadata_max_age(mut self, age: Duration) -> Self {
+        self.settings.client.metadata_max_age = age;
+        self
+    }
+
+    /// How long brokers must keep denying that a topic exists before that is an error. Default 3 s.
+    pub fn missing_topic_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.client.missing_topic_timeout = timeout;
+        self
+    }
+
+    /// How long an unused connection stays open. Default 3 minutes.
+    pub fn connection_max_idle(mut self, idle: Duration) -> Self {
+        self.settings.client.connection_max_idle = idle;
+        self
+    }
+
+    /// The largest reply that is accepted. Default 256 MiB.
+    pub fn max_frame_bytes(mut self, bytes: usize) -> Self {
+        self.settings.client.max_frame_bytes = bytes;
+        self
+    }
+
+    /// The most array elements that are accepted in one reply. Default 4 million.
+    pub fn max_reply_elements(mut self, count: usize) -> Self {
+        self.settings.client.max_reply_elements = count;
+        self
+    }
+
+    /// Whether using a missing topic asks the broker to create it. Default false.
+    pub fn auto_create_topics(mut self, create: bool) -> Self {
+        self.settings.client.auto_create_topics = create;
+        self
+    }
+
+    /// Replaces the system's DNS lookup. `resolve` gets each broker's advertised host and port before
+    /// every connection, and may block. The addresses that it returns are tried in order.
+    pub fn resolver(
+        mut self,
+        resolve: impl Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static,
+    ) -> Self {
+        self.resolver = Some(Arc::new(resolve));
+        self
+    }
+
+    /// Does I/O on the tokio runtime that calls [`connect`](Self::connect), instead of on a thread of
+    /// the client's own. That runtime must outlive the client, and blocking it delays heartbeats.
+    pub fn use_current_runtime(mut self, current: bool) -> Self {
+        self.use_current_runtime = current;
+        self
+    }
+
+    /// Connects, and fails promptly if no seed answers. The error's kind says which step failed.
+    /// Once this has succeeded, the client outlasts outages of any length.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: nothing is left behind.
+    pub async fn connect(self) -> Result<Client> {
+        let Self {
+            settings,
+            resolver,
+            use_current_runtime,
+        } = self;
+        let seeds = Address::parse_list(&settings.client.bootstrap)?;
+        let (runtime, thread) = match use_current_runtime {
+            true => (Runtime::current()?, None),
+            false => Runtime::start().map(|(runtime, thread)| (runtime, Some(thread)))?,
+        };
+        let counters = Arc::<Counters>::default();
+        let dialer = Dialer {
+            settings: Arc::new(settings.client.clone()),
+            runtime,
+            counters: counters.clone(),
+            client_id: settings.client.client_id.as_str().into(),
+            resolver,
+        };
+        let cluster = Cluster::start(dialer, seeds);
+        let client = Client(Arc::new(Inner {
+            settings,
+            cluster,
+            counters,
+            _thread: thread,
+        }));
+
+        let settings = &client.settings().client;
+        let limit = settings
+            .connect_timeout
+            .saturating_mul(CONNECT_STEPS)
+            .saturating_add(CONNECT_PATIENCE);
+        client
+            .runtime()
+            .timeout(limit, first_contact(client.cluster()))
+            .await
+            .unwrap_or_else(|| {
+                let message = format!(
+                    "none of {} answered within {limit:?}; check the addresses",
+                    settings.bootstrap
+                );
+                Err(Error::new(ErrorKind::Timeout, message))
+            })?;
+        Ok(client)
+    }
+}
+
+async fn first_contact(cluster: &Cluster) -> Result<()> {
+    let began = Instant::now();
+    let mut snapshot = cluster.first_snapshot().await;
+    while let Some(failure) = &snapshot.failure {
+        if !failure.is_retriable() || began.elapsed() >= CONNECT_PATIENCE {
+            return Err(failure.clone());
+        }
+        snapshot = cluster.refreshed().await;
+    }
+    Ok(())
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder")
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,215 @@
+//! A connection's task: the only writer of its socket, so a cancelled caller cannot tear a frame.
+
+use std::collections::VecDeque;
+use std::future::{Future, poll_fn};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use kafka_protocol::messages::ApiKey;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Sleep;
+
+use super::connection::Peer;
+use super::transport::Transport;
+use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::after;
+use crate::wire::frame;
+
+/// Frame buffers are given back to the allocator after this long without a large reply.
+const BUFFER_IDLE: Duration = Duration::from_secs(2);
+
+pub(super) enum Command {
+    Send(Request),
+    /// The broker has muted this connection until then (KIP-219).
+    Mute(Instant),
+}
+
+pub(super) struct Request {
+    pub api: ApiKey,
+    pub version: i16,
+    pub body: Vec<Bytes>,
+    /// How long the broker may rightly hold the request, on top of the request timeout.
+    pub wait: Duration,
+    /// False for `acks=0`, which is complete once written.
+    pub answered: bool,
+    pub reply: oneshot::Sender<Result<Bytes>>,
+}
+
+pub(super) struct Pump {
+    transport: Transport,
+    peer: Arc<Peer>,
+    commands: mpsc::UnboundedReceiver<Command>,
+    queued: VecDeque<Request>,
+    /// Written at least in part, with their correlation ids.
+    sent: VecDeque<(i32, Request)>,
+    muted_until: Instant,
+    /// When the broker's turn on the oldest request began, or the connection fell idle. Brokers
+    /// serve a socket in order, so a request's clock must not run while it waits behind another.
+    since: Instant,
+    buffers_until: Instant,
+}
+
+impl Pump {
+    pub fn new(
+        transport: Transport,
+        peer: Arc<Peer>,
+        commands: mpsc::UnboundedReceiver<Command>,
+    ) -> Self {
+        let now = Instant::now();
+        let (queued, sent) = Default::default();
+        Self {
+            transport,
+            peer,
+            commands,
+            queued,
+            sent,
+            muted_until: now,
+            since: now,
+            buffers_until: now,
+        }
+    }
+
+    pub async fn run(mut self) {
+        let mut timer = pin!(tokio::time::sleep_until(self.deadline().into()));
+        let cause = poll_fn(|cx| match self.turn(cx, timer.as_mut()) {
+            Ok(()) => Poll::Pending,
+            Err(cause) => Poll::Ready(cause),
+        })
+        .await;
+        let cause = self.peer.blame(cause);
+        tracing::debug!(%cause, "connection closed");
+
+        self.commands.close();
+        while let Ok(command) = self.commands.try_recv() {
+            self.accept(command);
+        }
+        for (_, request) in self.sent {
+            let _ = request.reply.send(Err(cause.clone().maybe_written(true)));
+        }
+        for request in self.queued {
+            let _ = request.reply.send(Err(cause.clone()));
+        }
+    }
+
+    /// Does all that can be done now. An error ends the connection.
+    fn turn(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Result<()> {
+        loop {
+            while let Poll::Ready(Some(command)) = self.commands.poll_recv(cx) {
+                self.accept(command);
+            }
+            // Reading first notices a closed socket before a request is risked on it.
+            self.read(cx)?;
+            let now = Instant::now();
+            self.write(cx, now)?;
+
+            let mut wake = self.deadline();
+            if now >= wake {
+                return Err(self.expired());
+            }
+            if now < self.muted_until {
+                wake = wake.min(self.muted_until);
+            }
+            if now >= self.buffers_until {
+                self.transport.release_buffers();
+            } else if self.transport.holds_buffers() {
+                wake = wake.min(self.buffers_until);
+            }
+            // Waking early is harmless, so the timer is moved only when it is too late or spent.
+            if timer.is_elapsed() || wake < timer.deadline().into_std() {
+                timer.as_mut().reset(wake.into());
+            }
+            if timer.as_mut().poll(cx).is_pending() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn accept(&mut self, command: Command) {
+        match command {
+            Command::Send(request) => self.queued.push_back(request),
+            Command::Mute(until) => self.muted_until = self.muted_until.max(until),
+        }
+    }
+
+    fn write(&mut self, cx: &mut Context<'_>, now: Instant) -> Result<()> {
+        while self.transport.poll_write(cx)?.is_ready() {
+            if let Some((_, request)) = self.sent.pop_back_if(|(_, request)| !request.answered) {
+                self.peer.useful.store(true, Ordering::Relaxed);
+                let _ = request.reply.send(Ok(Bytes::new()));
+            }
+            let Some(mut request) = self.queued.pop_front_if(|_| now >= self.muted_until) else {
+                break;
+            };
+            if request.reply.is_closed() {
+                continue;
+            }
+            if self.sent.is_empty() {
+                self.since = now;
+            }
+            let correlation = self.transport.push(
+                request.api,
+                request.version,
+                std::mem::take(&mut request.body),
+            );
+            self.sent.push_back((correlation, request));
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, cx: &mut Context<'_>) -> Result<()> {
+        loop {
+            // No request has id -1, so anything that arrives unasked is refused.
+            let expected = self
+                .sent
+                .front()
+                .map_or(-1, |(correlation, _)| *correlation);
+            let Poll::Ready(rest) =
+                self.transport
+                    .poll_read(cx, expected, self.peer.max_frame_bytes)?
+            else {
+                return Ok(());
+            };
+            let (_, request) = self.sent.pop_front().ok_or_else(|| {
+                Error::new(
+                    ErrorKind::Protocol,
+                    "a reply arrived that answers no request",
+                )
+            })?;
+            self.since = Instant::now();
+            if !rest.is_unique() {
+                self.buffers_until = self.since + BUFFER_IDLE;
+            }
+            let _ = request
+                .reply
+                .send(frame::reply_body(request.api, request.version, rest));
+        }
+    }
+
+    fn deadline(&self) -> Instant {
+        let limit = match self.sent.front() {
+            Some((_, request)) => self.peer.request_timeout.saturating_add(request.wait),
+            None => self.peer.max_idle,
+        };
+        let start = self.since.max(self.muted_until);
+        start
+            .checked_add(limit)
+            .map_or_else(|| after(limit), |end| end.min(after(Duration::MAX)))
+    }
+
+    fn expired(&self) -> Error {
+        match self.sent.front() {
+            Some((_, request)) => Error::new(
+                ErrorKind::Timeout,
+                format!(
+                    "no reply to {:?} within request.timeout.ms ({:?})",
+                    request.api, self.peer.request_timeout
+                ),
+            ),
+            None => Error::new(ErrorKind::Network, "the connection was idle"),
+        }
+    }
+}
