@@ -37,6 +37,8 @@ pub enum ErrorKind {
     UnknownTopic,
     /// A record, frame or batch is over a limit.
     TooLarge,
+    /// The producer's buffer has no room now; the record was not taken.
+    BufferFull,
     /// A record batch or stored state is damaged, foreign or from a newer release.
     Corrupt,
     /// The position is not in the log, and no reset is allowed.
