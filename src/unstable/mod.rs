@@ -1,3 +1,4 @@
 //! Internals for this repository's fuzzers, benchmarks and tests. No stability promise.
 
+pub mod parsers;
 pub mod record;

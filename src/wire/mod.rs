@@ -1,6 +1,7 @@
 //! Kafka's messages as bytes, with no I/O.
 
 pub(crate) mod frame;
+pub(crate) mod guard;
 mod versions;
 
 use std::time::Duration;
@@ -31,7 +32,7 @@ pub(crate) fn decode<R: Api>(
     version: i16,
     max_elements: usize,
 ) -> Result<R::Response> {
-    let _ = max_elements;
+    guard::check(R::API, version, &body, max_elements)?;
     R::Response::decode(&mut body, version).map_err(|e| {
         let api = R::API;
         Error::new(

@@ -30,7 +30,11 @@ macro_rules! apis {
                 response.$throttle
             })?
         }
-    )*};
+    )*
+        #[cfg(any(test, feature = "unstable"))]
+        pub(crate) const ALL: &[super::guard::sample::AnyApi] =
+            &[$(super::guard::sample::AnyApi::of::<$request>()),*];
+    };
 }
 
 // Where a cap depends on the cluster's finalized features, the sender applies it.

@@ -1,15 +1,44 @@
 //! Well-formed replies made from the schema table, as starting points for tests and fuzzers.
 
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
 use fastrand::Rng;
-use kafka_protocol::messages::*;
-use kafka_protocol::protocol::{Decodable, Request};
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::Decodable;
 
 use super::{Field, Kind, schema};
+use crate::error::Result;
+use crate::wire::{self, Api};
 
-/// Every API and version that has a schema.
-pub(crate) fn versions() -> impl Iterator<Item = (ApiKey, i16)> {
-    let replies = schema::REPLIES.iter();
-    replies.flat_map(|reply| reply.versions.clone().map(|version| (reply.key, version)))
+/// An API with its message types erased.
+pub(crate) struct AnyApi {
+    pub key: ApiKey,
+    versions: RangeInclusive<i16>,
+    /// [`wire::decode`].
+    pub decode: fn(Bytes, i16, usize) -> Result<()>,
+    /// How many bytes the decoder leaves unread when it runs with no guard.
+    pub unread: fn(Bytes, i16) -> Option<usize>,
+}
+
+impl AnyApi {
+    pub const fn of<R: Api>() -> Self {
+        Self {
+            key: R::API,
+            versions: R::SPOKEN,
+            decode: |body, version, limit| wire::decode::<R>(body, version, limit).map(drop),
+            unread: |mut body, version| {
+                R::Response::decode(&mut body, version).ok()?;
+                Some(body.len())
+            },
+        }
+    }
+}
+
+/// Every API and version that the client may negotiate.
+pub(crate) fn negotiable() -> impl Iterator<Item = (&'static AnyApi, i16)> {
+    let apis = wire::versions::ALL.iter();
+    apis.flat_map(|api| api.versions.clone().map(move |version| (api, version)))
 }
 
 /// A reply body with random values, no nulls and every tagged field of its version.
@@ -91,30 +120,4 @@ impl Writer {
         }
         length
     }
-}
-
-/// Decodes `body` with no guard and returns how many bytes that left unread.
-pub(crate) fn decode_unguarded(key: ApiKey, version: i16, body: &[u8]) -> Option<usize> {
-    let mut body = bytes::Bytes::copy_from_slice(body);
-    macro_rules! decode_one_of {
-        ($($request:ident)*) => {
-            match key as i16 {
-                $(<$request as Request>::KEY => {
-                    <$request as Request>::Response::decode(&mut body, version).ok()?;
-                })*
-                _ => return None,
-            }
-        };
-    }
-    decode_one_of! {
-        ApiVersionsRequest MetadataRequest ProduceRequest FetchRequest ListOffsetsRequest
-        OffsetForLeaderEpochRequest FindCoordinatorRequest JoinGroupRequest SyncGroupRequest
-        HeartbeatRequest LeaveGroupRequest ConsumerGroupHeartbeatRequest ConsumerGroupDescribeRequest
-        OffsetCommitRequest OffsetFetchRequest InitProducerIdRequest AddPartitionsToTxnRequest
-        AddOffsetsToTxnRequest EndTxnRequest TxnOffsetCommitRequest ListTransactionsRequest
-        SaslHandshakeRequest SaslAuthenticateRequest CreateTopicsRequest DeleteTopicsRequest
-        CreatePartitionsRequest DescribeConfigsRequest IncrementalAlterConfigsRequest
-        DeleteRecordsRequest ListGroupsRequest DescribeGroupsRequest DeleteGroupsRequest
-    }
-    Some(body.len())
 }

@@ -1,4 +1,4 @@
-use super::sample::{body, decode_unguarded, versions};
+use super::sample::{body, negotiable};
 use super::*;
 
 const LIMIT: usize = 10_000;
@@ -9,12 +9,17 @@ fn refusal(key: ApiKey, version: i16, body: &[u8]) -> ErrorKind {
 
 #[test]
 fn guard_and_decoder_read_the_same_bytes_at_every_version() {
-    for (key, version) in versions() {
+    for (api, version) in negotiable() {
+        let key = api.key;
         for seed in 0..30 {
             let body = body(key, version, seed);
             let case = format!("{key:?} v{version}, seed {seed}");
-            check(key, version, &body, LIMIT).expect(&case);
-            assert_eq!(decode_unguarded(key, version, &body), Some(0), "{case}");
+            (api.decode)(body.clone().into(), version, LIMIT).expect(&case);
+            assert_eq!(
+                (api.unread)(body.clone().into(), version),
+                Some(0),
+                "{case}"
+            );
             let cut = refusal(key, version, &body[..body.len() - 1]);
             assert_eq!(cut, ErrorKind::Protocol, "{case}");
         }
@@ -25,7 +30,8 @@ fn guard_and_decoder_read_the_same_bytes_at_every_version() {
 #[test]
 fn a_huge_count_at_any_position_never_reaches_the_decoder() {
     let mut refused = 0;
-    for (key, version) in versions() {
+    for (api, version) in negotiable() {
+        let key = api.key;
         let sound = (0..4).map(|seed| body(key, version, seed));
         let sound = sound.max_by_key(Vec::len).unwrap();
         for at in 0..sound.len() {
@@ -34,10 +40,7 @@ fn a_huge_count_at_any_position_never_reaches_the_decoder() {
                 &[0xff, 0xff, 0xff, 0xff, 0x0f],
             ] {
                 let body = [&sound[..at], count, &sound[at..]].concat();
-                match check(key, version, &body, LIMIT) {
-                    Ok(()) => drop(decode_unguarded(key, version, &body)),
-                    Err(_) => refused += 1,
-                }
+                refused += usize::from((api.decode)(body.into(), version, LIMIT).is_err());
             }
         }
     }
