@@ -1,10 +1,9 @@
 //! Where actors run, and the timers that let public futures work on any executor.
 
 use std::future::Future;
-use std::pin::{Pin, pin};
-use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
@@ -150,24 +149,6 @@ impl<T> Drop for Task<T> {
 /// # Ok::<(), handover::Error>(())
 /// ```
 pub fn block_on<T>(future: impl IntoFuture<Output = T>) -> T {
-    struct Unpark(Thread);
-    impl Wake for Unpark {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
-    }
-    thread_local! {
-        static WAKER: Waker = Arc::new(Unpark(thread::current())).into();
-    }
-
     // Inside a tokio task, its cooperative budget would run out and never be refilled.
-    let mut future = pin!(tokio::task::unconstrained(future.into_future()));
-    WAKER.with(|waker| {
-        loop {
-            match future.as_mut().poll(&mut Context::from_waker(waker)) {
-                Poll::Ready(value) => return value,
-                Poll::Pending => thread::park(),
-            }
-        }
-    })
+    crate::sync::block_on(tokio::task::unconstrained(future.into_future()))
 }

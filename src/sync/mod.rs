@@ -9,3 +9,4 @@ mod shim;
 mod tests;
 
 pub use handover::{Ended, Handover, ProducerWaker, Receiver, Refusal, Refused, Sender};
+pub(crate) use shim::block_on;

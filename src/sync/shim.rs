@@ -23,13 +23,11 @@ impl<T> UnsafeCell<T> {
 }
 
 /// Runs a future to completion on the calling thread, which sleeps while the future waits.
-///
-/// This is the blocking API: every future of this crate works under it, with no runtime of your own.
-pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
+pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
     thread_local! {
         static WAKER: Waker = Arc::new(Unpark(thread::current())).into();
     }
-    let mut future = pin!(future.into_future());
+    let mut future = pin!(future);
     let waker = WAKER.with(Waker::clone);
     let mut parked = false;
     loop {
