@@ -1,0 +1,67 @@
+//! The shuffle's stored formats.
+
+use super::record::{Decoder, Encoder};
+use crate::shuffle::{HEADER_NAME, Inbox, Layout, Promise, Step, flink};
+use crate::{Batch, Checkpoint, Compression, Header, Isolation, TopicPartition};
+
+/// A Kafka record's value, and the value of its marker header.
+pub type Entry = (Vec<u8>, Option<Vec<u8>>);
+
+/// A batch of at least one entry. Each one's Kafka timestamp is its offset.
+pub fn batch_of(first_offset: i64, entries: &[Entry]) -> Batch {
+    let mut encoder = Encoder::new(Compression::None).expect("no codec needs no level");
+    for (offset, (value, header)) in (first_offset..).zip(entries) {
+        let header = header.as_ref().map(|bytes| Header::new(HEADER_NAME, bytes));
+        encoder.append(offset, None, Some(value), header.as_slice());
+    }
+    let (mut wire, mut batch) = (Vec::new(), None);
+    encoder.finish(first_offset, &mut wire);
+    Decoder::new(Isolation::ReadCommitted, usize::MAX)
+        .decode(wire.into(), Vec::new(), 0..i64::MAX, |b| batch = Some(b))
+        .expect("the batch was just encoded");
+    batch.expect("there is an entry")
+}
+
+/// Restores a partition at offset 9 from `saved` and reads `entries` from there. Panics if a
+/// watermark fails to rise, or if a checkpoint does not restore to itself.
+pub fn read(saved: &str, entries: &[Entry]) {
+    if let Some((run, promise)) = Promise::parse(saved) {
+        assert_eq!(Promise::parse(&promise.save(run)), Some((run, promise)));
+    }
+    let open = |lanes, at: &Checkpoint| {
+        let layout = Layout {
+            partitions: 1,
+            lanes,
+            run: 0,
+        };
+        Inbox::new(TopicPartition::new("topic", 0), layout, Some(at))
+    };
+    let Ok(mut inbox) = open(2, &Checkpoint::new(9).with_metadata(saved)) else {
+        return;
+    };
+    if !entries.is_empty() {
+        inbox.push(batch_of(9, entries));
+    }
+    let mut last = i64::MIN;
+    loop {
+        match inbox.next_step() {
+            Ok(Some(Step::Records(batch))) => {
+                assert_eq!(batch.iter().count(), batch.len());
+                for record in batch.iter() {
+                    flink::from_slice::<(Option<String>, Vec<u8>, f64)>(record.payload()).ok();
+                }
+            }
+            Ok(Some(Step::Watermark(watermark))) => {
+                assert!(watermark > std::mem::replace(&mut last, watermark));
+            }
+            Ok(Some(Step::NewRun(_))) => last = i64::MIN,
+            Ok(None) => break,
+            Err(_) => inbox.skip(),
+        }
+    }
+    if let Some(checkpoint) = inbox.checkpoint().filter(|_| !inbox.is_rescanning()) {
+        assert!(checkpoint.metadata().len() <= 4096);
+        let restored = open(0, &checkpoint).expect("own state is accepted");
+        assert_eq!(restored.checkpoint(), Some(checkpoint));
+    }
+}
