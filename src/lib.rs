@@ -1,5 +1,6 @@
 //! A pure-Rust Kafka client for stream processing.
 
+pub mod align;
 mod backoff;
 mod client;
 mod cluster;
@@ -11,7 +12,9 @@ mod placement;
 mod record;
 mod runtime;
 pub mod shuffle;
+pub mod source;
 mod stats;
+mod stored;
 pub mod sync;
 pub mod time;
 mod types;

@@ -5,6 +5,7 @@ use std::iter::FusedIterator;
 
 use bytes::Bytes;
 
+use super::stamps::Stamps;
 use super::view::{Base, Headers, Record, TimestampType};
 use crate::types::{Checkpoint, TopicPartition};
 
@@ -23,6 +24,7 @@ pub struct Batch {
     pub(super) leader_epoch: Option<i32>,
     /// Unknown after a split: finding it for every remainder would take quadratic time.
     pub(super) max_timestamp: Option<i64>,
+    pub(super) stamps: Stamps,
 }
 
 impl Batch {
@@ -123,6 +125,7 @@ impl Batch {
             partition: self.partition.clone(),
             records: self.records.split_off(kept_bytes),
             len: self.len - n,
+            stamps: self.stamps.split_off(n),
             ..*self
         };
         (self.len, self.next_offset) = (n, last_kept + 1);

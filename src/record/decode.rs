@@ -9,6 +9,7 @@ use bytes::{Buf, Bytes};
 use super::batch::Batch;
 use super::decompress::{Decompressor, Fault};
 use super::header::{BatchHeader, CHECKED_FROM};
+use super::stamps::Stamps;
 use super::view::{Base, Record, TimestampType};
 use crate::error::{Error, ErrorKind, Result};
 use crate::types::{Compression, Isolation, TopicPartition};
@@ -116,6 +117,7 @@ impl BatchStream {
                 next_offset: decoded.next_offset,
                 leader_epoch: decoded.leader_epoch,
                 max_timestamp: Some(visible.max_timestamp),
+                stamps: Stamps::NONE,
             });
         }
         self.bytes.advance(header.size);

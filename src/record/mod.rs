@@ -6,6 +6,7 @@ mod decode;
 mod decompress;
 mod encode;
 mod header;
+mod stamps;
 mod varint;
 mod view;
 
@@ -17,4 +18,6 @@ pub(crate) use compress::Compressor;
 pub(crate) use decode::{BatchStream, Decoded, Decoder};
 pub(crate) use encode::{BatchEncoder, Fields, HeaderList, Sealed, Stamp, control_batch};
 pub(crate) use header::BatchHeader;
+pub use stamps::RecordTime;
+pub(crate) use stamps::Stamps;
 pub use view::{Header, Headers, Record, TimestampType};

@@ -3,3 +3,4 @@
 pub mod parsers;
 pub mod record;
 pub mod shuffle;
+pub mod source;

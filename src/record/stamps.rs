@@ -1,0 +1,74 @@
+//! The event times that travel with a batch.
+
+use super::{Batch, Record};
+
+/// A record's event time in epoch milliseconds, and how it stands to the reader's watermark.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RecordTime {
+    /// After every watermark that the reader has delivered.
+    OnTime(i64),
+    /// At or before a watermark that the reader has delivered.
+    Late(i64),
+    /// Beyond [`EventTime::max_future`](crate::time::EventTime::max_future). It moved no watermark.
+    FarFuture(i64),
+    /// The record has no timestamp, or the extractor found none.
+    Missing,
+}
+
+impl RecordTime {
+    /// The time if there is one to believe, whether late or not.
+    pub fn millis(self) -> Option<i64> {
+        match self {
+            Self::OnTime(time) | Self::Late(time) => Some(time),
+            Self::FarFuture(_) | Self::Missing => None,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Stamps {
+    /// One per record, or empty if event time is Kafka's timestamp.
+    pub extracted: Vec<Option<i64>>,
+    /// The reader's watermark when it delivered the batch.
+    pub watermark: i64,
+    /// The latest time that is not far in the future.
+    pub ceiling: i64,
+}
+
+impl Stamps {
+    pub const NONE: Self = Self {
+        extracted: Vec::new(),
+        watermark: i64::MIN,
+        ceiling: i64::MAX,
+    };
+
+    pub(super) fn split_off(&mut self, n: usize) -> Self {
+        Self {
+            extracted: self.extracted.split_off(n.min(self.extracted.len())),
+            ..*self
+        }
+    }
+}
+
+impl Batch {
+    /// The records with their event times, as the reader's [`EventTime`](crate::time::EventTime) found
+    /// them; its extractor is not run again. Without one, these are Kafka's timestamps and none is late.
+    pub fn timed(&self) -> impl ExactSizeIterator<Item = (Record<'_>, RecordTime)> {
+        let stamps = &self.stamps;
+        self.iter().enumerate().map(move |(index, record)| {
+            let kafka = Some(record.timestamp()).filter(|time| *time != -1);
+            let time = match stamps.extracted.get(index).copied().unwrap_or(kafka) {
+                None => RecordTime::Missing,
+                Some(time) if time > stamps.ceiling => RecordTime::FarFuture(time),
+                Some(time) if time <= stamps.watermark => RecordTime::Late(time),
+                Some(time) => RecordTime::OnTime(time),
+            };
+            (record, time)
+        })
+    }
+
+    pub(crate) fn set_stamps(&mut self, stamps: Stamps) {
+        self.stamps = stamps;
+    }
+}

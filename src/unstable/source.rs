@@ -1,0 +1,65 @@
+//! The source's decoders and its ledger, for fuzzers and benchmarks.
+
+use std::num::NonZeroUsize;
+use std::time::{Duration, Instant};
+
+use uuid::Uuid;
+
+use crate::align::Report;
+use crate::source::{
+    EnumeratorEvent, Ledger, Listing, Plan, ReaderSnapshot, Snapshot, Split, SplitUpdate,
+    Subscription, Work,
+};
+use crate::{OffsetReset, Result};
+
+fn plan(readers: NonZeroUsize) -> Result<Plan> {
+    Ok(Plan {
+        subscription: Subscription::pattern("(?s).*")?,
+        readers,
+        bounded: false,
+        interval: Duration::from_secs(1),
+        reset: OffsetReset::Earliest,
+    })
+}
+
+/// Gives `bytes` to the decoder of each stored format, and returns what those that accept it write back.
+pub fn rewrite(bytes: &[u8]) -> Vec<Vec<u8>> {
+    let written = [
+        Snapshot::from_bytes(bytes).map(|snapshot| snapshot.to_bytes()),
+        ReaderSnapshot::from_bytes(bytes).map(|snapshot| snapshot.to_bytes()),
+        SplitUpdate::from_bytes(bytes).map(|update| update.to_bytes()),
+        Report::decode(bytes).map(|report| report.encode()),
+    ];
+    written.into_iter().flatten().collect()
+}
+
+/// Takes a ledger through its life with `topics` of 100 partitions each: a first discovery, a second that
+/// finds nothing new, a snapshot, and a restore. Returns how many splits were handed out in all.
+pub fn exercise_ledger(topics: u32, readers: NonZeroUsize) -> Result<usize> {
+    let topic = |n: u32| {
+        (
+            format!("topic-{n}").into(),
+            (Uuid::from_u128(u128::from(n) + 1), 100),
+        )
+    };
+    let listing: Listing = (0..topics).map(topic).collect();
+    let (mut snapshot, mut handed_out) = (None, 0);
+    for discoveries in [2, 1] {
+        let mut ledger = Ledger::new(plan(readers)?, snapshot.take(), Instant::now())?;
+        (0..readers.get()).try_for_each(|reader| ledger.register(reader))?;
+        for _ in 0..discoveries {
+            let now = ledger.deadline().unwrap_or_else(Instant::now);
+            ledger.poll_work(now);
+            ledger.handle_listing(listing.clone(), now)?;
+            if let Some(Work::Resolve { partitions, .. }) = ledger.poll_work(now) {
+                let splits = partitions.into_iter().map(|p| Split::new(p, 0, None));
+                ledger.handle_resolved(splits.collect(), now);
+            }
+            while let Some(EnumeratorEvent::Send { update, .. }) = ledger.poll_event() {
+                handed_out += update.added().len();
+            }
+        }
+        snapshot = Some(Snapshot::from_bytes(&ledger.snapshot().to_bytes())?);
+    }
+    Ok(handed_out)
+}
