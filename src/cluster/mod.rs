@@ -1,6 +1,7 @@
 //! The cluster as a whole: metadata, and routes to its brokers and coordinators.
 
 mod any;
+mod committed;
 mod coordinator;
 mod link;
 mod metadata;
@@ -17,6 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use self::any::AnyBroker;
+pub(crate) use self::committed::CommittedQuery;
 pub(crate) use self::coordinator::Coordinator;
 pub(crate) use self::link::Link;
 pub use self::metadata::{BrokerMetadata, Metadata, PartitionMetadata, TopicMetadata};
