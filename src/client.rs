@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use crate::cluster::{Cluster, Metadata};
-use crate::config::Settings;
+use crate::config::{Properties, Sasl, Settings, Tls, TokenSource};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::{Address, Dialer, Resolver};
 use crate::runtime::{Runtime, ThreadGuard};
@@ -114,6 +114,35 @@ impl ClientBuilder {
             resolver: None,
             use_current_runtime: false,
         }
+    }
+
+    /// Starts from `properties`, and logs their [warnings](Properties::warnings). A bad value, an
+    /// unknown security key or a contradiction is an error that names the key.
+    pub fn from_properties(properties: &Properties) -> Result<Self> {
+        let settings = properties.settings()?;
+        for warning in properties.warnings() {
+            tracing::warn!("{warning}");
+        }
+        Ok(Self::new(settings))
+    }
+
+    /// Encrypts every connection. Default off.
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.settings.client.tls = Some(tls);
+        self
+    }
+
+    /// Logs in on every connection, and again before the broker's session ends. Default off.
+    pub fn sasl(mut self, sasl: Sasl) -> Self {
+        self.settings.client.sasl = Some(sasl);
+        self
+    }
+
+    /// Logs in with OAUTHBEARER, keeping the extensions and options that properties gave.
+    pub fn token_source(mut self, source: impl TokenSource) -> Self {
+        let sasl = &mut self.settings.client.sasl;
+        *sasl = Some(Sasl::with_token_source(sasl.take(), source));
+        self
     }
 
     /// The name that brokers show in logs and apply quotas to. Default `handover`.

@@ -1,5 +1,6 @@
 //! A pure-Rust Kafka client for stream processing.
 
+mod admin;
 pub mod align;
 mod backoff;
 mod client;
@@ -11,6 +12,7 @@ mod net;
 mod placement;
 mod record;
 mod runtime;
+mod sasl;
 pub mod shuffle;
 pub mod source;
 mod stats;
@@ -23,9 +25,13 @@ mod types;
 pub mod unstable;
 mod wire;
 
+pub use admin::{
+    Admin, GroupDescription, GroupListing, MemberDescription, NewTopic, PartitionLag, TopicConfig,
+};
 pub use client::{Client, ClientBuilder};
 pub use cluster::{BrokerMetadata, Metadata, PartitionMetadata, TopicMetadata};
 pub use code::ErrorCode;
+pub use config::{Properties, Sasl, Tls, Token, TokenRequest, TokenSource};
 pub use error::{Error, ErrorKind, Result};
 pub use record::{Batch, Header, Headers, OwnedRecord, Record, Records, TimestampType};
 pub use runtime::block_on;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::{Sasl, Tls};
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ClientSettings {
     /// Comma-separated `host:port` pairs.
@@ -26,6 +28,8 @@ pub(crate) struct ClientSettings {
     /// `None` leaves the kernel's autotuning on.
     pub send_buffer_bytes: Option<usize>,
     pub receive_buffer_bytes: Option<usize>,
+    pub tls: Option<Tls>,
+    pub sasl: Option<Sasl>,
 }
 
 impl Default for ClientSettings {
@@ -47,6 +51,8 @@ impl Default for ClientSettings {
             keepalive: true,
             send_buffer_bytes: None,
             receive_buffer_bytes: None,
+            tls: None,
+            sasl: None,
         }
     }
 }

@@ -3,14 +3,24 @@
 mod client;
 mod consumer;
 mod group;
+mod opaque;
 mod producer;
+mod properties;
+mod sasl;
+mod tls;
 
 pub(crate) use client::ClientSettings;
 pub(crate) use consumer::ConsumerSettings;
 pub(crate) use group::GroupSettings;
 pub use group::{Assignor, GroupProtocol};
+pub(crate) use opaque::{Secret, Supplied};
 pub(crate) use producer::ProducerSettings;
 pub use producer::{Acks, KeyHash};
+pub use properties::Properties;
+pub(crate) use sasl::{Bearer, Login, Mechanism, ScramHash};
+pub use sasl::{Sasl, Token, TokenRequest, TokenSource};
+pub use tls::Tls;
+pub(crate) use tls::{Location, Material, TlsVersion};
 
 /// A client's settings, and the defaults for what is built from it.
 #[derive(Clone, Debug, Default, PartialEq)]
