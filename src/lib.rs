@@ -18,6 +18,8 @@ pub mod source;
 mod stats;
 mod stored;
 pub mod sync;
+#[cfg(feature = "testing")]
+pub mod testing;
 pub mod time;
 mod types;
 #[cfg(feature = "unstable")]

@@ -95,6 +95,20 @@ impl BatchHeader {
         }))
     }
 
+    /// Writes into a whole wire batch what a broker decides when it appends one.
+    #[cfg(feature = "testing")]
+    pub fn place(batch: &mut [u8], base_offset: i64, leader_epoch: i32, append_time: Option<i64>) {
+        const MAX_TIMESTAMP_AT: usize = 35;
+        batch[..8].copy_from_slice(&base_offset.to_be_bytes());
+        batch[PREFIX..MAGIC_AT].copy_from_slice(&leader_epoch.to_be_bytes());
+        if let Some(time) = append_time {
+            batch[CHECKED_FROM + 1] |= LOG_APPEND_TIME as u8;
+            batch[MAX_TIMESTAMP_AT..][..8].copy_from_slice(&time.to_be_bytes());
+            let crc = crc32c::crc32c(&batch[CHECKED_FROM..]);
+            batch[MAGIC_AT + 1..CHECKED_FROM].copy_from_slice(&crc.to_be_bytes());
+        }
+    }
+
     /// Where the following batch may begin. Compaction leaves this alone, unlike the count.
     pub fn next_offset(&self) -> i64 {
         self.base_offset

@@ -3,9 +3,13 @@
 //! That crate reserves memory for whatever count an array claims, and a failed allocation aborts the
 //! process. The walk proves that every claimed element is really there and bounds their number.
 
+#[macro_use]
+mod schema;
+
+#[cfg(feature = "testing")]
+pub(crate) mod requests;
 #[cfg(any(test, feature = "unstable"))]
 pub(crate) mod sample;
-mod schema;
 #[cfg(test)]
 mod tests;
 
@@ -20,20 +24,11 @@ const UNKNOWN_TAG_COST: usize = 4;
 
 /// Checks the reply `body` that follows the response header. An API with no schema is refused.
 pub(crate) fn check(key: ApiKey, version: i16, body: &[u8], max_elements: usize) -> Result<()> {
-    let reply = schema::REPLIES
-        .iter()
-        .find(|reply| reply.key == key && reply.versions.contains(&version))
-        .ok_or_else(|| {
-            let message = format!("this client cannot read {key:?} replies of version {version}");
-            Error::new(ErrorKind::Unsupported, message)
-        })?;
-    let mut walk = Walk {
-        rest: body,
-        version,
-        flexible: version >= reply.flexible,
-        allowance: max_elements,
-        field: "body",
-    };
+    let reply = Layout::find(schema::REPLIES, key, version).ok_or_else(|| {
+        let message = format!("this client cannot read {key:?} replies of version {version}");
+        Error::new(ErrorKind::Unsupported, message)
+    })?;
+    let mut walk = reply.walk(version, body, max_elements);
     walk.value(&reply.body).map_err(|fault| match fault {
         Fault::Malformed => Error::new(
             ErrorKind::Protocol,
@@ -54,12 +49,30 @@ pub(crate) fn check(key: ApiKey, version: i16, body: &[u8], max_elements: usize)
     })
 }
 
-struct Reply {
+struct Layout {
     key: ApiKey,
     versions: RangeInclusive<i16>,
     /// The first version with varint lengths and tagged fields.
     flexible: i16,
     body: Kind,
+}
+
+impl Layout {
+    fn find(table: &[Self], key: ApiKey, version: i16) -> Option<&Self> {
+        table
+            .iter()
+            .find(|layout| layout.key == key && layout.versions.contains(&version))
+    }
+
+    fn walk<'a>(&self, version: i16, body: &'a [u8], max_elements: usize) -> Walk<'a> {
+        Walk {
+            rest: body,
+            version,
+            flexible: version >= self.flexible,
+            allowance: max_elements,
+            field: "body",
+        }
+    }
 }
 
 enum Kind {

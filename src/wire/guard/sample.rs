@@ -7,7 +7,7 @@ use fastrand::Rng;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::Decodable;
 
-use super::{Field, Kind, schema};
+use super::{Field, Kind, Layout, schema};
 use crate::error::Result;
 use crate::wire::{self, Api};
 
@@ -43,14 +43,18 @@ pub(crate) fn negotiable() -> impl Iterator<Item = (&'static AnyApi, i16)> {
 
 /// A reply body with random values, no nulls and every tagged field of its version.
 pub(crate) fn body(key: ApiKey, version: i16, seed: u64) -> Vec<u8> {
+    of(schema::REPLIES, key, version, seed)
+}
+
+pub(super) fn of(table: &[Layout], key: ApiKey, version: i16, seed: u64) -> Vec<u8> {
     let mut out = Vec::new();
-    for reply in schema::REPLIES.iter().filter(|reply| reply.key == key) {
+    for layout in table.iter().filter(|layout| layout.key == key) {
         let mut writer = Writer {
             version,
-            flexible: version >= reply.flexible,
+            flexible: version >= layout.flexible,
             random: Rng::with_seed(seed),
         };
-        writer.value(&reply.body, &mut out);
+        writer.value(&layout.body, &mut out);
     }
     out
 }

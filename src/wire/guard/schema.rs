@@ -6,7 +6,7 @@
 
 use kafka_protocol::messages::ApiKey;
 
-use super::{Field, Kind, Reply};
+use super::{Field, Kind, Layout};
 
 const NEVER: i16 = i16::MAX;
 
@@ -32,9 +32,9 @@ macro_rules! kind {
     (Bytes) => { Kind::Bytes };
 }
 
-macro_rules! replies {
-    ($($api:ident($versions:expr, flexible $flexible:expr) $body:tt)*) => {
-        pub(super) const REPLIES: &[Reply] = &[$(Reply {
+macro_rules! layouts {
+    ($table:ident: $($api:ident($versions:expr, flexible $flexible:expr) $body:tt)*) => {
+        pub(super) const $table: &[Layout] = &[$(Layout {
             key: ApiKey::$api,
             versions: $versions,
             flexible: $flexible,
@@ -43,7 +43,8 @@ macro_rules! replies {
     };
 }
 
-replies! {
+layouts! {
+    REPLIES:
     ApiVersions(0..=4, flexible 3) {
         error_code: Int16,
         api_keys: [{ api_key: Int16, min_version: Int16, max_version: Int16 }],

@@ -1,0 +1,222 @@
+//! A group's committed offsets, and the requests that write and read them.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::messages::offset_commit_response::{
+    OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponsePartition, OffsetFetchResponseTopic,
+};
+use kafka_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::StrBytes;
+
+use super::group::Identity;
+use super::log::Producer;
+use super::state::{Call, Outcome, State, code, require};
+use crate::ErrorCode;
+
+/// Kafka's `offset.metadata.max.bytes`, which in fact counts UTF-16 units.
+const MAX_METADATA: usize = 4096;
+
+type Table = BTreeMap<(TopicName, i32), Commit>;
+
+#[derive(Default)]
+pub(super) struct Offsets {
+    committed: Table,
+    /// Commits inside open transactions, by producer id.
+    staged: BTreeMap<i64, Table>,
+}
+
+struct Commit {
+    offset: i64,
+    leader_epoch: i32,
+    metadata: StrBytes,
+}
+
+impl Offsets {
+    pub fn end_transaction(&mut self, producer_id: i64, commit: bool) {
+        let staged = self.staged.remove(&producer_id);
+        self.committed
+            .extend(staged.filter(|_| commit).unwrap_or_default());
+    }
+
+    pub fn forget(&mut self, topic: &TopicName) {
+        for table in self.staged.values_mut().chain([&mut self.committed]) {
+            table.retain(|(name, _), _| name != topic);
+        }
+    }
+
+    fn everything(&self) -> Vec<OffsetFetchRequestTopic> {
+        let mut topics = BTreeMap::<_, Vec<_>>::new();
+        for (topic, index) in self.committed.keys() {
+            topics.entry(topic.clone()).or_default().push(*index);
+        }
+        let requests = topics.into_iter().map(|(name, indexes)| {
+            OffsetFetchRequestTopic::default()
+                .with_name(name)
+                .with_partition_indexes(indexes)
+        });
+        requests.collect()
+    }
+
+    fn look_up(
+        &self,
+        key: &(TopicName, i32),
+        require_stable: bool,
+    ) -> OffsetFetchResponsePartition {
+        let response = OffsetFetchResponsePartition::default()
+            .with_partition_index(key.1)
+            .with_committed_offset(-1);
+        if require_stable && self.staged.values().any(|table| table.contains_key(key)) {
+            return response.with_error_code(ErrorCode::UNSTABLE_OFFSET_COMMIT.get());
+        }
+        match self.committed.get(key) {
+            Some(commit) => response
+                .with_committed_offset(commit.offset)
+                .with_committed_leader_epoch(commit.leader_epoch)
+                .with_metadata(Some(commit.metadata.clone())),
+            None => response,
+        }
+    }
+}
+
+/// Stores each partition of an OffsetCommit or a TxnOffsetCommit, whose types differ only in name.
+macro_rules! store_all {
+    ($state:ident, $request:ident, $allowed:ident, $producer_id:expr, $topic:ident, $partition:ident) => {{
+        let topics = $request.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.into_iter().map(|partition| {
+                let key = (topic.name.clone(), partition.partition_index);
+                let commit = Commit {
+                    offset: partition.committed_offset,
+                    leader_epoch: partition.committed_leader_epoch,
+                    metadata: partition.committed_metadata.unwrap_or_default(),
+                };
+                let stored = $allowed
+                    .and_then(|()| $state.store(&$request.group_id, $producer_id, key, commit));
+                $partition::default()
+                    .with_partition_index(partition.partition_index)
+                    .with_error_code(code(stored))
+            });
+            $topic::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
+        });
+        topics.collect()
+    }};
+}
+
+impl State {
+    pub fn offset_commit(
+        &mut self,
+        call: &Call,
+        request: OffsetCommitRequest,
+    ) -> OffsetCommitResponse {
+        let who = Identity {
+            member_id: &request.member_id,
+            instance_id: request.group_instance_id.as_ref(),
+            generation: request.generation_id_or_member_epoch,
+        };
+        let allowed = self
+            .group(call, &request.group_id)
+            .and_then(|group| group.may_commit(who, false));
+        OffsetCommitResponse::default().with_topics(store_all!(
+            self,
+            request,
+            allowed,
+            None,
+            OffsetCommitResponseTopic,
+            OffsetCommitResponsePartition
+        ))
+    }
+
+    pub fn txn_offset_commit(
+        &mut self,
+        call: &Call,
+        request: TxnOffsetCommitRequest,
+    ) -> TxnOffsetCommitResponse {
+        let producer = Producer {
+            id: request.producer_id.0,
+            epoch: request.producer_epoch,
+        };
+        let allowed = self.may_stage(call, &request, producer);
+        TxnOffsetCommitResponse::default().with_topics(store_all!(
+            self,
+            request,
+            allowed,
+            Some(producer.id),
+            TxnOffsetCommitResponseTopic,
+            TxnOffsetCommitResponsePartition
+        ))
+    }
+
+    fn may_stage(
+        &mut self,
+        call: &Call,
+        request: &TxnOffsetCommitRequest,
+        producer: Producer,
+    ) -> Outcome {
+        call.coordinates(&request.group_id)?;
+        self.verify_write(&request.transactional_id, producer, |open| {
+            open.groups.contains(&request.group_id)
+        })?;
+        let who = Identity {
+            member_id: &request.member_id,
+            instance_id: request.group_instance_id.as_ref(),
+            generation: request.generation_id,
+        };
+        self.group(call, &request.group_id)?.may_commit(who, true)
+    }
+
+    fn store(
+        &mut self,
+        group: &GroupId,
+        producer_id: Option<i64>,
+        key: (TopicName, i32),
+        commit: Commit,
+    ) -> Outcome {
+        self.topics.partition(&key.0, key.1)?;
+        require(
+            commit.metadata.encode_utf16().count() <= MAX_METADATA,
+            ErrorCode::OFFSET_METADATA_TOO_LARGE,
+        )?;
+        let offsets = &mut self.groups.entry(group.clone()).or_default().offsets;
+        let table = match producer_id {
+            Some(id) => offsets.staged.entry(id).or_default(),
+            None => &mut offsets.committed,
+        };
+        table.insert(key, commit);
+        Ok(())
+    }
+
+    pub fn offset_fetch(
+        &mut self,
+        call: &Call,
+        request: OffsetFetchRequest,
+    ) -> OffsetFetchResponse {
+        if let Err(error) = call.coordinates(&request.group_id) {
+            return OffsetFetchResponse::default().with_error_code(error.get());
+        }
+        let none = Offsets::default();
+        let offsets = self
+            .groups
+            .get(&request.group_id)
+            .map_or(&none, |group| &group.offsets);
+        let wanted = request.topics.unwrap_or_else(|| offsets.everything());
+        let topics = wanted.into_iter().map(|topic| {
+            let keys = topic
+                .partition_indexes
+                .iter()
+                .map(|&index| (topic.name.clone(), index));
+            let partitions = keys.map(|key| offsets.look_up(&key, request.require_stable));
+            OffsetFetchResponseTopic::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
+        });
+        OffsetFetchResponse::default().with_topics(topics.collect())
+    }
+}

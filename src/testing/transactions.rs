@@ -1,0 +1,308 @@
+//! The transaction coordinator, as it was before KIP-890. Markers are written at once.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::messages::add_partitions_to_txn_response::{
+    AddPartitionsToTxnPartitionResult, AddPartitionsToTxnTopicResult,
+};
+use kafka_protocol::messages::list_transactions_response::TransactionState;
+use kafka_protocol::messages::*;
+
+use super::log::Producer;
+use super::state::{Call, Outcome, State, code, epoch_millis, require};
+use crate::ErrorCode;
+use crate::wire::text;
+
+/// Kafka's `transaction.max.timeout.ms`.
+const MAX_TIMEOUT_MS: i32 = 900_000;
+
+/// What the coordinator knows of one transactional id.
+pub(super) struct Transaction {
+    producer: Producer,
+    /// Who asked for the latest epoch, so that a retry of that request is not fenced.
+    bumped_by: Option<Producer>,
+    timeout: Duration,
+    phase: Phase,
+}
+
+enum Phase {
+    Empty,
+    Ongoing(Open),
+    Complete { committed: bool },
+}
+
+/// What an open transaction has enlisted.
+pub(super) struct Open {
+    deadline: Instant,
+    pub partitions: BTreeSet<(TopicName, i32)>,
+    pub groups: BTreeSet<GroupId>,
+}
+
+impl Transaction {
+    fn held_by(&self, producer: Producer, fenced: ErrorCode) -> Outcome {
+        require(
+            producer.id == self.producer.id,
+            ErrorCode::INVALID_PRODUCER_ID_MAPPING,
+        )?;
+        require(producer.epoch == self.producer.epoch, fenced)
+    }
+
+    fn open(&mut self, now: Instant) -> Outcome<&mut Open> {
+        if !matches!(self.phase, Phase::Ongoing(_)) {
+            self.phase = Phase::Ongoing(Open {
+                deadline: now + self.timeout,
+                partitions: BTreeSet::new(),
+                groups: BTreeSet::new(),
+            });
+        }
+        match &mut self.phase {
+            Phase::Ongoing(open) => Ok(open),
+            _ => Err(ErrorCode::INVALID_TXN_STATE),
+        }
+    }
+}
+
+impl State {
+    pub fn init_producer_id(
+        &mut self,
+        call: &Call,
+        request: InitProducerIdRequest,
+    ) -> InitProducerIdResponse {
+        let issued = match &request.transactional_id {
+            Some(id) => self.init_transactions(call, id, &request),
+            None => call.fault.map(|()| self.new_producer()),
+        };
+        let Producer { id, epoch } = issued.unwrap_or(Producer { id: -1, epoch: -1 });
+        InitProducerIdResponse::default()
+            .with_error_code(code(issued))
+            .with_producer_id(ProducerId(id))
+            .with_producer_epoch(epoch)
+    }
+
+    fn new_producer(&mut self) -> Producer {
+        self.next_producer_id += 1;
+        Producer {
+            id: self.next_producer_id,
+            epoch: 0,
+        }
+    }
+
+    fn init_transactions(
+        &mut self,
+        call: &Call,
+        id: &TransactionalId,
+        request: &InitProducerIdRequest,
+    ) -> Outcome<Producer> {
+        require(!id.is_empty(), ErrorCode::INVALID_REQUEST)?;
+        call.coordinates(id)?;
+        let timeout_ms = request.transaction_timeout_ms;
+        require(
+            (1..=MAX_TIMEOUT_MS).contains(&timeout_ms),
+            ErrorCode::INVALID_TRANSACTION_TIMEOUT,
+        )?;
+        let caller = Some(Producer {
+            id: request.producer_id.0,
+            epoch: request.producer_epoch,
+        })
+        .filter(|caller| caller.id >= 0);
+        if let (Some(known), Some(caller)) = (self.transactions.get(id), caller) {
+            if known.bumped_by == Some(caller) {
+                return Ok(known.producer);
+            }
+            require(known.producer == caller, ErrorCode::PRODUCER_FENCED)?;
+        }
+        let producer = match self.fence(id) {
+            // The last epoch is kept for fencing.
+            Some(bumped) if bumped.epoch < i16::MAX => bumped,
+            _ => self.new_producer(),
+        };
+        let timeout = Duration::from_millis(timeout_ms as u64);
+        self.transactions.insert(
+            id.clone(),
+            Transaction {
+                producer,
+                bumped_by: caller,
+                timeout,
+                phase: Phase::Empty,
+            },
+        );
+        Ok(producer)
+    }
+
+    pub fn add_partitions_to_txn(
+        &mut self,
+        call: &Call,
+        request: AddPartitionsToTxnRequest,
+    ) -> AddPartitionsToTxnResponse {
+        let producer = Producer {
+            id: request.v3_and_below_producer_id.0,
+            epoch: request.v3_and_below_producer_epoch,
+        };
+        let topics = request.v3_and_below_topics;
+        let wanted = topics.iter().flat_map(|topic| {
+            topic
+                .partitions
+                .iter()
+                .map(|&index| (topic.name.clone(), index))
+        });
+        let all_exist = wanted
+            .clone()
+            .all(|(name, index)| self.topics.partition(&name, index).is_ok());
+        let added = require(all_exist, ErrorCode::OPERATION_NOT_ATTEMPTED).and_then(|()| {
+            let transaction =
+                self.transaction(call, &request.v3_and_below_transactional_id, producer)?;
+            transaction
+                .open(call.now)
+                .map(|open| open.partitions.extend(wanted))
+        });
+        let results = topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().map(|&index| {
+                AddPartitionsToTxnPartitionResult::default()
+                    .with_partition_index(index)
+                    .with_partition_error_code(code(
+                        self.topics.partition(&topic.name, index).and(added),
+                    ))
+            });
+            AddPartitionsToTxnTopicResult::default()
+                .with_results_by_partition(partitions.collect())
+                .with_name(topic.name)
+        });
+        AddPartitionsToTxnResponse::default().with_results_by_topic_v3_and_below(results.collect())
+    }
+
+    pub fn add_offsets_to_txn(
+        &mut self,
+        call: &Call,
+        request: AddOffsetsToTxnRequest,
+    ) -> AddOffsetsToTxnResponse {
+        let producer = Producer {
+            id: request.producer_id.0,
+            epoch: request.producer_epoch,
+        };
+        let transaction = self.transaction(call, &request.transactional_id, producer);
+        let open = transaction.and_then(|transaction| transaction.open(call.now));
+        let added = open.map(|open| open.groups.insert(request.group_id));
+        AddOffsetsToTxnResponse::default().with_error_code(code(added))
+    }
+
+    pub fn end_txn(&mut self, call: &Call, request: EndTxnRequest) -> EndTxnResponse {
+        let producer = Producer {
+            id: request.producer_id.0,
+            epoch: request.producer_epoch,
+        };
+        let transaction = self.transaction(call, &request.transactional_id, producer);
+        let allowed = transaction.and_then(|transaction| match transaction.phase {
+            Phase::Ongoing(_) => Ok(()),
+            Phase::Complete { committed } if committed == request.committed => Ok(()),
+            _ => Err(ErrorCode::INVALID_TXN_STATE),
+        });
+        if allowed.is_ok() {
+            self.complete(&request.transactional_id, request.committed);
+        }
+        EndTxnResponse::default().with_error_code(code(allowed))
+    }
+
+    pub fn list_transactions(
+        &mut self,
+        call: &Call,
+        request: ListTransactionsRequest,
+    ) -> ListTransactionsResponse {
+        let own = self
+            .transactions
+            .iter()
+            .filter(|(id, _)| call.coordinates(id).is_ok());
+        let listed = own.map(|(id, transaction)| {
+            let state = match transaction.phase {
+                Phase::Empty => "Empty",
+                Phase::Ongoing(_) => "Ongoing",
+                Phase::Complete { committed: true } => "CompleteCommit",
+                Phase::Complete { committed: false } => "CompleteAbort",
+            };
+            TransactionState::default()
+                .with_transactional_id(id.clone())
+                .with_producer_id(ProducerId(transaction.producer.id))
+                .with_transaction_state(text(state))
+        });
+        let (states, producers) = (request.state_filters, request.producer_id_filters);
+        let wanted = listed
+            .filter(|listed| states.is_empty() || states.contains(&listed.transaction_state))
+            .filter(|listed| producers.is_empty() || producers.contains(&listed.producer_id));
+        ListTransactionsResponse::default().with_transaction_states(wanted.collect())
+    }
+
+    /// Whether a producer's open transaction covers the records or offsets that it is writing.
+    pub fn verify_write(
+        &self,
+        id: &TransactionalId,
+        producer: Producer,
+        enlisted: impl FnOnce(&Open) -> bool,
+    ) -> Outcome {
+        let transaction = self
+            .transactions
+            .get(id)
+            .ok_or(ErrorCode::INVALID_PRODUCER_ID_MAPPING)?;
+        transaction.held_by(producer, ErrorCode::INVALID_PRODUCER_EPOCH)?;
+        require(
+            matches!(&transaction.phase, Phase::Ongoing(open) if enlisted(open)),
+            ErrorCode::INVALID_TXN_STATE,
+        )
+    }
+
+    pub fn expire_transactions(&mut self, now: Instant) {
+        let expired = self.transactions.iter().filter(|(_, transaction)| matches!(&transaction.phase, Phase::Ongoing(open) if open.deadline <= now));
+        for id in expired.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            self.fence(&id);
+        }
+    }
+
+    fn transaction(
+        &mut self,
+        call: &Call,
+        id: &TransactionalId,
+        producer: Producer,
+    ) -> Outcome<&mut Transaction> {
+        call.coordinates(id)?;
+        let transaction = self
+            .transactions
+            .get_mut(id)
+            .ok_or(ErrorCode::INVALID_PRODUCER_ID_MAPPING)?;
+        transaction.held_by(producer, ErrorCode::PRODUCER_FENCED)?;
+        Ok(transaction)
+    }
+
+    /// Raises the epoch and aborts whatever is open.
+    fn fence(&mut self, id: &TransactionalId) -> Option<Producer> {
+        let transaction = self.transactions.get_mut(id)?;
+        transaction.producer.epoch = transaction.producer.epoch.saturating_add(1);
+        transaction.bumped_by = None;
+        let producer = transaction.producer;
+        self.complete(id, false);
+        Some(producer)
+    }
+
+    fn complete(&mut self, id: &TransactionalId, committed: bool) {
+        let Some(transaction) = self.transactions.get_mut(id) else {
+            return;
+        };
+        let Phase::Ongoing(open) = &transaction.phase else {
+            return;
+        };
+        // A topic or a group may have been deleted since it was enlisted.
+        for (topic, index) in &open.partitions {
+            if let Ok(partition) = self.topics.partition(topic, *index) {
+                partition
+                    .log
+                    .end_transaction(transaction.producer, committed, epoch_millis());
+            }
+        }
+        for id in &open.groups {
+            if let Some(group) = self.groups.get_mut(id) {
+                group
+                    .offsets
+                    .end_transaction(transaction.producer.id, committed);
+            }
+        }
+        transaction.phase = Phase::Complete { committed };
+    }
+}
