@@ -95,7 +95,9 @@ impl ClusterBuilder {
             listeners: Vec::new(),
             properties: Vec::new(),
         };
-        builder.listener("DIRECT", "PLAINTEXT", "127.0.0.1")
+        builder
+            .listener("DIRECT", "PLAINTEXT", "127.0.0.1")
+            .listener("PROXIED", "PLAINTEXT", "127.0.0.1")
     }
 
     /// The number of brokers, with ids from 1. Several get a separate controller, so that any can be killed.

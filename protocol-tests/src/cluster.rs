@@ -11,6 +11,7 @@ use std::{env, fs, thread};
 use parking_lot::Mutex;
 
 use crate::jvm::Jvm;
+use crate::proxy::{Door, Proxy};
 use crate::wait::Pace;
 use crate::{ClusterBuilder, KafkaVersion, PATIENCE, Port, Process, unique};
 
@@ -26,6 +27,9 @@ pub struct Cluster {
     controller_port: Port,
     /// By broker and listener.
     ports: BTreeMap<(i32, String), Port>,
+    proxy: Proxy,
+    /// The port that each broker advertises, and its door while the broker runs.
+    fronts: Mutex<BTreeMap<i32, (Port, Option<Door>)>>,
     running: Mutex<BTreeMap<i32, Arc<Process>>>,
     frozen: Mutex<Vec<i32>>,
     logs: PathBuf,
@@ -46,7 +50,10 @@ impl ClusterBuilder {
             }
         }
         let letters: String = (0..21).map(|_| fastrand::alphanumeric()).collect();
+        let fronts = (1..=self.brokers).map(|broker| (broker, (Port::reserve(), None)));
         let cluster = Cluster {
+            proxy: Proxy::default(),
+            fronts: Mutex::new(fronts.collect()),
             spec: self,
             version,
             jvm,
@@ -75,9 +82,20 @@ impl Cluster {
         ClusterBuilder::new()
     }
 
-    /// The addresses for the client under test.
+    /// The addresses for the client under test, which lead through the [`proxy`](Self::proxy).
     pub fn bootstrap(&self) -> String {
-        self.direct_bootstrap()
+        self.listener("PROXIED")
+    }
+
+    /// Where to inject faults, and to see what clients sent.
+    pub fn proxy(&self) -> &Proxy {
+        &self.proxy
+    }
+
+    /// Leads one more port through the proxy to a broker, as a load balancer would.
+    pub fn door(&self, port: &Port, broker: i32) -> Door {
+        let upstream = self.ports[&(broker, "PROXIED".into())].to_string();
+        self.proxy.door(port, broker, upstream)
     }
 
     /// Addresses that bypass the proxy.
@@ -93,6 +111,9 @@ impl Cluster {
 
     /// What one broker advertises for a listener.
     pub fn address(&self, broker: i32, listener: &str) -> String {
+        if listener == "PROXIED" {
+            return self.fronts.lock()[&broker].0.to_string();
+        }
         let mut listeners = self.spec.listeners.iter();
         let found = listeners.find(|candidate| candidate.name == listener);
         let host = &found.expect("a listener of this name").host;
@@ -143,6 +164,7 @@ impl Cluster {
     /// `kill -9`. Its partitions get new leaders once its session with the controller expires.
     pub fn kill(&self, broker: i32) {
         self.take(broker).kill();
+        self.close_front(broker);
     }
 
     /// An orderly shutdown, which first hands leaderships over.
@@ -150,12 +172,22 @@ impl Cluster {
         let process = self.take(broker);
         process.signal("TERM");
         process.wait(PATIENCE * 10).await;
+        self.close_front(broker);
     }
 
     /// Starts a killed or stopped broker on its old data and ports, and waits until it serves.
     pub async fn restart(&self, broker: i32) {
         self.spawn(broker);
         self.await_serving(broker, broker..=broker).await;
+    }
+
+    /// Gives a killed or stopped broker a new address for its next start. The old one refuses
+    /// connections for as long as the returned port is kept.
+    #[must_use]
+    pub fn readdress(&self, broker: i32) -> Port {
+        assert!(!self.running.lock().contains_key(&broker), "stop it first");
+        let old = self.fronts.lock().insert(broker, (Port::reserve(), None));
+        old.expect("a broker of this cluster").0
     }
 
     /// Stops a broker in its tracks, with its sockets open.
@@ -174,6 +206,10 @@ impl Cluster {
         self.frozen.lock().retain(|other| *other != broker);
         let process = self.running.lock().remove(&broker);
         process.expect("the broker is running")
+    }
+
+    fn close_front(&self, broker: i32) {
+        self.fronts.lock().get_mut(&broker).unwrap().1 = None;
     }
 
     fn controller(&self) -> i32 {
@@ -202,6 +238,9 @@ impl Cluster {
         let process = Process::spawn_logged(&java, &self.log_file(node));
         let earlier = self.running.lock().insert(node, Arc::new(process));
         assert!(earlier.is_none(), "node {node} was already running");
+        if let Some((port, door)) = self.fronts.lock().get_mut(&node) {
+            *door = Some(self.door(port, node));
+        }
     }
 
     fn properties(&self, node: i32) -> BTreeMap<String, String> {

@@ -31,6 +31,7 @@
 //! |---|---|
 //! | A cluster | [`kafka`], [`Shared`], [`ClusterBuilder`] |
 //! | Topics, leaders, offsets, quotas, killing brokers | methods of [`Cluster`]; [`Cluster::call`] for any other request |
+//! | Faults on the wire, old versions, the requests sent | [`Cluster::proxy`] and the [`proxy`] module |
 //! | Other clients | [`Cluster::java`], [`Cluster::tool`], [`Cluster::kcat`] |
 //! | Programs to run, kill and freeze | [`Process`], [`handover_cli`], [`example`] |
 //! | Other Java programs | [`maven_classpath`], [`compile_java`], [`QUICK_JVM`] |
@@ -45,6 +46,7 @@ mod cluster;
 mod java;
 mod jvm;
 mod process;
+pub mod proxy;
 pub mod raw;
 mod wait;
 
