@@ -10,6 +10,7 @@ mod config;
 mod error;
 mod net;
 mod placement;
+mod produce;
 mod record;
 mod runtime;
 mod sasl;
@@ -33,8 +34,14 @@ pub use admin::{
 pub use client::{Client, ClientBuilder};
 pub use cluster::{BrokerMetadata, Metadata, PartitionMetadata, TopicMetadata};
 pub use code::ErrorCode;
+pub use config::{Acks, KeyHash};
 pub use config::{Properties, Sasl, Tls, Token, TokenRequest, TokenSource};
 pub use error::{Error, ErrorKind, Result};
+pub use produce::{
+    Delivery, Message, PartitionContext, Partitioner, Producer, ProducerBuilder, Receipt, Topic,
+};
 pub use record::{Batch, Header, Headers, OwnedRecord, Record, Records, TimestampType};
 pub use runtime::block_on;
-pub use types::{Checkpoint, Compression, Isolation, OffsetReset, Start, Stop, TopicPartition};
+pub use types::{
+    Checkpoint, Compression, GroupMembership, Isolation, OffsetReset, Start, Stop, TopicPartition,
+};

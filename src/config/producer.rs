@@ -56,7 +56,7 @@ impl Default for ProducerSettings {
             batch_bytes: 1_000_000,
             max_request_bytes: 1 << 20,
             max_in_flight: 5,
-            buffer_bytes: 32 << 20,
+            buffer_bytes: 16 << 20,
             delivery_timeout: Duration::from_secs(120),
             transactional_id: None,
             transaction_timeout: Duration::from_secs(60),

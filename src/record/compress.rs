@@ -1,5 +1,6 @@
 //! Compressing a batch's records in the forms that every Kafka client reads.
 
+use std::cell::RefCell;
 use std::io::{self, Write};
 
 use structured_zstd::encoding::{CompressionLevel, FrameCompressor};
@@ -20,9 +21,9 @@ const BLOCK: usize = 64 << 10;
 pub(crate) struct Compressor {
     codec: Compression,
     level: i32,
+    output: Vec<u8>,
     scratch: Vec<u8>,
     snappy: Option<Box<snap::raw::Encoder>>,
-    zstd: Option<Box<FrameCompressor>>,
 }
 
 impl Compressor {
@@ -45,9 +46,9 @@ impl Compressor {
         Ok(Self {
             codec,
             level,
+            output: Vec::new(),
             scratch: Vec::new(),
             snappy: None,
-            zstd: None,
         })
     }
 
@@ -55,9 +56,15 @@ impl Compressor {
         self.codec
     }
 
-    /// Replaces the contents of `out` with `input`, compressed.
-    pub(super) fn compress(&mut self, input: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+    pub(super) fn compress(&mut self, input: &[u8]) -> io::Result<&[u8]> {
+        let mut out = std::mem::take(&mut self.output);
         out.clear();
+        self.write(input, &mut out)?;
+        self.output = out;
+        Ok(&self.output)
+    }
+
+    fn write(&mut self, input: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
         match self.codec {
             Compression::None => out.extend_from_slice(input),
             Compression::Gzip => {
@@ -69,12 +76,7 @@ impl Compressor {
             }
             Compression::Snappy => self.snappy(input, out)?,
             Compression::Lz4 => self.lz4(input, out)?,
-            Compression::Zstd => {
-                let level = CompressionLevel::Level(self.level);
-                self.zstd
-                    .get_or_insert_with(|| Box::new(FrameCompressor::new(level)))
-                    .compress_independent_frame_into(input, out);
-            }
+            Compression::Zstd => zstd(self.level, input, out),
         }
         Ok(())
     }
@@ -112,4 +114,24 @@ impl Compressor {
         out.extend_from_slice(&[0; 4]);
         Ok(())
     }
+}
+
+fn zstd(level: i32, input: &[u8], out: &mut Vec<u8>) {
+    thread_local! {
+        // The context cannot move between threads, so each keeps its own.
+        static CONTEXT: RefCell<Option<(i32, Box<FrameCompressor>)>> = const { RefCell::new(None) };
+    }
+    CONTEXT.with_borrow_mut(|context| {
+        context.take_if(|(its_level, _)| *its_level != level);
+        let new = || {
+            (
+                level,
+                Box::new(FrameCompressor::new(CompressionLevel::Level(level))),
+            )
+        };
+        context
+            .get_or_insert_with(new)
+            .1
+            .compress_independent_frame_into(input, out);
+    });
 }

@@ -2,11 +2,13 @@
 
 use bytes::{BufMut, Bytes};
 
+use super::batch::Batch;
 use super::compress::Compressor;
+use super::decode::{BatchStream, Decoder};
 use super::header::{BatchHeader, CHECKED_FROM, CODECS, CONTROL, MAGIC, PREFIX, TRANSACTIONAL};
 use super::varint;
 use super::view::{Header, Record};
-use crate::types::Compression;
+use crate::types::{Compression, Isolation, TopicPartition};
 
 /// What a record holds, apart from its timestamp and offset.
 #[derive(Clone, Copy, Debug, Default)]
@@ -173,20 +175,26 @@ pub(crate) struct Sealed {
 }
 
 impl Sealed {
-    /// Compresses into `out`, which `share` turns into the new body. Records that do not shrink
-    /// stay as they are, so a batch never outgrows the limit that it was filled to.
-    pub fn compress(
-        &mut self,
-        compressor: &mut Compressor,
-        mut out: Vec<u8>,
-        share: impl FnOnce(Vec<u8>) -> Bytes,
-    ) {
+    /// `keep` makes the new body from the compressed bytes. Records that do not shrink stay as they
+    /// are, so a batch never outgrows the limit that it was filled to.
+    pub fn compress(&mut self, compressor: &mut Compressor, keep: impl FnOnce(&[u8]) -> Bytes) {
+        let codec = compressor.codec();
         if self.compression == Compression::None
-            && compressor.compress(&self.body, &mut out).is_ok()
-            && out.len() < self.body.len()
+            && let Ok(compressed) = compressor.compress(&self.body)
+            && compressed.len() < self.body.len()
         {
-            (self.body, self.compression) = (share(out), compressor.codec());
+            (self.body, self.compression) = (keep(compressed), codec);
         }
+    }
+
+    /// The records as a reader would see them, at base offset 0. `None` if there are none.
+    pub fn read_back(&self, partition: &TopicPartition) -> Option<Batch> {
+        let mut decoder = Decoder::new(Isolation::ReadUncommitted, usize::MAX);
+        let mut stream = BatchStream::new(self.to_wire(Stamp::NONE).into(), Vec::new());
+        stream
+            .next(&mut decoder, partition, 0..i64::MAX)
+            .ok()??
+            .batch
     }
 
     /// Bytes in the whole wire batch.

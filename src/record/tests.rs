@@ -297,3 +297,6 @@ fn mutated_batches_are_refused_or_fully_readable() {
         }
     }
 }
+
+const _: fn(Decoder, BatchStream) -> Box<dyn Send + Sync> =
+    |decoder, stream| Box::new((decoder, stream));

@@ -1,6 +1,7 @@
 //! Internals for this repository's fuzzers, benchmarks and tests. No stability promise.
 
 pub mod parsers;
+pub mod produce;
 pub mod record;
 pub mod shuffle;
 pub mod source;

@@ -44,7 +44,7 @@ impl Encoder {
         let mut sealed = std::mem::take(&mut self.batch).seal();
         let plain = sealed.body.clone();
         if self.compressor.codec() != Compression::None {
-            sealed.compress(&mut self.compressor, Vec::new(), Bytes::from);
+            sealed.compress(&mut self.compressor, Bytes::copy_from_slice);
         }
         out.extend_from_slice(&base_offset.to_be_bytes());
         out.extend_from_slice(&sealed.header(Stamp::NONE)[8..]);

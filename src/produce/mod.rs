@@ -1,0 +1,34 @@
+//! The producer.
+//!
+//! A record passes through three stages, each with one owner:
+//!
+//! 1. The caller's thread encodes it into its partition's open batch (`topic`, `lane`, `pool`).
+//! 2. The sender task takes batches from the lanes, orders their attempts (`sequence`) and writes
+//!    them to the leaders (`sender`).
+//! 3. With a transactional id, a second task talks to the coordinators (`session`).
+//!
+//! Whether records are accepted at all is decided by the `gate`. Locks are taken in the order lane,
+//! then pool or inbox, and none is held across an await.
+
+mod builder;
+mod gate;
+mod lane;
+mod message;
+mod partitioner;
+mod pool;
+mod producer;
+mod receipt;
+mod sender;
+mod sequence;
+mod session;
+mod shared;
+mod topic;
+mod verdict;
+
+pub use builder::ProducerBuilder;
+pub use message::Message;
+pub use partitioner::{PartitionContext, Partitioner};
+pub use producer::Producer;
+pub use receipt::{Delivery, Receipt};
+pub(crate) use session::fence;
+pub use topic::Topic;

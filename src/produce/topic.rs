@@ -1,0 +1,316 @@
+//! The handle that records are sent through.
+
+use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::lane::{Lane, Refusal};
+use super::message::Message;
+use super::partitioner::{PartitionContext, place};
+use super::producer::Producer;
+use super::receipt::Receipt;
+use super::shared::Shared;
+use crate::cluster::Interest;
+use crate::error::{Error, ErrorKind, Result};
+use crate::record::{BatchEncoder, BatchHeader};
+use crate::types::TopicPartition;
+
+/// How many threads can each fill a batch of their own with keyless records.
+const STICKY_SLOTS: usize = 16;
+
+/// A producer's way into one topic. Cheap to clone, and it keeps the producer alive.
+///
+/// Records reach a partition in the order in which their sends returned.
+#[derive(Clone)]
+pub struct Topic {
+    pub(super) producer: Producer,
+    pub(super) state: Arc<TopicState>,
+}
+
+impl Topic {
+    /// The topic's name.
+    pub fn name(&self) -> &str {
+        &self.state.name
+    }
+
+    /// How many partitions the topic has, as of the last metadata refresh.
+    #[inline]
+    pub fn partition_count(&self) -> i32 {
+        self.state.lanes().len() as i32
+    }
+
+    /// Copies the record into a batch, waiting only if the producer's buffer is full. It is written
+    /// in the background: await the receipt, or drop it and [`flush`](Producer::flush) later.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: the record is taken in the same step that returns its receipt.
+    #[inline]
+    pub async fn send(&self, message: Message<'_>) -> Result<Receipt> {
+        match self.offer(&message) {
+            Ok(receipt) => Ok(receipt),
+            // Boxed, to keep the future of the usual case small.
+            Err(refusal) => Box::pin(self.insist(message, refusal)).await,
+        }
+    }
+
+    /// As [`send`](Self::send), but a full buffer gives [`ErrorKind::BufferFull`] at once. That is
+    /// the one failure that leaves a transaction intact.
+    #[inline]
+    pub fn try_send(&self, message: Message<'_>) -> Result<Receipt> {
+        self.offer(&message)
+            .map_err(|refusal| self.explain(refusal))
+    }
+
+    /// The offset of the last record that this producer had acknowledged in `partition`.
+    pub(crate) fn last_offset(&self, partition: i32) -> Option<i64> {
+        let lane = self.state.lanes().get(usize::try_from(partition).ok()?)?;
+        Some(lane.last_offset.load(Relaxed)).filter(|offset| *offset >= 0)
+    }
+
+    #[inline]
+    fn offer(&self, message: &Message<'_>) -> Result<Receipt, Refusal> {
+        let shared = self.producer.shared();
+        let size = message.fields.size() + BatchEncoder::RECORD_OVERHEAD;
+        let dated_too_early = message.timestamp.is_some_and(|millis| millis < -1);
+        if !shared.is_accepting() || size > shared.largest_record || dated_too_early {
+            self.check(message, size)?;
+        }
+        let lanes = self.state.lanes();
+        let chosen = self.choose(message, lanes.len());
+        let lane = match chosen {
+            Some(number) => lanes
+                .get(number as usize)
+                .ok_or(Refusal::NoPartition(number))?,
+            None => lanes
+                .get(self.state.sticky().load(Relaxed))
+                .unwrap_or(&lanes[0]),
+        };
+        match lane.append_if_room(message, size) {
+            Some(receipt) => Ok(receipt),
+            None if chosen.is_some() => lane.append(shared, message, size, None),
+            None => self.move_on(lane, message, size),
+        }
+    }
+
+    #[inline(always)]
+    fn choose(&self, message: &Message<'_>, partition_count: usize) -> Option<i32> {
+        let shared = self.producer.shared();
+        let custom = || {
+            shared.partitioner.as_ref()?.partition(&PartitionContext {
+                topic: self.name(),
+                key: message.fields.key,
+                value: message.fields.value,
+                partition_count: partition_count as i32,
+            })
+        };
+        message.partition.or_else(custom).or_else(|| {
+            let key = message.fields.key?;
+            place(shared.settings.key_hash, key, partition_count as u32).map(|n| n as i32)
+        })
+    }
+
+    /// Keyless records stay with one partition for a batch, then take the next healthy one.
+    #[cold]
+    fn move_on(
+        &self,
+        lane: &Arc<Lane>,
+        message: &Message<'_>,
+        size: usize,
+    ) -> Result<Receipt, Refusal> {
+        let (shared, lanes) = (self.producer.shared(), self.state.lanes());
+        let last_size = match lane.extend(shared, message, size)? {
+            Ok(receipt) => return Ok(receipt),
+            Err(last_size) => last_size,
+        };
+        let first = self.state.rotation.load(Relaxed) % lanes.len();
+        let mut order = (first..lanes.len()).chain(0..first);
+        let next = order.find(|n| lanes[*n].is_healthy()).unwrap_or(first);
+        let receipt = lanes[next].append(shared, message, size, Some(last_size))?;
+        // Only now: turns lost to a full buffer would skip the same partitions in every round.
+        self.state.rotation.store(next + 1, Relaxed);
+        self.state.sticky().store(next, Relaxed);
+        Ok(receipt)
+    }
+
+    #[cold]
+    fn check(&self, message: &Message<'_>, size: usize) -> Result<(), Refusal> {
+        let (shared, name) = (self.producer.shared(), self.name());
+        shared.inbox.lock().gate.admit().map_err(Refusal::Shut)?;
+        if size > shared.largest_record {
+            let (request, buffer) = (
+                shared.settings.max_request_bytes,
+                shared.settings.buffer_bytes,
+            );
+            let setting = match request <= buffer {
+                true => "max_request_bytes (max.request.size) and the topic's max.message.bytes",
+                false => "buffer_bytes (buffer.memory)",
+            };
+            let message = format!(
+                "a record for topic `{name}` is too large: {} bytes with its framing, over the \
+                 limit of {}; send smaller records, or raise {setting}",
+                size + BatchHeader::SIZE,
+                request.min(buffer),
+            );
+            return Err(Refusal::Invalid(Error::new(ErrorKind::TooLarge, message)));
+        }
+        match message.timestamp {
+            Some(millis @ ..-1) => Err(Refusal::Invalid(Error::usage(format!(
+                "a record for topic `{name}` has timestamp {millis}, but Kafka's start at 1970"
+            )))),
+            _ => Ok(()),
+        }
+    }
+
+    async fn insist(&self, message: Message<'_>, mut refusal: Refusal) -> Result<Receipt> {
+        let shared = self.producer.shared();
+        if let Refusal::NoPartition(number @ 0..) = refusal {
+            // It may have been added since the last refresh.
+            let partition = TopicPartition::new(self.state.name.clone(), number);
+            let found = shared.cluster.require_partition(&partition).await;
+            found.map_err(|error| shared.fail(error))?;
+            self.state.follow(shared);
+            refusal = Refusal::Full;
+        }
+        while let Refusal::Full = refusal {
+            let freed = shared.pool.freed();
+            refusal = match self.offer(&message) {
+                Ok(receipt) => return Ok(receipt),
+                Err(refusal) => refusal,
+            };
+            if let Refusal::Full = refusal {
+                freed.await;
+            }
+        }
+        Err(self.explain(refusal))
+    }
+
+    #[cold]
+    fn explain(&self, refusal: Refusal) -> Error {
+        let shared = self.producer.shared();
+        match refusal {
+            Refusal::Full => shared.full.clone(),
+            Refusal::Shut(error) => error,
+            Refusal::Invalid(error) => shared.fail(error),
+            Refusal::NoPartition(number) => {
+                shared.cluster.refresh();
+                let partition = TopicPartition::new(self.state.name.clone(), number);
+                shared.fail(missing_partition(&partition, self.state.lanes().len()))
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Topic").field(&self.name()).finish()
+    }
+}
+
+pub(super) fn missing_partition(partition: &TopicPartition, count: usize) -> Error {
+    let (name, last) = (partition.topic(), count as i64 - 1);
+    let message =
+        format!("cannot write to partition {partition}: topic `{name}` has partitions 0 to {last}");
+    Error::new(ErrorKind::UnknownTopic, message).at(partition)
+}
+
+/// A topic's lanes, shared by all its handles.
+pub(super) struct TopicState {
+    name: Arc<str>,
+    layout: Layout,
+    /// Every lane ever made, since a re-created topic can shrink and then grow again.
+    all: Mutex<Vec<Arc<Lane>>>,
+    batch_limit: Arc<AtomicUsize>,
+    /// Each thread's present partition for keyless records.
+    sticky: [AtomicUsize; STICKY_SLOTS],
+    rotation: AtomicUsize,
+    _interest: Interest,
+}
+
+/// Partition counts seldom change, so each change is one more link, and a send finds the last with
+/// plain loads and no lock.
+struct Layout {
+    /// Never empty.
+    lanes: Box<[Arc<Lane>]>,
+    next: OnceLock<Box<Layout>>,
+}
+
+impl TopicState {
+    pub fn new(shared: &Shared, name: &str, partition_count: usize, interest: Interest) -> Self {
+        let (name, mut all) = (Arc::from(name), Vec::new());
+        let batch_limit = Arc::new(AtomicUsize::new(shared.batch_limit));
+        let state = Self {
+            layout: Layout::new(shared, &name, &batch_limit, &mut all, partition_count),
+            name,
+            all: Mutex::new(all),
+            batch_limit,
+            sticky: Default::default(),
+            rotation: AtomicUsize::new(fastrand::usize(..partition_count.max(1))),
+            _interest: interest,
+        };
+        state.follow(shared);
+        state
+    }
+
+    /// Takes in the latest metadata.
+    pub fn follow(&self, shared: &Shared) {
+        let mut all = self.all.lock();
+        let snapshot = shared.cluster.snapshot();
+        let Some(topic) = snapshot.topic(&self.name) else {
+            return;
+        };
+        let count = topic.partitions().len();
+        if count != self.lanes().len() {
+            let layout = Layout::new(shared, &self.name, &self.batch_limit, &mut all, count);
+            self.layout.last().next.get_or_init(|| Box::new(layout));
+        }
+        for (lane, partition) in all.iter().zip(topic.partitions()) {
+            lane.leaderless.store(partition.leader().is_none(), Relaxed);
+        }
+    }
+
+    #[inline]
+    fn lanes(&self) -> &[Arc<Lane>] {
+        &self.layout.last().lanes
+    }
+
+    #[inline]
+    fn sticky(&self) -> &AtomicUsize {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local! {
+            static SLOT: usize = THREADS.fetch_add(1, Relaxed);
+        }
+        &self.sticky[SLOT.with(|slot| *slot) % STICKY_SLOTS]
+    }
+}
+
+impl Layout {
+    fn new(
+        shared: &Shared,
+        topic: &Arc<str>,
+        batch_limit: &Arc<AtomicUsize>,
+        all: &mut Vec<Arc<Lane>>,
+        count: usize,
+    ) -> Self {
+        let count = count.max(1);
+        all.extend((all.len()..count).map(|number| {
+            let partition = TopicPartition::new(topic.clone(), number as i32);
+            let index = shared.lane_count.fetch_add(1, Relaxed);
+            Arc::new(Lane::new(partition, index, batch_limit.clone()))
+        }));
+        Self {
+            lanes: all[..count].into(),
+            next: OnceLock::new(),
+        }
+    }
+
+    #[inline]
+    fn last(&self) -> &Self {
+        let mut layout = self;
+        while let Some(next) = layout.next.get() {
+            layout = next;
+        }
+        layout
+    }
+}
