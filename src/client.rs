@@ -8,9 +8,9 @@ use std::{fmt, io};
 use crate::cluster::{Cluster, Metadata};
 use crate::config::{Properties, Sasl, Settings, Tls, TokenSource};
 use crate::error::{Error, ErrorKind, Result};
-use crate::net::{Address, Dialer, Resolver};
+use crate::net::{Address, Dialer, Resolver, Security};
 use crate::runtime::{Runtime, ThreadGuard};
-use crate::stats::Counters;
+use crate::stats::{Counters, Stats};
 
 /// How long `connect` retries, to get past a failed lookup or a broker that is just starting.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
@@ -28,6 +28,8 @@ struct Inner {
     settings: Settings,
     cluster: Cluster,
     counters: Arc<Counters>,
+    #[cfg(feature = "metrics")]
+    _exporter: crate::runtime::Task<()>,
     _thread: Option<ThreadGuard>,
 }
 
@@ -71,6 +73,11 @@ impl Client {
     /// Cancel safe: it only reads.
     pub async fn all_metadata(&self) -> Result<Metadata> {
         self.cluster().describe(None).await
+    }
+
+    /// Throughput, latency, lag, retries and buffer use of everything built from this client.
+    pub fn stats(&self) -> Stats {
+        self.0.counters.snapshot()
     }
 
     pub(crate) fn settings(&self) -> &Settings {
@@ -216,6 +223,8 @@ impl ClientBuilder {
 
     /// Replaces the system's DNS lookup. `resolve` gets each broker's advertised host and port before
     /// every connection, and may block. The addresses that it returns are tried in order.
+    ///
+    /// This is the hook for tunnels and private links: TLS still verifies the advertised host.
     pub fn resolver(
         mut self,
         resolve: impl Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static,
@@ -249,14 +258,20 @@ impl ClientBuilder {
         };
         let counters = Arc::<Counters>::default();
         let dialer = Dialer {
+            security: Arc::new(Security::load(&settings.client, &runtime).await?),
             settings: Arc::new(settings.client.clone()),
             runtime,
             counters: counters.clone(),
             client_id: settings.client.client_id.as_str().into(),
             resolver,
         };
-        let cluster = Cluster::start(dialer, seeds);
+        let cluster = Cluster::start(dialer.clone(), seeds.clone());
         let client = Client(Arc::new(Inner {
+            #[cfg(feature = "metrics")]
+            _exporter: dialer.runtime.spawn(crate::stats::export::publish(
+                counters.clone(),
+                settings.client.client_id.clone(),
+            )),
             settings,
             cluster,
             counters,
@@ -270,7 +285,7 @@ impl ClientBuilder {
             .saturating_add(CONNECT_PATIENCE);
         client
             .runtime()
-            .timeout(limit, first_contact(client.cluster()))
+            .timeout(limit, first_contact(client.cluster(), &dialer, &seeds))
             .await
             .unwrap_or_else(|| {
                 let message = format!(
@@ -283,10 +298,17 @@ impl ClientBuilder {
     }
 }
 
-async fn first_contact(cluster: &Cluster) -> Result<()> {
+async fn first_contact(cluster: &Cluster, dialer: &Dialer, seeds: &[Address]) -> Result<()> {
     let began = Instant::now();
     let mut snapshot = cluster.first_snapshot().await;
     while let Some(failure) = &snapshot.failure {
+        let hung_up = failure.kind() == ErrorKind::Network && failure.may_be_written();
+        for seed in seeds
+            .iter()
+            .filter(|_| hung_up && dialer.settings.sasl.is_none())
+        {
+            dialer.missing_login(seed).await.map_or(Ok(()), Err)?;
+        }
         if !failure.is_retriable() || began.elapsed() >= CONNECT_PATIENCE {
             return Err(failure.clone());
         }

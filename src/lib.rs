@@ -42,6 +42,7 @@ pub use produce::{
 };
 pub use record::{Batch, Header, Headers, OwnedRecord, Record, Records, TimestampType};
 pub use runtime::block_on;
+pub use stats::{Latency, Stats};
 pub use types::{
     Checkpoint, Compression, GroupMembership, Isolation, OffsetReset, Start, Stop, TopicPartition,
 };

@@ -19,8 +19,10 @@ pub use producer::{Acks, KeyHash};
 pub use properties::Properties;
 pub(crate) use sasl::{Bearer, Login, Mechanism, ScramHash};
 pub use sasl::{Sasl, Token, TokenRequest, TokenSource};
+#[cfg(feature = "tls")]
+pub(crate) use tls::Location;
 pub use tls::Tls;
-pub(crate) use tls::{Location, Material, TlsVersion};
+pub(crate) use tls::{Material, TlsVersion};
 
 /// A client's settings, and the defaults for what is built from it.
 #[derive(Clone, Debug, Default, PartialEq)]

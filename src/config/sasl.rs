@@ -1,12 +1,13 @@
 //! Who to log in as.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::{Secret, Supplied};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// A SASL mechanism with its credentials. `Debug` hides the secrets.
 ///
@@ -38,7 +39,7 @@ pub(crate) struct Login {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Bearer {
-    /// A properties file can ask for the mechanism, but only code can supply this.
+    /// Properties can ask for the mechanism and leave this to code.
     pub source: Option<Supplied<dyn BoxedTokenSource>>,
     pub extensions: BTreeMap<String, String>,
     pub options: BTreeMap<String, Secret>,
@@ -93,6 +94,16 @@ impl Mechanism {
     }
 }
 
+impl Bearer {
+    pub fn source(&self) -> Result<&dyn BoxedTokenSource> {
+        self.source.as_ref().map(|source| &*source.0).ok_or_else(|| {
+            Error::config(
+                "sasl.mechanism=OAUTHBEARER needs tokens; call `ClientBuilder::token_source`, or set sasl.oauthbearer.token.endpoint.url to a `file:` path",
+            )
+        })
+    }
+}
+
 impl Login {
     pub fn new(username: impl Into<String>, password: impl Into<String>) -> Self {
         Self {
@@ -114,6 +125,20 @@ pub trait TokenSource: Send + Sync + 'static {
     /// # Cancel safety
     /// The future is dropped if it outlasts the connect timeout or the client closes.
     fn token(&self, request: &TokenRequest) -> impl Future<Output = Result<Token>> + Send;
+}
+
+/// A token that something else, such as a sidecar, keeps fresh in a file.
+pub(super) struct TokenFile(pub PathBuf);
+
+impl TokenSource for TokenFile {
+    async fn token(&self, _: &TokenRequest) -> Result<Token> {
+        let path = self.0.clone();
+        let read = tokio::task::spawn_blocking(move || std::fs::read_to_string(path));
+        let text = read.await.map_err(Error::application)?;
+        let text =
+            text.map_err(|e| Error::config(format!("could not read `{}`: {e}", self.0.display())))?;
+        Ok(Token::new(text.trim()))
+    }
 }
 
 type TokenFuture<'a> = Pin<Box<dyn Future<Output = Result<Token>> + Send + 'a>>;

@@ -13,6 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use tracing::Instrument;
 
 use super::address::Address;
+use super::auth::Session;
 use super::pump::{Command, Pump, Request};
 use super::transport::Transport;
 use crate::config::ClientSettings;
@@ -60,6 +61,7 @@ impl Connection {
         transport: Transport,
         address: Address,
         versions: Versions,
+        session: Option<Session>,
         settings: &ClientSettings,
         runtime: &Runtime,
     ) -> Self {
@@ -77,7 +79,7 @@ impl Connection {
         });
         let (commands, inbox) = mpsc::unbounded_channel();
         let task = runtime.spawn(
-            Pump::new(transport, peer.clone(), inbox)
+            Pump::new(transport, session, peer.clone(), inbox)
                 .run()
                 .instrument(span),
         );

@@ -4,13 +4,16 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 
-use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, SaslHandshakeRequest};
 use socket2::SockRef;
 use tokio::net::{TcpSocket, TcpStream};
+use tracing::Instrument;
 
 use super::address::Address;
+use super::auth::{self, Authenticator, Session};
 use super::connection::Connection;
-use super::transport::Transport;
+use super::tls::Encryptor;
+use super::transport::{Stream, Transport};
 use crate::code::ErrorCode;
 use crate::config::ClientSettings;
 use crate::error::{Error, ErrorKind, Result};
@@ -29,38 +32,97 @@ pub(crate) struct Dialer {
     /// Apart from the settings, because a group member may go by a name of its own.
     pub client_id: Arc<str>,
     pub resolver: Option<Resolver>,
+    pub security: Arc<Security>,
+}
+
+/// The certificates and credentials that a client's connections share.
+pub(crate) struct Security {
+    tls: Option<Encryptor>,
+    sasl: Option<Arc<Authenticator>>,
+}
+
+impl Security {
+    pub async fn load(settings: &ClientSettings, runtime: &Runtime) -> Result<Self> {
+        let sasl = settings
+            .sasl
+            .as_ref()
+            .map(|sasl| Authenticator::new(&sasl.0, settings));
+        let tls = match settings.tls.clone() {
+            Some(tls) => Some(
+                runtime
+                    .spawn_blocking(move || Encryptor::new(&tls))
+                    .await??,
+            ),
+            None => None,
+        };
+        Ok(Self {
+            tls,
+            sasl: sasl.transpose()?.map(Arc::new),
+        })
+    }
 }
 
 impl Dialer {
     /// May be awaited on any executor.
     pub async fn connect(&self, address: &Address) -> Result<Connection> {
         let (dialer, target) = (self.clone(), address.clone());
-        let connection = self
-            .runtime
-            .spawn(async move { dialer.open(target).await })
-            .await?;
+        let span = tracing::debug_span!("dial", broker = %address);
+        let open = async move {
+            dialer
+                .open(target)
+                .await
+                .inspect_err(|cause| tracing::debug!(%cause, "could not connect"))
+        };
+        let connection = self.runtime.spawn(open.instrument(span)).await?;
         connection.map_err(|e| e.context(format_args!("could not connect to {address}")))
+    }
+
+    /// A SASL listener hangs up on a client that skips the login. This asks whether that is why.
+    pub async fn missing_login(&self, address: &Address) -> Option<Error> {
+        let connection = self.connect(address).await.ok()?;
+        let reply = connection
+            .call(|_| SaslHandshakeRequest::default())
+            .await
+            .ok()?;
+        Some(auth::demand(&reply)?.context(format_args!("could not connect to {address}")))
     }
 
     async fn open(&self, address: Address) -> Result<Connection> {
         let socket = self.first_reachable(self.resolve(&address).await?).await?;
         self.counters.connections_opened.add(1);
-        let mut transport = Transport::new(
-            Box::new(socket),
-            self.client_id.clone(),
-            self.counters.clone(),
+        let stream: Box<dyn Stream> = match &self.security.tls {
+            Some(tls) => {
+                let handshake = tls.handshake(&self.runtime, &address.host, socket);
+                self.step(ErrorKind::Tls, "the TLS handshake", handshake)
+                    .await?
+            }
+            None => Box::new(socket),
+        };
+        let mut transport = Transport::new(stream, self.client_id.clone(), self.counters.clone());
+        let negotiation = self.step(
+            ErrorKind::Timeout,
+            "the Kafka handshake",
+            self.negotiate(&mut transport),
         );
-        let versions = self
-            .step(
-                ErrorKind::Timeout,
-                "the Kafka handshake",
-                self.negotiate(&mut transport),
-            )
-            .await?;
+        let versions = negotiation.await.map_err(|e| match e.kind() {
+            // The reset that follows a TLS 1.3 alert can overtake it.
+            ErrorKind::Network if self.security.tls.is_some() => {
+                let message = format!("{e} right after the TLS handshake; it may want a client certificate that it trusts");
+                Error::new(ErrorKind::Tls, message).retriable(true)
+            }
+            _ => e,
+        })?;
+        let mut session = None;
+        if let Some(sasl) = &self.security.sasl {
+            let session = session.insert(Session::new(sasl.clone(), &address.host, &versions)?);
+            session.log_in(&mut transport).await?;
+        }
+        tracing::debug!("connected");
         Ok(Connection::start(
             transport,
             address,
             versions,
+            session,
             &self.settings,
             &self.runtime,
         ))

@@ -1,11 +1,15 @@
 //! Sockets: dialling a broker, and pipelining requests on the connection.
 
 mod address;
+mod auth;
 mod connection;
 mod dial;
 mod pump;
+#[cfg_attr(feature = "tls", path = "tls/mod.rs")]
+#[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
+mod tls;
 mod transport;
 
 pub(crate) use address::Address;
 pub(crate) use connection::{Connection, Reply};
-pub(crate) use dial::{Dialer, Resolver};
+pub(crate) use dial::{Dialer, Resolver, Security};

@@ -13,6 +13,7 @@ use kafka_protocol::messages::ApiKey;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Sleep;
 
+use super::auth::Session;
 use super::connection::Peer;
 use super::transport::Transport;
 use crate::error::{Error, ErrorKind, Result};
@@ -21,6 +22,8 @@ use crate::wire::frame;
 
 /// Frame buffers are given back to the allocator after this long without a large reply.
 const BUFFER_IDLE: Duration = Duration::from_secs(2);
+/// What a busy broker may take over a request that it is not meant to hold.
+const USUAL_TURN: Duration = Duration::from_millis(250);
 
 pub(super) enum Command {
     Send(Request),
@@ -41,11 +44,12 @@ pub(super) struct Request {
 
 pub(super) struct Pump {
     transport: Transport,
+    session: Option<Session>,
     peer: Arc<Peer>,
     commands: mpsc::UnboundedReceiver<Command>,
     queued: VecDeque<Request>,
-    /// Written at least in part, with their correlation ids.
-    sent: VecDeque<(i32, Request)>,
+    /// Written at least in part, with their correlation ids and when that began.
+    sent: VecDeque<(i32, Instant, Request)>,
     muted_until: Instant,
     /// When the broker's turn on the oldest request began, or the connection fell idle. Brokers
     /// serve a socket in order, so a request's clock must not run while it waits behind another.
@@ -56,6 +60,7 @@ pub(super) struct Pump {
 impl Pump {
     pub fn new(
         transport: Transport,
+        session: Option<Session>,
         peer: Arc<Peer>,
         commands: mpsc::UnboundedReceiver<Command>,
     ) -> Self {
@@ -63,6 +68,7 @@ impl Pump {
         let (queued, sent) = Default::default();
         Self {
             transport,
+            session,
             peer,
             commands,
             queued,
@@ -75,11 +81,17 @@ impl Pump {
 
     pub async fn run(mut self) {
         let mut timer = pin!(tokio::time::sleep_until(self.deadline().into()));
-        let cause = poll_fn(|cx| match self.turn(cx, timer.as_mut()) {
-            Ok(()) => Poll::Pending,
-            Err(cause) => Poll::Ready(cause),
-        })
-        .await;
+        let cause = loop {
+            let served = poll_fn(|cx| self.turn(cx, timer.as_mut())).await;
+            if let Err(cause) = async {
+                served?;
+                self.renew_session().await
+            }
+            .await
+            {
+                break cause;
+            }
+        };
         let cause = self.peer.blame(cause);
         tracing::debug!(%cause, "connection closed");
 
@@ -87,7 +99,7 @@ impl Pump {
         while let Ok(command) = self.commands.try_recv() {
             self.accept(command);
         }
-        for (_, request) in self.sent {
+        for (.., request) in self.sent {
             let _ = request.reply.send(Err(cause.clone().maybe_written(true)));
         }
         for request in self.queued {
@@ -95,8 +107,8 @@ impl Pump {
         }
     }
 
-    /// Does all that can be done now. An error ends the connection.
-    fn turn(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Result<()> {
+    /// Does all that can be done now. An error ends the connection; `Ok` asks for a new login.
+    fn turn(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<Result<()>> {
         loop {
             while let Poll::Ready(Some(command)) = self.commands.poll_recv(cx) {
                 self.accept(command);
@@ -105,10 +117,16 @@ impl Pump {
             self.read(cx)?;
             let now = Instant::now();
             self.write(cx, now)?;
+            // Brokers end a lapsed session only at its next request, so an idle one can wait.
+            let blocked =
+                self.sent.is_empty() && !self.queued.is_empty() && now >= self.muted_until;
+            if blocked && self.session_may_lapse(now) {
+                return Poll::Ready(Ok(()));
+            }
 
             let mut wake = self.deadline();
             if now >= wake {
-                return Err(self.expired());
+                return Poll::Ready(Err(self.expired()));
             }
             if now < self.muted_until {
                 wake = wake.min(self.muted_until);
@@ -123,9 +141,30 @@ impl Pump {
                 timer.as_mut().reset(wake.into());
             }
             if timer.as_mut().poll(cx).is_pending() {
-                return Ok(());
+                return Poll::Pending;
             }
         }
+    }
+
+    /// A request written now is read only after those before it, which may be long polls.
+    fn session_may_lapse(&self, now: Instant) -> bool {
+        self.session.as_ref().is_some_and(|session| {
+            let waits = self
+                .sent
+                .iter()
+                .map(|(.., request)| request.wait.max(USUAL_TURN));
+            session.is_due(now, waits.fold(Duration::ZERO, Duration::saturating_add))
+        })
+    }
+
+    async fn renew_session(&mut self) -> Result<()> {
+        if let Some(session) = &mut self.session {
+            session.log_in(&mut self.transport).await?;
+            self.transport.counters.reauthentications.add(1);
+            self.since = Instant::now();
+            tracing::debug!("SASL session renewed");
+        }
+        Ok(())
     }
 
     fn accept(&mut self, command: Command) {
@@ -137,11 +176,12 @@ impl Pump {
 
     fn write(&mut self, cx: &mut Context<'_>, now: Instant) -> Result<()> {
         while self.transport.poll_write(cx)?.is_ready() {
-            if let Some((_, request)) = self.sent.pop_back_if(|(_, request)| !request.answered) {
+            if let Some((.., request)) = self.sent.pop_back_if(|(.., request)| !request.answered) {
                 self.peer.useful.store(true, Ordering::Relaxed);
                 let _ = request.reply.send(Ok(Bytes::new()));
             }
-            let Some(mut request) = self.queued.pop_front_if(|_| now >= self.muted_until) else {
+            let open = now >= self.muted_until && !self.session_may_lapse(now);
+            let Some(mut request) = self.queued.pop_front_if(|_| open) else {
                 break;
             };
             if request.reply.is_closed() {
@@ -155,7 +195,7 @@ impl Pump {
                 request.version,
                 std::mem::take(&mut request.body),
             );
-            self.sent.push_back((correlation, request));
+            self.sent.push_back((correlation, now, request));
         }
         Ok(())
     }
@@ -166,20 +206,23 @@ impl Pump {
             let expected = self
                 .sent
                 .front()
-                .map_or(-1, |(correlation, _)| *correlation);
+                .map_or(-1, |(correlation, ..)| *correlation);
             let Poll::Ready(rest) =
                 self.transport
                     .poll_read(cx, expected, self.peer.max_frame_bytes)?
             else {
                 return Ok(());
             };
-            let (_, request) = self.sent.pop_front().ok_or_else(|| {
+            let (_, began, request) = self.sent.pop_front().ok_or_else(|| {
                 Error::new(
                     ErrorKind::Protocol,
                     "a reply arrived that answers no request",
                 )
             })?;
             self.since = Instant::now();
+            self.transport
+                .counters
+                .record_latency(request.api, self.since - began);
             if !rest.is_unique() {
                 self.buffers_until = self.since + BUFFER_IDLE;
             }
@@ -191,7 +234,7 @@ impl Pump {
 
     fn deadline(&self) -> Instant {
         let limit = match self.sent.front() {
-            Some((_, request)) => self.peer.request_timeout.saturating_add(request.wait),
+            Some((.., request)) => self.peer.request_timeout.saturating_add(request.wait),
             None => self.peer.max_idle,
         };
         let start = self.since.max(self.muted_until);
@@ -202,7 +245,7 @@ impl Pump {
 
     fn expired(&self) -> Error {
         match self.sent.front() {
-            Some((_, request)) => Error::new(
+            Some((.., request)) => Error::new(
                 ErrorKind::Timeout,
                 format!(
                     "no reply to {:?} within request.timeout.ms ({:?})",

@@ -11,6 +11,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::ApiKey;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
+use super::tls;
 use crate::error::{Error, ErrorKind, Result};
 use crate::stats::Counters;
 use crate::wire::frame::{self, REPLY_PREFIX};
@@ -28,7 +29,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 pub(super) struct Transport {
     stream: Box<dyn Stream>,
     client_id: Arc<str>,
-    counters: Arc<Counters>,
+    pub counters: Arc<Counters>,
     correlation: i32,
     unwritten: VecDeque<Bytes>,
     unflushed: bool,
@@ -186,15 +187,17 @@ fn read(
     into: &mut impl BufMut,
 ) -> Poll<Result<()>> {
     Poll::Ready(match ready!(pin!(stream.read_buf(into)).poll(cx)) {
-        Ok(0) => Err(Error::new(
+        Ok(1..) => Ok(()),
+        // rustls reports a close with no farewell as an unexpected end.
+        Err(e) if e.kind() != io::ErrorKind::UnexpectedEof => Err(broken(e)),
+        _ => Err(Error::new(
             ErrorKind::Network,
             "the broker closed the connection",
         )),
-        Ok(_) => Ok(()),
-        Err(e) => Err(broken(e)),
     })
 }
 
 fn broken(cause: io::Error) -> Error {
-    Error::new(ErrorKind::Network, format!("the connection broke: {cause}"))
+    tls::explain(&cause)
+        .unwrap_or_else(|| Error::new(ErrorKind::Network, format!("the connection broke: {cause}")))
 }

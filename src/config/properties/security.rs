@@ -1,10 +1,14 @@
 //! Turns the security keys, which only make sense together, into [`Tls`] and [`Sasl`].
 
+use std::sync::Arc;
+
 use super::jaas::{self, Jaas};
 use super::values::{choice, flag, list};
 use super::{Entry, Properties, keys};
+use crate::config::sasl::TokenFile;
 use crate::config::{
-    Bearer, ClientSettings, Login, Material, Mechanism, Sasl, ScramHash, Secret, Tls, TlsVersion,
+    Bearer, ClientSettings, Login, Material, Mechanism, Sasl, ScramHash, Secret, Supplied, Tls,
+    TlsVersion,
 };
 use crate::error::{Error, Result};
 
@@ -316,6 +320,11 @@ impl Properties {
         let options =
             options.map(|entry| (keys::canonical(&entry.key).into(), entry.value.clone()));
         bearer.options.extend(options);
+        let endpoint = self.get("sasl.oauthbearer.token.endpoint.url");
+        if let Some(path) = endpoint.and_then(|url| url.strip_prefix("file:")) {
+            let file = TokenFile(path.trim_start_matches("//").into());
+            bearer.source = Some(Supplied(Arc::new(file)));
+        }
         Ok(bearer)
     }
 }
