@@ -7,7 +7,9 @@ mod client;
 mod cluster;
 mod code;
 mod config;
+mod consumer;
 mod error;
+mod fetch;
 mod net;
 mod placement;
 mod produce;
@@ -36,7 +38,9 @@ pub use cluster::{BrokerMetadata, Metadata, PartitionMetadata, TopicMetadata};
 pub use code::ErrorCode;
 pub use config::{Acks, KeyHash};
 pub use config::{Properties, Sasl, Tls, Token, TokenRequest, TokenSource};
+pub use consumer::{Consumer, ConsumerBuilder, Events};
 pub use error::{Error, ErrorKind, Result};
+pub use fetch::{Event, ResetCause, WakeupHandle};
 pub use produce::{
     Delivery, Message, PartitionContext, Partitioner, Producer, ProducerBuilder, Receipt, Topic,
 };

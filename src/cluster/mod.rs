@@ -112,6 +112,11 @@ impl Cluster {
         let users = interests.entry(topic.clone()).or_default();
         *users += 1;
         if *users == 1 {
+            // An earlier user's verdict that it is missing may be out of date.
+            self.directory.snapshot.send_if_modified(|snapshot| {
+                Snapshot::forget_error(snapshot, &topic);
+                false
+            });
             self.directory.new_topic.notify_one();
         }
         Interest {
@@ -162,12 +167,17 @@ impl Cluster {
     /// A topic's metadata: cached if the topic is already tracked, otherwise fresh. Hold an
     /// [`Interest`] to keep it in later snapshots.
     pub async fn topic(&self, name: &str) -> Result<Arc<TopicMetadata>> {
-        let begun = self.directory.started.load(Ordering::SeqCst);
         let tracked = self.directory.interests.lock().contains_key(name);
-        let _interest = self.track(name);
-        if let Some(topic) = self.snapshot().topic(name).filter(|_| tracked) {
-            return Ok(topic.clone());
+        match self.snapshot().topic(name).filter(|_| tracked) {
+            Some(topic) => Ok(topic.clone()),
+            None => Ok(self.fresh_topic(name).await?.0),
         }
+    }
+
+    /// A topic's metadata from a refresh that begins after this call.
+    pub async fn fresh_topic(&self, name: &str) -> Result<(Arc<TopicMetadata>, Interest)> {
+        let begun = self.directory.started.load(Ordering::SeqCst);
+        let interest = self.track(name);
         let search = async {
             self.refresh();
             let mut snapshot = self.after_round(begun).await;
@@ -185,12 +195,13 @@ impl Cluster {
             .runtime()
             .timeout(self.dialer.settings.api_timeout, search)
             .await;
-        found.unwrap_or_else(|| {
-            Err(self.timed_out(
+        let late = || {
+            self.timed_out(
                 &format!("find topic `{name}`"),
                 self.snapshot().failure.clone(),
-            ))
-        })
+            )
+        };
+        Ok((found.ok_or_else(late)??, interest))
     }
 
     /// Waits until metadata has the partition, for as long as a lagging broker could be hiding it.

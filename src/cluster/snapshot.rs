@@ -69,6 +69,16 @@ impl Snapshot {
             .partition(partition.partition())
     }
 
+    pub(super) fn forget_error(this: &mut Arc<Self>, name: &str) {
+        if this
+            .topics
+            .get(name)
+            .is_some_and(|entry| entry.doubted_since.is_some() && entry.topic.is_none())
+        {
+            Arc::make_mut(this).topics.remove(name);
+        }
+    }
+
     /// Takes in the reply to a request for `asked`; all other topics are forgotten.
     pub(super) fn apply(
         &mut self,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::error::{Error, Result};
 use crate::types::{Isolation, OffsetReset};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,11 +30,30 @@ impl Default for ConsumerSettings {
             buffer_bytes: 32 << 20,
             fetch_min_bytes: 1,
             fetch_max_bytes: 50 << 20,
-            partition_fetch_bytes: 1 << 20,
+            partition_fetch_bytes: 4 << 20,
             fetch_max_wait: Duration::from_millis(500),
             max_poll_records: usize::MAX,
             max_decompressed_bytes: 256 << 20,
             rack: None,
+        }
+    }
+}
+
+impl ConsumerSettings {
+    pub fn validate(&self) -> Result<()> {
+        let sizes = [
+            ("buffer_bytes (buffer.memory)", self.buffer_bytes),
+            ("fetch_max_bytes (fetch.max.bytes)", self.fetch_max_bytes),
+            (
+                "partition_fetch_bytes (max.partition.fetch.bytes)",
+                self.partition_fetch_bytes,
+            ),
+            ("max_poll_records (max.poll.records)", self.max_poll_records),
+            ("max_decompressed_bytes", self.max_decompressed_bytes),
+        ];
+        match sizes.into_iter().find(|(_, size)| *size == 0) {
+            Some((name, _)) => Err(Error::config(format!("{name} is 0; it must be at least 1"))),
+            None => Ok(()),
         }
     }
 }

@@ -111,6 +111,11 @@ impl Batch {
         self.records.len()
     }
 
+    /// Copies the records out, so that they no longer pin the buffer that they arrived in.
+    pub(crate) fn detach(&mut self) {
+        self.records = Bytes::copy_from_slice(&self.records);
+    }
+
     /// Keeps the first `n` records (one at least) and returns the rest, if there are more.
     pub(crate) fn split_off(&mut self, n: usize) -> Option<Self> {
         let n = n.max(1);

@@ -1,0 +1,7 @@
+//! The consumers.
+
+mod assigned;
+mod events;
+
+pub use assigned::{Consumer, ConsumerBuilder};
+pub use events::Events;

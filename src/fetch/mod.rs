@@ -1,0 +1,23 @@
+//! The fetch loop. A driver on the I/O thread fetches ahead and hands chunks of wire bytes through
+//! one slot to a [`Reader`] on the caller's thread, which alone owns the position.
+
+mod budget;
+mod codes;
+mod cursor;
+mod driver;
+mod event;
+mod message;
+mod partition;
+mod plan;
+mod reader;
+mod request;
+mod session;
+mod setters;
+mod wakeup;
+
+pub use event::{Event, ResetCause};
+pub(crate) use message::Assignment;
+pub(crate) use partition::{Hold, Status};
+pub(crate) use reader::Reader;
+pub(crate) use setters::fetch_setters;
+pub use wakeup::WakeupHandle;
