@@ -1,0 +1,165 @@
+//! `handover consume`.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+
+use handover::Isolation::ReadUncommitted;
+use handover::{Admin, Batch, Client, Consumer, Event, Start, Stop, TopicPartition};
+
+use crate::args::{Consume, Offset};
+use crate::console::{Exit, Interrupt, Progress, note};
+use crate::format::write_json;
+
+/// The part of a partition that the flags ask for.
+#[derive(Clone, Copy)]
+struct Span {
+    start: Option<i64>,
+    stop: Option<i64>,
+}
+
+type Spans = BTreeMap<TopicPartition, Span>;
+
+pub async fn run(client: &Client, args: &Consume, interrupt: &Interrupt) -> Result<(), Exit> {
+    let spans = interrupt.or(spans(client, args)).await??;
+    let printer = Printer {
+        args,
+        out: BufWriter::with_capacity(64 << 10, io::stdout()),
+        left: args.count.unwrap_or(u64::MAX),
+        // Records on the same terminal are progress enough.
+        progress: Progress::new(
+            "consumed",
+            !args.connection.quiet && !io::stdout().is_terminal(),
+        ),
+    };
+    alone(client, spans, printer, interrupt).await
+}
+
+async fn spans(client: &Client, args: &Consume) -> Result<Spans, Exit> {
+    let topics: Vec<_> = args.topics.iter().map(String::as_str).collect();
+    let mut partitions = Vec::new();
+    for topic in client.metadata(&topics).await?.topics() {
+        Exit::unless_partition_exists(
+            topic.name(),
+            args.partition,
+            topic.partitions().len() as i32,
+        )?;
+        let wanted =
+            |partition: &TopicPartition| args.partition.is_none_or(|p| p == partition.partition());
+        partitions.extend(topic.topic_partitions().filter(wanted));
+    }
+
+    let admin = Admin::new(client);
+    let look_up = async |start| {
+        admin
+            .list_offsets(partitions.clone(), start, ReadUncommitted)
+            .await
+    };
+    let (firsts, ends) = (
+        look_up(Start::Earliest).await?,
+        look_up(Start::Latest).await?,
+    );
+    let whole = |(partition, &end): (&TopicPartition, _)| {
+        (
+            partition.clone(),
+            Span {
+                start: None,
+                stop: args.exit.then_some(end),
+            },
+        )
+    };
+    let mut spans: Spans = ends.iter().map(whole).collect();
+    for &offset in &args.offsets {
+        let timed = match offset {
+            Offset::StartTime(time) | Offset::StopTime(time) => {
+                look_up(Start::Timestamp(time)).await?
+            }
+            _ => BTreeMap::new(),
+        };
+        for (partition, span) in &mut spans {
+            let (first, end) = (firsts[partition], ends[partition]);
+            let wanted = match offset {
+                Offset::Beginning => first,
+                Offset::End => end,
+                Offset::At(offset) => offset,
+                Offset::BeforeEnd(count) => end - count,
+                Offset::StartTime(_) | Offset::StopTime(_) => timed[partition],
+            };
+            let bound = if offset.is_stop() {
+                &mut span.stop
+            } else {
+                &mut span.start
+            };
+            *bound = Some(wanted.max(first).min(end));
+        }
+    }
+    Ok(spans)
+}
+
+async fn alone(
+    client: &Client,
+    spans: Spans,
+    mut printer: Printer<'_>,
+    interrupt: &Interrupt,
+) -> Result<(), Exit> {
+    let mut consumer = Consumer::builder(client).build()?;
+    for (partition, Span { start, stop }) in spans {
+        let start = start.map_or(Start::Earliest, Start::Offset);
+        consumer.assign(partition, start, stop.map_or(Stop::Never, Stop::Offset));
+    }
+    while printer.left > 0 {
+        match interrupt.or(consumer.poll()).await?? {
+            Event::Records(batch) => drop(printer.print(&batch, i64::MAX)?),
+            Event::Finished => break,
+            other => printer.remark(&other),
+        }
+    }
+    Ok(())
+}
+
+struct Printer<'a> {
+    args: &'a Consume,
+    out: BufWriter<Stdout>,
+    /// How many more records `-c` allows.
+    left: u64,
+    progress: Progress,
+}
+
+impl Printer<'_> {
+    /// Prints and flushes the records below `stop`, and returns the first offset that it left out.
+    fn print(&mut self, batch: &Batch, stop: i64) -> io::Result<Option<i64>> {
+        let null: &[u8] = if self.args.null { b"NULL" } else { b"" };
+        let (before, mut left_out) = (self.left, None);
+        for record in batch {
+            if self.left == 0 || record.offset() >= stop {
+                left_out = Some(record.offset());
+                break;
+            }
+            self.left -= 1;
+            if self.args.json {
+                write_json(&mut self.out, batch.partition(), record)?;
+            } else {
+                self.args
+                    .format
+                    .write(&mut self.out, batch.partition(), record, null)?;
+            }
+        }
+        self.out.flush()?;
+        self.progress.advance(before - self.left);
+        Ok(left_out)
+    }
+
+    fn remark(&self, event: &Event) {
+        if let Event::Reset {
+            partition,
+            position,
+            cause,
+            ..
+        } = event
+            && !self.args.connection.quiet
+        {
+            note(format_args!(
+                "warning: {partition} continues at offset {position} ({cause:?})"
+            ));
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Records as text: kcat's format strings, and JSON.
+
+use std::io::{self, Write};
+
+use handover::{Record, TimestampType, TopicPartition};
+
+const FIELDS: &str = "tpoTkKsSh";
+
+#[derive(Clone, Debug)]
+pub struct Format(Vec<Piece>);
+
+#[derive(Clone, Debug)]
+enum Piece {
+    Text(Vec<u8>),
+    /// One of [`FIELDS`].
+    Field(u8),
+}
+
+impl Format {
+    pub fn parse(mut text: &[u8]) -> Result<Self, String> {
+        let mut pieces = Vec::new();
+        while !text.is_empty() {
+            let (piece, used) = match text {
+                [b'%', b'%', ..] => (Piece::Text(vec![b'%']), 2),
+                [b'%', field, ..] if FIELDS.as_bytes().contains(field) => (Piece::Field(*field), 2),
+                [b'%', ..] => return Err(format!("`%` must be followed by one of {FIELDS}%")),
+                _ => {
+                    let len = text.iter().take_while(|byte| **byte != b'%').count();
+                    (Piece::Text(unescape(&text[..len])?), len)
+                }
+            };
+            pieces.push(piece);
+            text = &text[used..];
+        }
+        Ok(Self(pieces))
+    }
+
+    /// `null` stands for a null key or value.
+    pub fn write(
+        &self,
+        out: &mut impl Write,
+        partition: &TopicPartition,
+        record: Record<'_>,
+        null: &[u8],
+    ) -> io::Result<()> {
+        let size = |field: Option<&[u8]>| field.map_or(-1, |bytes| bytes.len() as i64);
+        self.0.iter().try_for_each(|piece| match piece {
+            Piece::Text(text) => out.write_all(text),
+            Piece::Field(b't') => out.write_all(partition.topic().as_bytes()),
+            Piece::Field(b'p') => write!(out, "{}", partition.partition()),
+            Piece::Field(b'o') => write!(out, "{}", record.offset()),
+            Piece::Field(b'T') => write!(out, "{}", record.timestamp()),
+            Piece::Field(b'k') => out.write_all(record.key().unwrap_or(null)),
+            Piece::Field(b'K') => write!(out, "{}", size(record.key())),
+            Piece::Field(b's') => out.write_all(record.value().unwrap_or(null)),
+            Piece::Field(b'S') => write!(out, "{}", size(record.value())),
+            Piece::Field(_) => record.headers().enumerate().try_for_each(|(n, header)| {
+                let (comma, value) = (&b","[..n.min(1)], header.value().unwrap_or(b"NULL"));
+                out.write_all(&[comma, header.name_bytes(), b"=", value].concat())
+            }),
+        })
+    }
+}
+
+/// Resolves the escapes that a shell's quotes leave alone.
+pub fn unescape(mut text: &[u8]) -> Result<Vec<u8>, String> {
+    let digit = |byte: &u8| char::from(*byte).to_digit(16);
+    let mut bytes = Vec::new();
+    loop {
+        let (byte, used) = match text {
+            [] => return Ok(bytes),
+            [b'\\', b'n', ..] => (b'\n', 2),
+            [b'\\', b'r', ..] => (b'\r', 2),
+            [b'\\', b't', ..] => (b'\t', 2),
+            [b'\\', b'\\', ..] => (b'\\', 2),
+            [b'\\', b'x', high, low, ..]
+                if let (Some(high), Some(low)) = (digit(high), digit(low)) =>
+            {
+                ((high * 16 + low) as u8, 4)
+            }
+            [b'\\', ..] => return Err(r"the escapes are \n, \r, \t, \\ and \xNN".into()),
+            [byte, ..] => (*byte, 1),
+        };
+        bytes.push(byte);
+        text = &text[used..];
+    }
+}
+
+/// One line with kcat's field names. Bytes that are not UTF-8 become U+FFFD.
+pub fn write_json(
+    out: &mut impl Write,
+    partition: &TopicPartition,
+    record: Record<'_>,
+) -> io::Result<()> {
+    let headers = record
+        .headers()
+        .flat_map(|header| [Some(header.name_bytes()), header.value()]);
+    let headers: Vec<_> = headers
+        .map(|bytes| bytes.map(String::from_utf8_lossy))
+        .collect();
+    let line = serde_json::json!({
+        "topic": partition.topic(),
+        "partition": partition.partition(),
+        "offset": record.offset(),
+        "tstype": match record.timestamp_type() {
+            TimestampType::LogAppendTime => "logappend",
+            _ => "create",
+        },
+        "ts": record.timestamp(),
+        "headers": headers,
+        "key": record.key().map(String::from_utf8_lossy),
+        "payload": record.value().map(String::from_utf8_lossy),
+    });
+    writeln!(out, "{line}")
+}
