@@ -166,3 +166,16 @@ pub struct GroupMembership {
     pub(crate) generation: i32,
     pub(crate) instance_id: Option<String>,
 }
+
+impl GroupMembership {
+    /// For committing to a group without being a member, as a reader of assigned partitions does.
+    /// The group fences nothing then.
+    pub fn outside(group_id: impl Into<String>) -> Self {
+        Self {
+            group_id: group_id.into(),
+            member_id: String::new(),
+            generation: -1,
+            instance_id: None,
+        }
+    }
+}
