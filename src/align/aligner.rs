@@ -6,8 +6,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::board::{AlignerBuilder, Board};
 use super::report::Standing;
 use super::table::{Seat, Table};
+use crate::client::Client;
+use crate::error::Result;
 use crate::time::{NO_WATERMARK, millis};
 use crate::types::TopicPartition;
 
@@ -19,6 +22,7 @@ use crate::types::TopicPartition;
 #[derive(Clone)]
 pub struct Aligner {
     pub(super) table: Arc<Mutex<Table>>,
+    pub(super) board: Option<Board>,
 }
 
 impl Aligner {
@@ -26,7 +30,18 @@ impl Aligner {
     pub fn new(max_drift: Duration) -> Self {
         Self {
             table: Arc::new(Mutex::new(Table::new(millis(max_drift)))),
+            board: None,
         }
+    }
+
+    /// Starts configuring an aligner that also keeps pace with every other process that names the same
+    /// `topic`. That topic is the board, to which each reports its slowest partition.
+    pub fn builder(
+        client: &Client,
+        topic: impl Into<String>,
+        max_drift: Duration,
+    ) -> AlignerBuilder {
+        AlignerBuilder::new(client, topic.into(), max_drift)
     }
 
     /// The slowest active partition, which the others wait for if they are a drift ahead of it.
@@ -49,6 +64,18 @@ impl Aligner {
     /// Whether the board is out of reach, so that for now only this process is aligned.
     pub fn is_cut_off(&self) -> bool {
         self.table.lock().view.cut_off
+    }
+
+    /// Leaves the board, so that no peer waits for this process. Readers that still use the aligner stay
+    /// aligned with each other. Dropping it and all its readers does the same in the background.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: leaving goes on in the background.
+    pub async fn close(self, timeout: Duration) -> Result<()> {
+        match self.board {
+            Some(board) => board.leave(timeout).await,
+            None => Ok(()),
+        }
     }
 
     pub(super) fn seat(&self, standing: Standing) -> Seat {

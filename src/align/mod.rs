@@ -3,9 +3,14 @@
 //! Give clones of one [`Aligner`] to the builders of the readers that should keep pace.
 
 mod aligner;
+mod board;
 mod peers;
 mod report;
 mod table;
+mod timed;
 
 pub use aligner::{Aligner, Laggard};
+pub use board::AlignerBuilder;
+#[cfg(feature = "unstable")]
 pub(crate) use report::Report;
+pub(crate) use timed::{TimeSettings, TimedReader, time_setters};

@@ -36,7 +36,7 @@ pub(crate) struct Peers {
     table: HashMap<(String, u64), (Standing, i64)>,
     /// When one of this member's own reports last came back.
     echoed: Option<Instant>,
-    sent: Option<(Standing, Instant)>,
+    sent: (Standing, Instant),
     /// Until when to wait for the expected members; `None` once they have come.
     gather_until: Option<Instant>,
 }
@@ -49,7 +49,7 @@ impl Peers {
             incarnation,
             table: HashMap::new(),
             echoed: None,
-            sent: None,
+            sent: (Standing::Joining, now),
         }
     }
 
@@ -112,26 +112,24 @@ impl Peers {
         }
     }
 
-    /// The report to send now, if `local` is news or the last one is getting old.
-    pub fn poll_report(&mut self, local: &Standing, now: Instant) -> Option<Report> {
-        let due = self.sent.as_ref().is_none_or(|(sent, at)| {
-            now >= *at + self.rules.report_interval || is_news(sent, local, self.rules.drift)
-        });
-        due.then(|| {
-            self.sent = Some((local.clone(), now));
-            Report {
-                member: self.rules.member.clone(),
-                incarnation: self.incarnation,
-                standing: local.clone(),
-            }
-        })
+    /// Whether `local` is news, or the last report is getting old.
+    pub fn is_due(&self, local: &Standing, now: Instant) -> bool {
+        now >= self.sent.1 || is_news(&self.sent.0, local, self.rules.drift)
     }
 
-    /// When the next report is due if nothing changes.
-    pub fn next_report(&self) -> Option<Instant> {
-        self.sent
-            .as_ref()
-            .map(|(_, at)| *at + self.rules.report_interval)
+    /// Makes a report, and takes it as sent.
+    pub fn report(&mut self, standing: Standing, now: Instant) -> Report {
+        self.sent = (standing.clone(), now + self.rules.report_interval);
+        Report {
+            member: self.rules.member.clone(),
+            incarnation: self.incarnation,
+            standing,
+        }
+    }
+
+    /// What was last reported, and when the next report is due if nothing changes.
+    pub fn last_report(&self) -> (Standing, Instant) {
+        self.sent.clone()
     }
 }
 

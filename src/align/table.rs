@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
@@ -15,7 +15,7 @@ pub(super) struct Table {
     pub view: View,
     seats: HashMap<u64, Occupant>,
     seats_given: u64,
-    /// The board's driver, with the standing that it last saw.
+    /// The board's driver, with the standing that it last reported.
     reporter: Option<(Standing, Waker)>,
 }
 
@@ -63,9 +63,13 @@ impl Table {
             .min_by_key(|(_, standing)| standing.watermark())
     }
 
-    /// Has `waker` woken when the local standing differs enough from `seen` to report it.
-    pub fn wake_on_news(&mut self, seen: Standing, waker: &Waker) {
-        self.reporter = Some((seen, waker.clone()));
+    /// Ready once the local standing differs enough from the `reported` one to report again.
+    pub fn poll_news(&mut self, reported: &Standing, cx: &Context<'_>) -> Poll<()> {
+        if is_news(reported, self.local(), self.drift) {
+            return Poll::Ready(());
+        }
+        self.reporter = Some((reported.clone(), cx.waker().clone()));
+        Poll::Pending
     }
 
     /// Applies `change`, wakes whoever it frees, and returns the limit.

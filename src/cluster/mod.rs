@@ -26,6 +26,7 @@ pub(crate) use self::offsets::{OffsetQuery, ask_offsets};
 pub(crate) use self::snapshot::Snapshot;
 use self::worker::Directory;
 use crate::backoff::Backoff;
+use crate::code::ErrorCode;
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::{Address, Connection, Dialer};
 use crate::runtime::{Runtime, Task};
@@ -247,6 +248,20 @@ impl Cluster {
             brokers,
             topics,
         })
+    }
+
+    /// Those of `topics` that one broker says exist. Unlike in `describe`, a topic that is forbidden or
+    /// not ready is an error, so what is left out is really missing. Never creates a topic.
+    pub async fn describe_existing(&self, topics: &[Arc<str>]) -> Result<Vec<TopicMetadata>> {
+        let mut found = Vec::new();
+        for topic in &self.directory.describe(Some(topics), false).await?.topics {
+            let name = topic.name.as_ref().map_or("", |name| name.as_str());
+            if ErrorCode::new(topic.error_code) != ErrorCode::UNKNOWN_TOPIC_OR_PARTITION {
+                Error::check(topic.error_code, format_args!("describe topic `{name}`"))?;
+                found.push(TopicMetadata::from_reply(name.into(), topic));
+            }
+        }
+        Ok(found)
     }
 
     /// Every topic that we may see. Only patterns should need this.

@@ -6,12 +6,14 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::events::Events;
+use crate::align::{TimeSettings, TimedReader, time_setters};
 use crate::client::Client;
 use crate::cluster::OffsetQuery;
 use crate::config::ConsumerSettings;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::fetch::{Assignment, Event, Hold, Reader, WakeupHandle, fetch_setters};
 use crate::runtime::block_on;
+use crate::time::TimeProgress;
 use crate::types::{Isolation, Start, Stop, TopicPartition};
 
 /// Reads the partitions that you assign to it, with no group and no commits.
@@ -36,7 +38,7 @@ use crate::types::{Isolation, Start, Stop, TopicPartition};
 /// # }
 /// ```
 pub struct Consumer {
-    reader: Reader,
+    reader: TimedReader,
 }
 
 /// Configures a [`Consumer`]. It starts from the client's properties, if it was given any.
@@ -45,15 +47,17 @@ pub struct Consumer {
 pub struct ConsumerBuilder {
     client: Client,
     settings: ConsumerSettings,
+    time: TimeSettings,
 }
 
 impl ConsumerBuilder {
     fetch_setters!(settings);
+    time_setters!(time);
 
     /// Checks the settings, and makes a consumer with nothing assigned.
     pub fn build(self) -> Result<Consumer> {
         Ok(Consumer {
-            reader: Reader::new(&self.client, self.settings)?,
+            reader: TimedReader::new(Reader::new(&self.client, self.settings)?, self.time)?,
         })
     }
 }
@@ -64,6 +68,7 @@ impl Consumer {
         ConsumerBuilder {
             client: client.clone(),
             settings: client.settings().consumer.clone(),
+            time: TimeSettings::default(),
         }
     }
 
@@ -153,6 +158,11 @@ impl Consumer {
         self.reader.lag(partition)
     }
 
+    /// A partition's own watermark and activity; `None` without event time, or if it is not assigned.
+    pub fn time_progress(&self, partition: &TopicPartition) -> Option<TimeProgress> {
+        self.reader.time_progress(partition)
+    }
+
     /// A handle with which any thread can end a poll.
     pub fn wakeup_handle(&self) -> WakeupHandle {
         self.reader.wakeup_handle()
@@ -192,19 +202,15 @@ impl Consumer {
     /// # Cancel safety
     /// Cancel safe: closing goes on in the background.
     pub async fn close(self, timeout: Duration) -> Result<()> {
-        let client = self.reader.client().clone();
-        let stopped = client.runtime().timeout(timeout, self.reader.stop()).await;
-        stopped.ok_or_else(|| {
-            Error::new(
-                ErrorKind::Timeout,
-                format!("the fetch loop did not stop within {timeout:?}"),
-            )
-        })
+        self.reader.close(timeout).await
     }
 
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event>> {
         // A backlog is always ready, and must not keep a tokio worker from its other tasks.
         let turn = ready!(tokio::task::coop::poll_proceed(cx));
+        if self.reader.is_finished() {
+            self.reader.seal();
+        }
         let event = match self.reader.poll_event(cx) {
             Poll::Pending if self.reader.is_finished() => Ok(Event::Finished),
             other => ready!(other),

@@ -46,6 +46,8 @@ pub enum Event {
     Watermark(i64),
     /// With event time: every partition is caught up and has been quiet for the idle timeout.
     Idle,
+    /// With event time: idleness is over. It comes before any further record or watermark.
+    Active,
 }
 
 /// Why a position jumped.

@@ -10,7 +10,7 @@ use tracing::Instrument;
 use super::budget::Budget;
 use super::driver::Driver;
 use super::event::Event;
-use super::message::{Assignment, Chunk, Command, Generation};
+use super::message::{Assignment, Chunk, Command, Generation, Item};
 use super::partition::{Hold, Partition, Status};
 use super::wakeup::WakeupHandle;
 use crate::client::Client;
@@ -39,6 +39,8 @@ pub(crate) struct Reader {
     /// Whether `Finished` is owed once every partition has ended.
     finish_pending: bool,
     paced: bool,
+    /// Whether to return `Active` before delivering the next data that arrives.
+    announce_data: bool,
     outbox: Vec<Command>,
     commands: mpsc::UnboundedSender<Vec<Command>>,
     slot: Receiver<Vec<Chunk>>,
@@ -66,6 +68,7 @@ impl Reader {
             ended: 0,
             finish_pending: false,
             paced: false,
+            announce_data: false,
             outbox: Vec::new(),
             commands,
             slot,
@@ -148,6 +151,11 @@ impl Reader {
         }
     }
 
+    /// Makes a poll return `Active`, once, when data has arrived and before any of it is delivered.
+    pub fn announce_data(&mut self, on: bool) {
+        self.announce_data = on;
+    }
+
     pub fn is_held(&self, partition: &TopicPartition, reason: Hold) -> bool {
         self.get(partition)
             .is_ok_and(|state| state.holds & reason.bit() != 0)
@@ -199,7 +207,17 @@ impl Reader {
             self.flush();
             // Taking from the slot only when nothing is deliverable is the backpressure.
             match self.slot.poll_take(cx) {
-                Poll::Ready(Ok(chunks)) => chunks.into_iter().for_each(|chunk| self.accept(chunk)),
+                Poll::Ready(Ok(chunks)) => {
+                    let announce = self.announce_data
+                        && chunks
+                            .iter()
+                            .any(|chunk| matches!(chunk.item, Item::Data(_)));
+                    chunks.into_iter().for_each(|chunk| self.accept(chunk));
+                    if announce {
+                        self.announce_data = false;
+                        return Poll::Ready(Ok(Event::Active));
+                    }
+                }
                 Poll::Ready(Err(Ended::Failed(error))) => return Poll::Ready(Err(error)),
                 Poll::Ready(Err(_)) => return Poll::Ready(Err(Error::closed("fetch loop"))),
                 Poll::Pending if self.wakeup.take_or_register(cx) => {

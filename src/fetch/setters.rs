@@ -3,16 +3,19 @@
 /// Expands, inside a builder's `impl`, to setters for the `ConsumerSettings` at `self.$path`.
 macro_rules! fetch_setters {
     ($($path:ident).+) => {
-        /// Which transactional records are seen. Default [`ReadCommitted`](crate::Isolation::ReadCommitted).
-        pub fn isolation(mut self, isolation: $crate::Isolation) -> Self {
-            self.$($path).+.isolation = isolation;
-            self
-        }
-
         /// What to do when there is no position, or it is not in the log.
         /// Default [`Earliest`](crate::OffsetReset::Earliest).
         pub fn offset_reset(mut self, reset: $crate::OffsetReset) -> Self {
             self.$($path).+.offset_reset = reset;
+            self
+        }
+
+        $crate::fetch::fetch_setters!(@without_reset $($path).+);
+    };
+    (@without_reset $($path:ident).+) => {
+        /// Which transactional records are seen. Default [`ReadCommitted`](crate::Isolation::ReadCommitted).
+        pub fn isolation(mut self, isolation: $crate::Isolation) -> Self {
+            self.$($path).+.isolation = isolation;
             self
         }
 

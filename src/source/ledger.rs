@@ -59,7 +59,8 @@ pub(crate) struct Plan {
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Work {
-    List,
+    /// The `known` topics have splits, so their absence must be explained.
+    List { known: BTreeSet<Arc<str>> },
     /// Only the `first` discovery of a source's life uses the configured start.
     Resolve {
         partitions: Vec<TopicPartition>,
@@ -165,7 +166,10 @@ impl Ledger {
         match &mut self.phase {
             Phase::Waiting(Some(deadline)) if *deadline <= now => {
                 self.phase = Phase::Listing;
-                Some(Work::List)
+                let known = self.topics().map(|split| split.partition.topic().into());
+                Some(Work::List {
+                    known: known.collect(),
+                })
             }
             Phase::Resolving(_, partitions) if !partitions.is_empty() => Some(Work::Resolve {
                 partitions: std::mem::take(partitions),
@@ -177,14 +181,13 @@ impl Ledger {
 
     /// After an error, call [`handle_failure`](Self::handle_failure).
     pub fn handle_listing(&mut self, listing: Listing, now: Instant) -> Result<()> {
-        let lost: BTreeSet<&str> = (self.splits.values())
+        let lost: BTreeSet<String> = (self.topics())
             .filter(|split| match listing.get(split.partition.topic()) {
                 Some((id, _)) => *id != split.topic_id && !id.is_nil() && !split.topic_id.is_nil(),
                 None => true,
             })
-            .map(|split| split.partition.topic())
+            .map(|split| split.partition.topic().to_owned())
             .collect();
-        let lost: BTreeSet<String> = lost.into_iter().map(str::to_owned).collect();
         let missing = self.missing(&listing, &lost);
         let mut suspects = lost.clone();
         suspects.extend(missing.as_ref().map(|(topic, _)| topic.clone()));
@@ -264,6 +267,15 @@ impl Ledger {
             discovered: self.discovered,
             splits: self.splits.clone(),
         }
+    }
+
+    /// One split for each topic and id.
+    fn topics(&self) -> impl Iterator<Item = &Split> {
+        let mut last = None;
+        self.splits.values().filter(move |split| {
+            let topic = (split.partition.topic(), split.topic_id);
+            last.replace(topic) != Some(topic)
+        })
     }
 
     /// Ends a discovery, whether or not it found anything.

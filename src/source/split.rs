@@ -6,6 +6,7 @@ use bytes::BufMut;
 use uuid::Uuid;
 
 use crate::error::Result;
+use crate::placement::first_owner;
 use crate::stored::{Fields, Format, put_count, put_partition};
 use crate::time::NO_WATERMARK;
 use crate::types::{Checkpoint, OffsetReset, TopicPartition};
@@ -101,14 +102,10 @@ impl Split {
     }
 }
 
-/// A topic's partitions go round the readers, from a start given by Java's hash of its name.
 pub(super) fn owner(partition: &TopicPartition, readers: NonZeroUsize) -> usize {
-    let units = partition.topic().encode_utf16();
-    let hash = units.fold(0u32, |hash, unit| {
-        hash.wrapping_mul(31).wrapping_add(unit.into())
-    });
-    let start = (hash.wrapping_mul(31) & 0x7fff_ffff) as usize % readers;
-    (start + partition.partition().unsigned_abs() as usize) % readers
+    let count = u32::try_from(readers.get()).unwrap_or(u32::MAX);
+    let first = first_owner(partition.topic(), count) as usize;
+    (first + partition.partition().unsigned_abs() as usize) % readers
 }
 
 const UPDATE: Format = Format {

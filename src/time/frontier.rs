@@ -145,6 +145,14 @@ impl<K: Ord + Clone> Frontier<K> {
         self.changed = true;
     }
 
+    /// Undoes `seal`. If time had ended, the result starts over.
+    pub fn reopen(&mut self) {
+        self.sealed = false;
+        if self.emitted == END_OF_TIME {
+            self.restart_at(NO_WATERMARK);
+        }
+    }
+
     /// Restarts the result from `floor`, which `poll` emits again: for a restore or a rewind.
     pub fn restart_at(&mut self, floor: i64) {
         self.watermark = floor;

@@ -14,4 +14,4 @@ pub(crate) use frontier::{END_OF_TIME, Frontier, NO_WATERMARK, Signal};
 pub(crate) use gate::Gate;
 pub use settings::EventTime;
 pub(crate) use settings::millis;
-pub(crate) use tracker::Tracker;
+pub(crate) use tracker::{Quiet, Tracker};

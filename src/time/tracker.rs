@@ -6,6 +6,16 @@ use std::time::{Duration, Instant};
 use super::{Activity, Frontier, Gate, NO_WATERMARK, Signal, TimeProgress};
 use crate::types::TopicPartition;
 
+/// Whether a partition has nothing more to deliver.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Quiet {
+    /// It has lag, is held, or has never been heard of.
+    No,
+    /// It was caught up, but its leader has not said so lately.
+    Unconfirmed,
+    ConfirmedAt(Instant),
+}
+
 /// Feed it what the reader delivers and knows; pass on what `poll_signal` and `poll_hold` return.
 pub(crate) struct Tracker {
     frontier: Frontier<TopicPartition>,
@@ -25,8 +35,10 @@ impl Tracker {
         }
     }
 
-    /// Adds a partition, or starts one over after a seek. It is active at once.
+    /// Adds a partition, or starts one over after a seek. It is active at once. If time had
+    /// ended, it begins again.
     pub fn restore(&mut self, partition: &TopicPartition, watermark: i64) {
+        self.frontier.reopen();
         self.quiet_since.remove(partition);
         self.frontier
             .restore(partition.clone(), watermark, Activity::Active);
@@ -50,29 +62,23 @@ impl Tracker {
         self.update(partition, NO_WATERMARK, Activity::Done);
     }
 
-    /// Runs a partition's idle clock. `caught_up_at` is when its leader last confirmed that there is
-    /// nothing more to deliver, and `None` if it is behind, held or out of reach.
-    ///
-    /// The clock runs up to that confirmation, never up to `now`: silence from a leader, or time that
-    /// the application spent elsewhere, proves nothing.
-    pub fn handle_status(
-        &mut self,
-        partition: &TopicPartition,
-        caught_up_at: Option<Instant>,
-        now: Instant,
-    ) {
+    /// Runs a partition's idle clock: up to its leader's confirmation, never up to `now`. Silence from
+    /// a leader, or time that the application spent elsewhere, proves nothing.
+    pub fn handle_status(&mut self, partition: &TopicPartition, quiet: Quiet, now: Instant) {
         let (Some(timeout), Some(progress)) = (self.idle_timeout, self.get(partition)) else {
             return;
         };
-        let activity = match caught_up_at {
-            Some(confirmed) => {
+        let activity = match quiet {
+            Quiet::ConfirmedAt(confirmed) => {
                 let since = *self.quiet_since.entry(partition.clone()).or_insert(now);
                 if confirmed < since || confirmed - since < timeout {
                     return;
                 }
                 Activity::Idle
             }
-            None => {
+            // The clock keeps its start: under backpressure, confirmations may always be far apart.
+            Quiet::Unconfirmed => Activity::Active,
+            Quiet::No => {
                 self.quiet_since.remove(partition);
                 Activity::Active
             }

@@ -22,15 +22,29 @@ fn plan(readers: NonZeroUsize) -> Result<Plan> {
     })
 }
 
-/// Gives `bytes` to the decoder of each stored format, and returns what those that accept it write back.
-pub fn rewrite(bytes: &[u8]) -> Vec<Vec<u8>> {
-    let written = [
-        Snapshot::from_bytes(bytes).map(|snapshot| snapshot.to_bytes()),
-        ReaderSnapshot::from_bytes(bytes).map(|snapshot| snapshot.to_bytes()),
-        SplitUpdate::from_bytes(bytes).map(|update| update.to_bytes()),
-        Report::decode(bytes).map(|report| report.encode()),
-    ];
-    written.into_iter().flatten().collect()
+/// Gives `data` to the decoder of each stored format, as it is and with a right checksum appended.
+/// Whatever is accepted must be written back byte for byte, and a snapshot must restore.
+pub fn decode(data: &[u8]) {
+    let checksummed = [data, &crc32c::crc32c(data).to_be_bytes()].concat();
+    for bytes in [data, &checksummed] {
+        let written = [
+            Snapshot::from_bytes(bytes).map(|snapshot| snapshot.to_bytes()),
+            ReaderSnapshot::from_bytes(bytes).map(|snapshot| snapshot.to_bytes()),
+            SplitUpdate::from_bytes(bytes).map(|update| update.to_bytes()),
+            Report::decode(bytes).map(|report| report.encode()),
+        ];
+        for written in written.into_iter().flatten() {
+            assert_eq!(written, bytes);
+        }
+        if let Ok(snapshot) = Snapshot::from_bytes(bytes) {
+            let restored = plan(NonZeroUsize::MIN.saturating_add(2))
+                .and_then(|plan| Ledger::new(plan, Some(snapshot.clone()), Instant::now()));
+            assert_eq!(
+                restored.map(|ledger| ledger.snapshot()).ok(),
+                Some(snapshot)
+            );
+        }
+    }
 }
 
 /// Takes a ledger through its life with `topics` of 100 partitions each: a first discovery, a second that

@@ -35,6 +35,12 @@ fn joined(rules: Rules) -> (Peers, Instant) {
     (peers, now)
 }
 
+fn poll_report(peers: &mut Peers, local: &Standing, now: Instant) -> Option<Report> {
+    peers
+        .is_due(local, now)
+        .then(|| peers.report(local.clone(), now))
+}
+
 fn slowest(peers: &mut Peers, now: Instant) -> Option<i64> {
     peers.view(now).slowest?.1.watermark()
 }
@@ -115,10 +121,14 @@ fn progress_falls_and_changes_of_state_do_not_wait_for_the_interval() {
         (Standing::Idle, false),
     ];
     for (local, due) in steps {
-        assert_eq!(peers.poll_report(&local, now).is_some(), due, "{local:?}");
+        assert_eq!(
+            poll_report(&mut peers, &local, now).is_some(),
+            due,
+            "{local:?}"
+        );
     }
-    let next = peers.next_report().unwrap();
-    assert!(peers.poll_report(&Standing::Idle, next).is_some());
+    let next = peers.last_report().1;
+    assert!(poll_report(&mut peers, &Standing::Idle, next).is_some());
 }
 
 /// The clock stands still, so nothing here can be owed to the report interval.
@@ -132,7 +142,7 @@ fn members_that_read_a_lagging_board_finish_within_the_drift_plus_a_batch() {
         let mut members = [member(0), member(1), member(2)];
         let mut board: Vec<_> = members
             .iter_mut()
-            .flat_map(|m| m.poll_report(&at(0), now))
+            .flat_map(|m| poll_report(m, &at(0), now))
             .collect();
         let (mut marks, mut read) = ([0; 3], [0; 3]);
         for _ in 0..5_000 {
@@ -144,7 +154,7 @@ fn members_that_read_a_lagging_board_finish_within_the_drift_plus_a_batch() {
             if marks[n] <= slowest(&mut members[n], now).unwrap() + drift {
                 marks[n] += rng.i64(1..=BATCH);
             }
-            board.extend(members[n].poll_report(&at(marks[n]), now));
+            board.extend(poll_report(&mut members[n], &at(marks[n]), now));
             let skew = marks.iter().max().unwrap() - marks.iter().min().unwrap();
             assert!(skew <= drift + BATCH, "seed {seed}");
         }

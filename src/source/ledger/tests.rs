@@ -40,7 +40,10 @@ impl Bench {
 
     fn list(&mut self, topics: &[(&str, u128, i32)]) -> Result<()> {
         self.now = self.ledger.deadline().expect("a discovery is planned");
-        assert_eq!(self.ledger.poll_work(self.now), Some(Work::List));
+        assert!(matches!(
+            self.ledger.poll_work(self.now),
+            Some(Work::List { .. })
+        ));
         self.ledger.handle_listing(listing(topics), self.now)
     }
 

@@ -43,8 +43,8 @@ impl Bench {
 
     fn status(&mut self, partition: i32, confirmed: Option<u64>, now: u64) -> Activity {
         let at = |seconds| self.origin + Duration::from_secs(seconds);
-        self.tracker
-            .handle_status(&tp(partition), confirmed.map(at), at(now));
+        let quiet = confirmed.map(at).map_or(Quiet::No, Quiet::ConfirmedAt);
+        self.tracker.handle_status(&tp(partition), quiet, at(now));
         self.tracker.get(&tp(partition)).unwrap().activity
     }
 
@@ -79,6 +79,17 @@ fn time_spent_held_does_not_count_as_idle_even_for_a_lone_partition() {
         assert_eq!(bench.tracker.poll_hold(), Some((tp(0), hold)));
     }
     assert_eq!(bench.status(0, Some(60), 60), Activity::Active);
+}
+
+#[test]
+fn an_idle_partition_whose_leader_falls_silent_holds_time_back_until_it_is_heard() {
+    let mut bench = Bench::new(&[0]);
+    bench.make_idle(0);
+    bench
+        .tracker
+        .handle_status(&tp(0), Quiet::Unconfirmed, bench.origin);
+    assert!(bench.tracker.frontier().laggard().is_some());
+    assert_eq!(bench.status(0, Some(60), 60), Activity::Idle);
 }
 
 #[test]
