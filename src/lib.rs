@@ -36,7 +36,7 @@ pub use admin::{
 pub use client::{Client, ClientBuilder};
 pub use cluster::{BrokerMetadata, Metadata, PartitionMetadata, TopicMetadata};
 pub use code::ErrorCode;
-pub use config::{Acks, KeyHash};
+pub use config::{Acks, Assignor, GroupProtocol, KeyHash};
 pub use config::{Properties, Sasl, Tls, Token, TokenRequest, TokenSource};
 pub use consumer::{Consumer, ConsumerBuilder, Events};
 pub use error::{Error, ErrorKind, Result};

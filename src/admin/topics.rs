@@ -124,12 +124,17 @@ impl Admin {
             .with_topics(vec![growth])
             .with_timeout_ms(self.patience_ms());
         let action = format!("grow topic `{topic}` to {total} partitions");
-        self.change(&action, request, None, |mut reply| {
-            reply
-                .results
-                .pop()
-                .map(|result| (result.error_code, result.error_message))
-        })
+        self.change(
+            &action,
+            request,
+            Some(ErrorCode::INVALID_PARTITIONS),
+            |mut reply| {
+                reply
+                    .results
+                    .pop()
+                    .map(|result| (result.error_code, result.error_message))
+            },
+        )
         .await?;
         self.served(topic, total as usize).await
     }

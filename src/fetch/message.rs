@@ -10,7 +10,8 @@ use super::budget::Credit;
 use super::event::ResetCause;
 use crate::error::Error;
 use crate::record::BatchStream;
-use crate::types::{Checkpoint, OffsetReset, Start, Stop, TopicPartition};
+use crate::stats::LagSource;
+use crate::types::{Checkpoint, Isolation, OffsetReset, Start, Stop, TopicPartition};
 
 /// One stint of reading one partition. Every assign and seek takes a new one from a reader-wide
 /// counter, so whatever is still on its way from an earlier stint matches nothing and is dropped.
@@ -116,6 +117,26 @@ pub(super) struct Reading {
     pub marks: Option<(Marks, Instant)>,
     /// Bytes fetched and not yet delivered.
     pub backlog: usize,
+    /// The reader's position, while it has more to read.
+    pub position: Option<i64>,
+}
+
+impl Gauge {
+    pub fn lag_at(&self, position: Option<i64>, isolation: Isolation) -> Option<u64> {
+        let (marks, _) = self.0.lock().marks?;
+        let end = match isolation {
+            Isolation::ReadCommitted => marks.last_stable,
+            Isolation::ReadUncommitted => marks.high_watermark,
+        };
+        Some(end.saturating_sub(position?).max(0) as u64)
+    }
+}
+
+impl LagSource for Gauge {
+    fn lag(&self, isolation: Isolation) -> Option<u64> {
+        let position = self.0.lock().position;
+        self.lag_at(position, isolation)
+    }
 }
 
 /// Counts towards a partition's backlog until it is dropped.

@@ -63,7 +63,7 @@ pub(super) struct Partition {
     assignment: Assignment,
     /// Of `Stop::Timestamp`, which is found by reading: a lookup could match a transaction marker.
     stop_time: Option<i64>,
-    position: Option<i64>,
+    pub position: Option<i64>,
     leader_epoch: Option<i32>,
     stop: i64,
     skip: Option<(i64, i64)>,
@@ -182,6 +182,10 @@ impl Partition {
         }
         self.items.push_back(item);
         true
+    }
+
+    pub fn publish_position(&self) {
+        self.gauge.0.lock().position = self.position.filter(|_| !self.ended);
     }
 
     pub fn has_rest(&self) -> bool {

@@ -19,7 +19,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::record::Decoder;
 use crate::runtime::Task;
 use crate::sync::{Ended, Handover, Receiver};
-use crate::types::{Checkpoint, Isolation, Start, TopicPartition};
+use crate::types::{Checkpoint, Start, TopicPartition};
 
 /// Reads assigned partitions. Changes take effect here at once, and reach the driver together at
 /// the next poll, so that one fetch covers them all. Dropping it stops the driver and its sockets.
@@ -93,7 +93,11 @@ impl Reader {
 
     /// Starts afresh, without holds, even if the partition was assigned already.
     pub fn assign(&mut self, partition: TopicPartition, assignment: Assignment) {
-        self.install(Partition::new(partition, assignment));
+        let state = Partition::new(partition, assignment);
+        self.client
+            .counters()
+            .watch_lag(&state.name, self.settings.isolation, &state.gauge);
+        self.install(state);
     }
 
     /// False if it was not assigned.
@@ -176,12 +180,8 @@ impl Reader {
 
     /// Offsets between the position and the end of what this reader may see, as of the last fetch.
     pub fn lag(&self, partition: &TopicPartition) -> Option<u64> {
-        let status = self.status(partition)?;
-        let end = match self.settings.isolation {
-            Isolation::ReadCommitted => status.last_stable,
-            Isolation::ReadUncommitted => status.high_watermark,
-        };
-        Some(end?.saturating_sub(status.position?).max(0) as u64)
+        let state = self.get(partition).ok()?;
+        state.gauge.lag_at(state.position, self.settings.isolation)
     }
 
     /// Whether there are partitions, and all have delivered `End`.
@@ -248,6 +248,7 @@ impl Reader {
                 continue;
             };
             let next = state.next(&mut self.decoder, self.settings.max_poll_records);
+            state.publish_position();
             match &next {
                 Ok(None) => {
                     state.queued = false;
@@ -314,6 +315,7 @@ impl Reader {
 
     fn install(&mut self, state: Partition) {
         let replaces = self.forget(&state.name);
+        state.publish_position();
         self.last_generation += 1;
         let (generation, partition) = (self.last_generation, state.name.clone());
         let (assignment, gauge) = (state.assignment(), state.gauge.clone());
@@ -334,7 +336,9 @@ impl Reader {
 
     fn forget(&mut self, partition: &TopicPartition) -> Option<Generation> {
         let generation = self.generations.remove(partition)?;
-        self.ended -= usize::from(self.partitions.remove(&generation)?.ended);
+        let state = self.partitions.remove(&generation)?;
+        state.gauge.0.lock().position = None;
+        self.ended -= usize::from(state.ended);
         Some(generation)
     }
 

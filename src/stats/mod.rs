@@ -13,7 +13,7 @@ use kafka_protocol::messages::ApiKey;
 use parking_lot::Mutex;
 
 pub use self::latency::Latency;
-use crate::types::TopicPartition;
+use crate::types::{Isolation, TopicPartition};
 
 /// A total or a level. Updated per batch or per request, never per record.
 #[derive(Debug, Default)]
@@ -40,7 +40,7 @@ macro_rules! figures {
         pub(crate) struct Counters {
             $($(pub $name: Counter,)*)*
             latency: Mutex<BTreeMap<i16, (String, Latency)>>,
-            lag: Mutex<Vec<(TopicPartition, Weak<AtomicI64>)>>,
+            lag: Mutex<Vec<Watched>>,
         }
 
         /// What a client, and everything built from it, had done at one moment.
@@ -129,16 +129,13 @@ impl Stats {
     }
 }
 
-/// One reader's lag in one partition, which shows in snapshots from when it is set until this is dropped.
-#[derive(Debug)]
-pub(crate) struct LagGauge(Arc<AtomicI64>);
-
-impl LagGauge {
-    pub fn set(&self, lag: Option<i64>) {
-        self.0
-            .store(lag.map_or(-1, |lag| lag.max(0)), Ordering::Relaxed);
-    }
+/// One reader's progress in one partition. It is asked when a snapshot is taken, so that the lag of a
+/// reader that has stopped polling is not frozen at its last poll.
+pub(crate) trait LagSource: Send + Sync {
+    fn lag(&self, isolation: Isolation) -> Option<u64>;
 }
+
+type Watched = (TopicPartition, Isolation, Weak<dyn LagSource>);
 
 impl Counters {
     pub fn record_latency(&self, api: ApiKey, time: Duration) {
@@ -151,24 +148,25 @@ impl Counters {
         export::record_latency(_name, time);
     }
 
-    pub fn lag_gauge(&self, partition: &TopicPartition) -> LagGauge {
-        let gauge = Arc::new(AtomicI64::new(-1));
-        let mut gauges = self.lag.lock();
+    /// Shows a reader's lag in snapshots until `source` is dropped.
+    pub fn watch_lag(
+        &self,
+        partition: &TopicPartition,
+        isolation: Isolation,
+        source: &Arc<impl LagSource + 'static>,
+    ) {
+        let mut watched = self.lag.lock();
         // Sweeping only when full keeps assigning many partitions linear.
-        if gauges.len() == gauges.capacity() {
-            gauges.retain(|(_, gauge)| gauge.strong_count() > 0);
+        if watched.len() == watched.capacity() {
+            watched.retain(|(.., source)| source.strong_count() > 0);
         }
-        gauges.push((partition.clone(), Arc::downgrade(&gauge)));
-        LagGauge(gauge)
+        watched.push((partition.clone(), isolation, Arc::downgrade(source) as _));
     }
 
     fn lags(&self) -> BTreeMap<TopicPartition, u64> {
         let mut lags = BTreeMap::new();
-        for (partition, gauge) in &*self.lag.lock() {
-            if let Some(Ok(lag)) = gauge
-                .upgrade()
-                .map(|gauge| u64::try_from(gauge.load(Ordering::Relaxed)))
-            {
+        for (partition, isolation, source) in &*self.lag.lock() {
+            if let Some(lag) = source.upgrade().and_then(|source| source.lag(*isolation)) {
                 let worst = lags.entry(partition.clone()).or_default();
                 *worst = lag.max(*worst);
             }
