@@ -132,6 +132,7 @@ impl ClusterBuilder {
     }
 
     /// Adds a listener with a security protocol such as `SASL_SSL`, advertised under `host`.
+    /// `{}` in the host stands for the broker's id.
     /// It binds to 127.0.0.1, or to `::1` if that is the host. See [`Cluster::listener`].
     pub fn listener(mut self, name: &str, protocol: &str, host: &str) -> Self {
         self.listeners.push(Listener {

@@ -117,6 +117,7 @@ impl Cluster {
         let mut listeners = self.spec.listeners.iter();
         let found = listeners.find(|candidate| candidate.name == listener);
         let host = &found.expect("a listener of this name").host;
+        let host = host.replace("{}", &broker.to_string());
         let port = self.ports[&(broker, listener.into())].number();
         if host.contains(':') {
             format!("[{host}]:{port}")

@@ -2,6 +2,7 @@
 
 pub mod parsers;
 pub mod produce;
+pub mod properties;
 pub mod record;
 pub mod shuffle;
 pub mod source;

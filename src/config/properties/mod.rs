@@ -25,7 +25,7 @@ const MAX_KEYS: usize = 1000;
 ///
 /// Pass them to [`ClientBuilder::from_properties`](crate::ClientBuilder::from_properties), which
 /// checks them. Producers, consumers and group members built from that client start from the same
-/// keys. `Debug` hides everything that may be a secret.
+/// keys. `Debug` hides the values.
 ///
 /// ```
 /// # fn main() -> handover::Result<()> {
@@ -249,15 +249,13 @@ impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Properties {
 
 impl fmt::Debug for Properties {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut map = f.debug_map();
-        for entry in &self.entries {
-            match keys::find(&entry.key).map(|key| &key.effect) {
-                Some(Effect::Set(_)) => map.entry(&entry.key, &entry.value()),
-                Some(_) => map.entry(&entry.key, &entry.value),
-                None => &mut map,
-            };
-        }
-        map.finish_non_exhaustive()
+        let known = self
+            .entries
+            .iter()
+            .filter(|entry| keys::find(&entry.key).is_some());
+        f.debug_map()
+            .entries(known.map(|entry| (&entry.key, &entry.value)))
+            .finish_non_exhaustive()
     }
 }
 

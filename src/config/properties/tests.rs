@@ -1,1 +1,350 @@
+use std::collections::BTreeSet;
+use std::time::Duration;
 
+use super::*;
+use crate::config::tls::Location;
+use crate::config::{Assignor, Mechanism, Sasl, Tls};
+
+const MANUAL: &str = include_str!("../../../docs/configuration.md");
+
+const JAVA: &str = r#"# Grüße
+bootstrap.servers=a:1,b:2
+security.protocol=SASL_SSL
+sasl.mechanism=SCRAM-SHA-512
+sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \
+    username="$User" \
+    password="a=b;c 'd' ä";
+compression.type=lz4
+linger.ms=20
+partition.assignment.strategy=org.apache.kafka.clients.consumer.RangeAssignor
+"#;
+
+fn settings(text: &str) -> Settings {
+    Properties::parse(text).unwrap().settings().unwrap()
+}
+
+fn refusal(text: &str) -> String {
+    let error = Properties::parse(text)
+        .and_then(|properties| properties.settings())
+        .unwrap_err();
+    assert_eq!(error.kind(), crate::ErrorKind::Config);
+    error.to_string()
+}
+
+fn load(bytes: impl AsRef<[u8]>) -> Result<Settings> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    Properties::load(&file)?.settings()
+}
+
+#[test]
+fn both_dialects_give_the_same_settings() {
+    let java = settings(JAVA);
+    assert_eq!(
+        java.client.sasl,
+        Some(Sasl::scram_sha_512("$User", "a=b;c 'd' ä"))
+    );
+    assert_eq!(java.client.tls, Some(Tls::new()));
+    assert_eq!(java.producer.linger, Duration::from_millis(20));
+    assert_eq!(java.group.assignors, [Assignor::Range]);
+    let librdkafka = "metadata.broker.list=sasl_ssl://a:1, sasl_ssl://b:2
+        sasl.mechanisms=scram-sha-512
+        sasl.username=$User
+        sasl.password=a=b;c 'd' ä
+        compression.codec=LZ4
+        queue.buffering.max.ms=20.0
+        partition.assignment.strategy=range";
+    assert_eq!(settings(librdkafka), java);
+}
+
+#[test]
+fn the_ordinary_ways_of_saving_a_file_give_the_same_settings() {
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| {
+        format!("\u{feff}{JAVA}")
+            .encode_utf16()
+            .flat_map(bytes)
+            .collect()
+    };
+    let latin1 = |text: &str| text.chars().map(|c| c as u8).collect::<Vec<_>>();
+    let files: [Vec<u8>; 11] = [
+        format!("\u{feff}{JAVA}").into(),
+        JAVA.replace('\n', "\r\n").into(),
+        JAVA.replace('\n', "\r").into(),
+        JAVA.replace('\n', " \t\r\n\u{a0}").into(),
+        JAVA.trim_end().into(),
+        JAVA.replace("ms=", "ms : ")
+            .replace("type=", "type ")
+            .into(),
+        JAVA.replace("\"$User\"", "'$User'")
+            .replace("\";", "\"")
+            .into(),
+        JAVA.replace("a:1,", "a\\:1,\\\n  ").into(),
+        latin1(&JAVA.replace('ä', "\\u00e4")),
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+    ];
+    for (number, file) in files.iter().enumerate() {
+        assert_eq!(load(file).unwrap(), settings(JAVA), "file {number}");
+    }
+    assert!(
+        load(latin1(JAVA))
+            .unwrap_err()
+            .to_string()
+            .contains("line 5 is not UTF-8")
+    );
+    assert!(
+        load(vec![b'#'; 2 << 20])
+            .unwrap_err()
+            .to_string()
+            .contains("1 MiB")
+    );
+}
+
+#[test]
+fn backslashes_follow_the_dialect_that_owns_the_key() {
+    let text = r"security.protocol=SASL_SSL
+        sasl.mechanism=PLAIN
+        sasl.username=CORP\tom
+        sasl.password=a\nb\
+        ssl.ca.location=C:\users\ca.pem
+        client.id=\ud83d\ude00\\";
+    let client = settings(text).client;
+    assert_eq!(client.sasl, Some(Sasl::plain(r"CORP\tom", r"a\nb\")));
+    assert_eq!(
+        client.tls.unwrap().trust[0].location,
+        Location::File(r"C:\users\ca.pem".into())
+    );
+    assert_eq!(client.client_id, "😀\\");
+    let escaped = settings(&JAVA.replace("'d'", r#"\\"d\\\\"#));
+    assert_eq!(
+        escaped.client.sasl,
+        Some(Sasl::scram_sha_512("$User", r#"a=b;c "d\ ä"#))
+    );
+}
+
+#[test]
+fn a_key_set_in_code_wins_over_the_file_and_its_aliases() {
+    let mut properties = Properties::parse(JAVA).unwrap();
+    properties
+        .set("queue.buffering.max.ms", "1")
+        .set("sasl.password", "new")
+        .set("buffer.memory", "4096");
+    let settings = properties.settings().unwrap();
+    assert_eq!(settings.producer.linger, Duration::from_millis(1));
+    assert_eq!(
+        settings.client.sasl,
+        Some(Sasl::scram_sha_512("$User", "new"))
+    );
+    assert_eq!(
+        (
+            settings.producer.buffer_bytes,
+            settings.consumer.buffer_bytes
+        ),
+        (4096, 4096)
+    );
+    assert_eq!(properties.warnings(), [""; 0]);
+}
+
+#[test]
+fn bearer_extensions_come_from_either_dialect() {
+    let text = "security.protocol=SASL_SSL
+        sasl.mechanism=OAUTHBEARER
+        sasl.oauthbearer.extensions=pool=p
+        sasl.jaas.config=x.OAuthBearerLoginModule required clientId='c' extension_cluster='k';";
+    let Some(Sasl(Mechanism::OAuthBearer(bearer))) = settings(text).client.sasl else {
+        panic!("not a bearer")
+    };
+    assert_eq!(
+        format!("{:?}", bearer.extensions),
+        r#"{"cluster": "k", "pool": "p"}"#
+    );
+    assert_eq!(bearer.options["clientId"].reveal(), "c");
+}
+
+#[test]
+fn doubtful_keys_are_warnings() {
+    for (text, words) in [
+        (
+            "lingr.ms=1",
+            "`lingr.ms` (line 1) is unknown or unsupported; the nearest known key is `linger.ms`",
+        ),
+        ("GROUP_ID=a", "`group.id`"),
+        ("spring.kafka.client.id=a", "`client.id`"),
+        ("retries=3", "delivery.timeout.ms"),
+        ("acks=1\nacks=0", "`acks` (line 2) replaces `acks` (line 1)"),
+        ("client.id=\"a\"", "quotes"),
+        ("client.id=a # mine", "comment"),
+    ] {
+        let properties = Properties::parse(text).unwrap();
+        properties.settings().unwrap();
+        assert!(
+            properties.warnings().concat().contains(words),
+            "{:?}",
+            properties.warnings()
+        );
+    }
+}
+
+#[test]
+fn errors_name_the_key() {
+    const SASL: &str = "security.protocol=SASL_SSL\nsasl.mechanism=PLAIN\n";
+    for (text, words) in [
+        ("linger.ms=soon", "`linger.ms` (line 1) is \"soon\""),
+        ("batch.size=1,000", "`batch.size`"),
+        ("request.timeout.ms=0", "`request.timeout.ms`"),
+        ("securty.protocol=SSL", "`security.protocol`"),
+        ("ssl.cipher.suites=X", "`ssl.cipher.suites`"),
+        ("kafka.sasl.mechanism=PLAIN", "`sasl.mechanism`"),
+        (
+            "linger.ms=1\nqueue.buffering.max.ms=2",
+            "contradicts `queue.buffering.max.ms`",
+        ),
+        ("acks=1\nenable.idempotence=true", "contradicts `acks`"),
+        (
+            "sasl.password=p",
+            "`sasl.password` (line 1) would be ignored",
+        ),
+        (
+            "security.protocol=sasl_plaintext\nssl.ca.location=a",
+            "`ssl.ca.location` would be ignored",
+        ),
+        (
+            "security.protocol=SSL\nbootstrap.servers=PLAINTEXT://a:1",
+            "contradicts `security.protocol`",
+        ),
+        (
+            "security.protocol=SSL\nssl.enabled.protocols=TLSv1.1",
+            "`ssl.enabled.protocols`",
+        ),
+        (
+            "ssl.keystore.location=a\nssl.key.location=b",
+            "contradicts `ssl.key.location`",
+        ),
+        ("security.protocol=SASL_SSL", "`sasl.mechanism`"),
+        (
+            "security.protocol=SASL_SSL\nsasl.mechanism=AWS_MSK_IAM",
+            "IAM over OAUTHBEARER",
+        ),
+        (&format!("{SASL}sasl.username=u"), "`sasl.password`"),
+        (
+            &format!("{SASL}sasl.jaas.config=Krb5LoginModule required;"),
+            "must be PlainLoginModule",
+        ),
+        (
+            &format!("{JAVA}sasl.username=other"),
+            "contradicts `sasl.jaas.config`",
+        ),
+        (&JAVA.replace("\"$User\"", "“$User”"), "typographic"),
+    ] {
+        assert!(refusal(text).contains(words), "{}", refusal(text));
+    }
+}
+
+#[test]
+fn a_mangled_secret_is_never_repeated() {
+    let jaas = "security.protocol=SASL_SSL\nsasl.mechanism=PLAIN\nsasl.jaas.config=PlainLoginModule required";
+    for text in [
+        format!("{jaas} username=\"u\" password=\"s3cret\";"),
+        format!("{jaas} username=\"u\" password=\"s3cret;"),
+        format!("{jaas} username=\"u\" password=\"a\"s3cret\";"),
+        format!("{jaas}\n username=\"u\" password=\"s3cret\";"),
+        "sasl.password=first-half\ns3cret".into(),
+        "sasl.password=first-half\ns3cret==".into(),
+        "acks=all\\\nsasl.password=s3cret".into(),
+        "client.id=a\\\nsasl.password=s3cret".into(),
+        "sasl.pasword=s3cret\nbasic.auth.user.info=u:s3cret".into(),
+        "security.protocol=SSL\nssl.key.location=-----BEGIN s3cret".into(),
+    ] {
+        let outcome = Properties::parse(&text).map(|p| (p.settings().err(), p.warnings(), p));
+        assert!(!format!("{outcome:?}").contains("s3cret"), "{outcome:?}");
+    }
+}
+
+fn quoted(text: &str) -> impl Iterator<Item = &str> {
+    text.split('`').skip(1).step_by(2)
+}
+
+/// The names and the default in each row of the manual's table.
+fn documented() -> impl Iterator<Item = (Vec<&'static str>, Option<&'static str>)> {
+    MANUAL
+        .lines()
+        .filter(|line| line.starts_with("| `"))
+        .map(|line| {
+            let cells: Vec<_> = line.split('|').collect();
+            (quoted(cells[1]).collect(), quoted(cells[2]).next())
+        })
+}
+
+#[test]
+fn the_manual_has_every_key_with_its_default() {
+    let (active, inert): (Vec<_>, Vec<_>) =
+        keys::all().partition(|key| matches!(key.effect, Effect::Set(_) | Effect::Security));
+    assert_eq!(
+        documented()
+            .map(|(names, _)| names)
+            .collect::<BTreeSet<_>>(),
+        active.iter().map(|key| key.names.to_vec()).collect()
+    );
+    assert_eq!(
+        quoted(MANUAL.split_once("## Keys with no effect").unwrap().1).collect::<BTreeSet<_>>(),
+        inert
+            .iter()
+            .flat_map(|key| key.names.iter().copied())
+            .collect()
+    );
+    let defaults = documented().filter_map(|(names, default)| Some((names[0], default?)));
+    let mut defaults = Properties::from_iter(defaults);
+    assert_eq!(defaults.settings().unwrap(), Settings::default());
+    assert_eq!(
+        defaults
+            .set("security.protocol", "SSL")
+            .settings()
+            .unwrap()
+            .client
+            .tls,
+        Some(Tls::new())
+    );
+}
+
+#[test]
+fn every_setting_has_a_key() {
+    fn fields(settings: &Settings) -> BTreeSet<(usize, String)> {
+        let Settings {
+            client,
+            producer,
+            consumer,
+            group,
+        } = settings;
+        let groups: [&dyn fmt::Debug; 4] = [client, producer, consumer, group];
+        let mut fields = BTreeSet::new();
+        for (number, group) in groups.iter().enumerate() {
+            // Joins the lines of a nested value to its field's.
+            let text = format!("{group:#?}").replace("\n     ", "");
+            fields.extend(
+                text.lines()
+                    .filter(|line| line.contains(':'))
+                    .map(|line| (number, line.into())),
+            );
+        }
+        fields
+    }
+    let mut unchanged = fields(&Settings::default());
+    let values = [
+        "7",
+        "0",
+        "1",
+        "lz4",
+        "consistent",
+        "read_uncommitted",
+        "latest",
+        "consumer",
+        "range",
+    ];
+    let files = keys::all().flat_map(|key| values.map(|value| format!("{}={value}", key.names[0])));
+    for file in files.chain([JAVA.into()]) {
+        if let Ok(settings) = Properties::parse(&file).unwrap().settings() {
+            unchanged = &unchanged & &fields(&settings);
+        }
+    }
+    assert_eq!(unchanged, BTreeSet::new());
+}
