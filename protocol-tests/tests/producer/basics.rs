@@ -95,8 +95,8 @@ async fn five_batches_of_a_partition_are_in_flight_at_once() {
     let (producer, topic) = bench.start(|p| unbatched(p).max_in_flight(50)).await;
     let held = bench.on_produce().skip(1).inject(Fault::HoldReply);
     send(&topic, 0, 0..20).await;
-    held.await_hits(5).await;
-    assert_eq!(bench.numbers(0).await, up_to(6));
+    eventually(PATIENCE, async || bench.numbers(0).await.len() >= 6).await;
+    assert_eq!(bench.produce_requests(), 6);
     drop(held);
     flush(&producer).await;
     assert_eq!(bench.numbers(0).await, up_to(20));
@@ -189,4 +189,13 @@ async fn threads_without_a_runtime_share_one_producer_and_keep_their_order() {
                 .eq(thread * EACH..(thread + 1) * EACH)
         );
     }
+}
+
+#[tokio::test]
+async fn the_example_reads_back_what_it_wrote() {
+    let mut example = protocol_tests::example("produce_consume").await;
+    example.arg(KAFKA.get().await.bootstrap());
+    let output = protocol_tests::Process::run(&example, "").await.success();
+    assert_eq!(output.lines().count(), 3, "{output}");
+    assert!(output.contains("fr = bonjour"), "{output}");
 }
