@@ -47,6 +47,8 @@ pub enum ErrorKind {
     Fenced,
     /// The partition is no longer assigned to this member.
     NotAssigned,
+    /// The application abandoned the transaction.
+    Aborted,
     /// Local storage failed.
     Storage,
     /// The application's own code failed inside one of this crate's loops.

@@ -10,6 +10,7 @@ mod config;
 mod consumer;
 mod error;
 mod fetch;
+mod group;
 mod net;
 mod placement;
 mod produce;
@@ -24,6 +25,7 @@ pub mod sync;
 #[cfg(feature = "testing")]
 pub mod testing;
 pub mod time;
+mod transform;
 mod types;
 #[cfg(feature = "unstable")]
 #[doc(hidden)]
@@ -39,14 +41,17 @@ pub use code::ErrorCode;
 pub use config::{Acks, Assignor, GroupProtocol, KeyHash};
 pub use config::{Properties, Sasl, Tls, Token, TokenRequest, TokenSource};
 pub use consumer::{Consumer, ConsumerBuilder, Events};
+pub use consumer::{GroupConsumer, GroupConsumerBuilder};
 pub use error::{Error, ErrorKind, Result};
 pub use fetch::{Event, ResetCause, WakeupHandle};
+pub use group::Ack;
 pub use produce::{
     Delivery, Message, PartitionContext, Partitioner, Producer, ProducerBuilder, Receipt, Topic,
 };
 pub use record::{Batch, Header, Headers, OwnedRecord, Record, Records, TimestampType};
 pub use runtime::block_on;
 pub use stats::{Latency, Stats};
+pub use transform::{Step, Transformer, TransformerBuilder};
 pub use types::{
     Checkpoint, Compression, GroupMembership, Isolation, OffsetReset, Start, Stop, TopicPartition,
 };

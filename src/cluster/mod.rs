@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use self::any::AnyBroker;
-pub(crate) use self::committed::CommittedQuery;
+pub(crate) use self::committed::{Committed, CommittedQuery};
 pub(crate) use self::coordinator::Coordinator;
 pub(crate) use self::link::Link;
 pub use self::metadata::{BrokerMetadata, Metadata, PartitionMetadata, TopicMetadata};

@@ -24,6 +24,9 @@ pub enum Assignor {
     Sticky,
     /// The same shares, and only partitions that move stop.
     CooperativeSticky,
+    /// Cooperative, and keeps partitions with the same number together across topics, as joins
+    /// and keyed state need. Only this crate's members have it.
+    CoPartitioned,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,6 +43,8 @@ pub(crate) struct GroupSettings {
     pub max_poll_interval: Duration,
     pub auto_commit: bool,
     pub auto_commit_interval: Duration,
+    /// How long a revocation waits for outstanding acknowledgements.
+    pub drain_timeout: Duration,
 }
 
 impl Default for GroupSettings {
@@ -55,6 +60,7 @@ impl Default for GroupSettings {
             max_poll_interval: Duration::from_secs(300),
             auto_commit: true,
             auto_commit_interval: Duration::from_secs(5),
+            drain_timeout: Duration::from_secs(30),
         }
     }
 }

@@ -215,6 +215,22 @@ impl Producer {
         self.run(Step::Init, true).await
     }
 
+    /// Whether a record has been taken since [`forget_written`](Self::forget_written).
+    pub(crate) fn has_written(&self) -> bool {
+        self.shared().inbox.lock().written
+    }
+
+    /// Call it just before a flush, commit or abort, which close the batches that are open.
+    pub(crate) fn forget_written(&self) {
+        self.shared().inbox.lock().written = false;
+    }
+
+    /// Why the producer has stopped, or its transaction can only be aborted.
+    pub(crate) fn failure(&self) -> Option<Error> {
+        let shared = self.shared();
+        (!shared.is_accepting()).then(|| shared.inbox.lock().gate.halt())?
+    }
+
     async fn run(&self, step: Step, restart: bool) -> Result<()> {
         let result = self.shared().update(|inbox| match &inbox.step {
             Some((last, result)) if *last == step => Ok(result.clone()),

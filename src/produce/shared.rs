@@ -53,6 +53,8 @@ pub(super) struct Inbox {
     /// finds it here.
     pub step: Option<(Step, StepResult)>,
     pub failures: Failures,
+    /// A batch has been opened since this was last cleared.
+    pub written: bool,
 }
 
 pub(super) type StepResult = watch::Receiver<Option<Result<()>>>;
@@ -157,6 +159,7 @@ impl Shared {
                 stopped: false,
                 step: None,
                 failures: Failures::default(),
+                written: false,
             })),
             wake: Notify::new(),
         })
@@ -207,6 +210,7 @@ impl Shared {
     pub fn announce_open(&self, lane: &Arc<Lane>) -> Result<()> {
         let mut inbox = self.inbox.lock();
         inbox.gate.admit()?;
+        inbox.written = true;
         inbox.lanes.push(lane.clone());
         if !std::mem::replace(&mut inbox.watching, true) {
             drop(inbox);

@@ -63,6 +63,10 @@ impl Topic {
             .map_err(|refusal| self.explain(refusal))
     }
 
+    pub(crate) fn belongs_to(&self, producer: &Producer) -> bool {
+        std::ptr::eq(self.producer.shared(), producer.shared())
+    }
+
     /// The offset of the last record that this producer had acknowledged in `partition`.
     pub(crate) fn last_offset(&self, partition: i32) -> Option<i64> {
         let lane = self.state.lanes().get(usize::try_from(partition).ok()?)?;
