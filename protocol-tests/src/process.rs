@@ -273,6 +273,10 @@ async fn build(kind: &str, name: &str) -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
     cargo.args(["build", "--workspace", "--message-format=json", kind, name]);
+    if kind == "--bin" {
+        // Any target with dev-dependencies keeps the features of the test build, and so reuses it.
+        cargo.args(["--bench", "handover"]);
+    }
     if !cfg!(debug_assertions) {
         cargo.arg("--release");
     }

@@ -236,6 +236,7 @@ fn lz4_block(block: &[u8], history: usize, out: &mut Output<'_>) -> Result<(), F
 /// Starts over when the buffer is too small, which is rare once it has grown to fit the topic. The
 /// size that a frame declares is never trusted with an allocation.
 fn zstd(context: &mut FrameDecoder, input: &[u8], out: &mut Output<'_>) -> Result<(), Fault> {
+    let mut last_overflow = None;
     loop {
         match context.decode_all(input, out.spare()) {
             Ok(len) => {
@@ -243,7 +244,60 @@ fn zstd(context: &mut FrameDecoder, input: &[u8], out: &mut Output<'_>) -> Resul
                 return Ok(());
             }
             Err(FrameDecoderError::TargetTooSmall) => out.grow()?,
-            Err(error) => return Err(Fault::codec(error)),
+            Err(error) => match overflowed_capacity(&error) {
+                // If more room changes nothing, the block is over the format's own limit.
+                overflow @ Some(_) if overflow != last_overflow => {
+                    last_overflow = overflow;
+                    out.grow()?;
+                }
+                _ => return Err(Fault::codec(error)),
+            },
+        }
+    }
+}
+
+/// Java's frames declare no size. When one outgrows the buffer in mid-block, the decoder may report
+/// a bad block instead of `TargetTooSmall`.
+fn overflowed_capacity(error: &FrameDecoderError) -> Option<usize> {
+    use structured_zstd::decoding::errors::{
+        DecodeBlockContentError::DecompressBlockError, DecodeBufferError,
+        DecompressBlockError::ExecuteSequencesError, ExecuteSequencesError as Sequences,
+    };
+    match error {
+        FrameDecoderError::FailedToReadBlockBody(DecompressBlockError(ExecuteSequencesError(
+            Sequences::OutputBufferOverflow { capacity, .. }
+            | Sequences::DecodebufferError(DecodeBufferError::OutputBufferOverflow {
+                capacity, ..
+            }),
+        ))) => Some(*capacity),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::Compressor;
+
+    #[test]
+    fn a_zstd_frame_with_no_declared_size_inflates_whatever_the_buffer_starts_at() {
+        let mut random = fastrand::Rng::with_seed(4);
+        let words = (0..).flat_map(|_| format!("event {} ", random.u16(..300)).into_bytes());
+        let text: Vec<_> = words.take(3_000).collect();
+        let mut compressor = Compressor::new(Compression::Zstd, None).unwrap();
+        let mut frame = compressor.compress(&text).unwrap().to_vec();
+        // Swaps the two-byte size for a 2 MiB window, as a streaming writer would have it.
+        let header_end = 8 - usize::from(frame[4] >> 5 & 1);
+        frame.splice(4..header_end, [frame[4] & 4, 0x58]);
+
+        for size in (0..=text.len()).step_by(7) {
+            let mut out = Output {
+                buffer: &mut vec![0; size],
+                len: 0,
+                cap: text.len(),
+            };
+            zstd(&mut FrameDecoder::default(), &frame, &mut out).unwrap();
+            assert!(out.buffer[..out.len] == text, "from {size} bytes");
         }
     }
 }
