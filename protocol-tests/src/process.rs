@@ -277,6 +277,8 @@ async fn build(kind: &str, name: &str) -> PathBuf {
         // Any target with dev-dependencies keeps the features of the test build, and so reuses it.
         cargo.args(["--bench", "handover"]);
     }
+    // An example brings in the dev-dependencies' features, so the tests' own build is reused.
+    cargo.args(["--example", "produce_consume"]);
     if !cfg!(debug_assertions) {
         cargo.arg("--release");
     }
