@@ -1,10 +1,15 @@
 //! A shuffle's topic, and Flink's rule for which key goes to which of its partitions.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::key::{Key, KeyGroups};
-use crate::error::Result;
+use crate::admin::{Admin, NewTopic};
+use crate::client::Client;
+use crate::error::{Error, Result};
 use crate::placement::first_owner;
+
+const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// The name and the fixed partition count of a shuffle's topic. Each partition holds one key group.
 ///
@@ -15,6 +20,8 @@ pub struct ShuffleTopic {
     groups: KeyGroups,
     /// The key group that partition 0 holds.
     first_group: u32,
+    replication: Option<i16>,
+    retention: Duration,
 }
 
 impl ShuffleTopic {
@@ -26,7 +33,89 @@ impl ShuffleTopic {
             name: name.into(),
             groups,
             first_group: first_owner(name, partitions),
+            replication: None,
+            retention: WEEK,
         })
+    }
+
+    /// Describes a topic that exists, with the partitions that it has.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: it only reads.
+    pub async fn existing(client: &Client, name: &str) -> Result<Self> {
+        let found = client.cluster().topic(name).await?;
+        Self::new(name, found.partitions.len() as u32)
+    }
+
+    /// How many brokers hold each partition, if the topic has to be created. Default: the broker's.
+    #[must_use]
+    pub fn replication(mut self, factor: i16) -> Self {
+        self.replication = Some(factor);
+        self
+    }
+
+    /// How long readers may lag or be down. The topic is created with this retention, and refused
+    /// if it has less. Default: 7 days.
+    #[must_use]
+    pub fn retention(mut self, retention: Duration) -> Self {
+        self.retention = retention;
+        self
+    }
+
+    /// Creates the topic, or checks that the one that exists will not lose records or markers.
+    /// Writers do this themselves.
+    ///
+    /// # Cancel safety
+    /// The topic may be created even so.
+    pub async fn ensure(&self, client: &Client) -> Result<()> {
+        let retention = i64::try_from(self.retention.as_millis()).unwrap_or(-1);
+        let mut wanted = NewTopic::new(self.name())
+            .partitions(self.groups.count().cast_signed())
+            .config("cleanup.policy", "delete")
+            .config("message.timestamp.type", "LogAppendTime")
+            .config("retention.bytes", "-1")
+            .config("retention.ms", retention.to_string());
+        if let Some(factor) = self.replication {
+            wanted = wanted.replication(factor);
+        }
+        let admin = Admin::new(client);
+        self.check_partitions(admin.ensure_topic(wanted).await?.partitions.len())?;
+
+        let config = admin.topic_config(self.name()).await?;
+        let limit = |name| config.get(name)?.parse::<u64>().ok();
+        let (setting, danger, remedy) = if config
+            .get("cleanup.policy")
+            .is_some_and(|policy| policy.contains("compact"))
+        {
+            ("cleanup.policy", "compaction would drop records and markers", "delete".into())
+        } else if limit("retention.bytes").is_some() {
+            ("retention.bytes", "a backfill could be deleted before it is read", "-1".into())
+        } else if limit("retention.ms").is_some_and(|ms| Duration::from_millis(ms) < self.retention) {
+            let remedy = format!("{retention}, or ask for less with `ShuffleTopic::retention`");
+            ("retention.ms", "records could be deleted before they are read", remedy)
+        } else if limit("retention.ms").is_some()
+            && config.get("message.timestamp.type") == Some("CreateTime")
+        {
+            let danger = "a backfill from Flink would be deleted as too old";
+            ("message.timestamp.type", danger, "LogAppendTime".into())
+        } else {
+            return Ok(());
+        };
+        let (name, found) = (self.name(), config.get(setting).unwrap_or_default());
+        Err(Error::config(format!(
+            "shuffle topic `{name}` has {setting}={found}, so {danger}; set it to {remedy}"
+        )))
+    }
+
+    pub(crate) fn check_partitions(&self, found: usize) -> Result<()> {
+        let (name, wanted) = (self.name(), self.groups.count());
+        if found == wanted as usize {
+            return Ok(());
+        }
+        Err(Error::config(format!(
+            "shuffle topic `{name}` has {found} partitions, not {wanted}; the count decides where \
+             keys go and cannot change, so use {found} if it was never resized, or a new topic"
+        )))
     }
 
     /// The topic's name.

@@ -22,10 +22,19 @@ pub fn batch_of(first_offset: i64, entries: &[Entry]) -> Batch {
     batch.expect("there is an entry")
 }
 
-/// Restores a partition at offset 9 from `saved` and reads `entries` from there. Panics if a
-/// watermark fails to rise, or if a checkpoint does not restore to itself.
-pub fn read(saved: &str, entries: &[Entry]) {
-    if let Some((run, promise)) = Promise::parse(saved) {
+/// Takes fields that each begin with a length byte: saved text, then the values and headers of
+/// records. Restores a partition at offset 9 and reads them. Panics if a watermark fails to rise, or
+/// if a checkpoint does not restore to itself.
+pub fn read(mut data: &[u8]) {
+    let mut field = || {
+        let len = usize::from(*data.split_off_first()?);
+        data.split_off(..len).map(<[u8]>::to_vec)
+    };
+    let saved = String::from_utf8_lossy(&field().unwrap_or_default()).into_owned();
+    let entry = || Some((field()?, field().filter(|header| !header.is_empty())));
+    let entries = Vec::from_iter(std::iter::from_fn(entry));
+
+    if let Some((run, promise)) = Promise::parse(&saved) {
         assert_eq!(Promise::parse(&promise.save(run)), Some((run, promise)));
     }
     let open = |lanes, at: &Checkpoint| {
@@ -40,7 +49,7 @@ pub fn read(saved: &str, entries: &[Entry]) {
         return;
     };
     if !entries.is_empty() {
-        inbox.push(batch_of(9, entries));
+        inbox.push(batch_of(9, &entries));
     }
     let mut last = i64::MIN;
     loop {
