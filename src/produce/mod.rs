@@ -27,6 +27,7 @@ mod verdict;
 
 pub use builder::ProducerBuilder;
 pub use message::Message;
+pub(crate) use partitioner::place;
 pub use partitioner::{PartitionContext, Partitioner};
 pub use producer::Producer;
 pub use receipt::{Delivery, Receipt};

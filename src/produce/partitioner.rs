@@ -50,7 +50,7 @@ impl<'a> PartitionContext<'a> {
 
 /// `None` if any partition will do, which librdkafka also holds of an empty key.
 #[inline]
-pub(super) fn place(hash: KeyHash, key: &[u8], partition_count: u32) -> Option<u32> {
+pub(crate) fn place(hash: KeyHash, key: &[u8], partition_count: u32) -> Option<u32> {
     let hash = match hash {
         KeyHash::Murmur2 => murmur2(key) & 0x7fff_ffff,
         KeyHash::Crc32 if key.is_empty() => return None,

@@ -70,6 +70,20 @@ impl Producer {
         &self.0.shared
     }
 
+    pub(crate) fn is_transactional(&self) -> bool {
+        self.shared().settings.transactional_id.is_some()
+    }
+
+    /// Whether a record that a reader sees vouches for all that were sent to its partition before it.
+    pub(crate) fn leaves_no_gaps(&self) -> bool {
+        let settings = &self.shared().settings;
+        let idempotent = settings
+            .idempotence
+            .unwrap_or(settings.acks == crate::Acks::All);
+        self.is_transactional()
+            || (idempotent && self.shared().inbox.lock().gate.stops_on_failure())
+    }
+
     /// The handle for sending to a topic. The first call for a name fails if the topic is missing or
     /// forbidden; from then on the producer follows its metadata, and calls return at once.
     ///

@@ -9,12 +9,16 @@
 //!    [`next_step`](Inbox::next_step) until it has no more.
 //! 3. Commit [`checkpoint`](Inbox::checkpoint), never the consumer's own position. After an abort,
 //!    make a new inbox from what was committed.
+//! 4. Report [`reset`](Inbox::reset)s, and [`audit`](Inbox::audit) while caught up, so that lost
+//!    markers give an error and not a hang.
 
+mod audit;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
 use std::collections::VecDeque;
 
+use self::audit::Audit;
 use super::frame::{Fault, Frame, HEADER_NAME, Header, Marker};
 use super::merge::{Merge, Unusable};
 use super::records::ShuffleBatch;
@@ -56,6 +60,11 @@ pub(crate) struct Inbox {
     rescan_to: Option<Checkpoint>,
     /// The run and the watermark last returned.
     delivered: (u64, i64),
+    /// Whether some reader has been here before, so that there must have been markers.
+    resumed: bool,
+    audit: Audit,
+    /// Whether the first record in the queue has been refused.
+    stuck: bool,
 }
 
 impl Inbox {
@@ -100,6 +109,9 @@ impl Inbox {
             merge,
             queue: VecDeque::new(),
             beyond_queue: None,
+            resumed: committed.is_some_and(|at| at.offset() > 0),
+            audit: Audit::NotDue,
+            stuck: false,
             rescan_to,
         })
     }
@@ -118,6 +130,18 @@ impl Inbox {
     /// Notes that the partition's position moved with no records.
     pub fn advance(&mut self, position: i64) {
         self.beyond_queue = Some(position);
+    }
+
+    /// Notes that the position jumped because the log changed, and gives the error to report.
+    pub fn reset(&mut self, position: i64) -> Error {
+        self.advance(position);
+        let partition = &self.partition;
+        let message = format!(
+            "shuffle partition {partition} lost records and markers to retention, truncation or \
+             deletion, and goes on at offset {position}; results may be incomplete, and the \
+             watermark may not move until the writers start a new run"
+        );
+        Error::new(ErrorKind::OffsetOutOfRange, message).at(partition)
     }
 
     /// What follows from the batches pushed so far. A faulty record gives the same error at every
@@ -165,7 +189,9 @@ impl Inbox {
 
     /// Passes over the record that [`next_step`](Self::next_step) has just refused.
     pub fn skip(&mut self) {
-        self.take(1);
+        if std::mem::take(&mut self.stuck) {
+            self.take(1);
+        }
     }
 
     /// Covers exactly the steps returned so far. `None` until the partition has a position.
@@ -224,6 +250,7 @@ impl Inbox {
             if let Err(fault) = applied
                 && !(self.is_rescanning() && fault.is_foreign())
             {
+                self.stuck = true;
                 let (partition, offset) = (&self.partition, record.offset());
                 let message = format!("the record at offset {offset} of {partition} {fault}");
                 return Err(Error::new(ErrorKind::Corrupt, message).at(partition));

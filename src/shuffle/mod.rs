@@ -1,19 +1,27 @@
 //! Repartitioning by key through a Kafka topic, with event time intact.
 
+mod event;
 pub mod flink;
 mod frame;
 mod inbox;
+mod inboxes;
 mod key;
 mod merge;
 mod outbox;
+mod reader;
+mod recall;
 mod records;
 mod topic;
 #[cfg(test)]
 mod vectors;
+mod writer;
 
+pub use event::ShuffleEvent;
 pub(crate) use frame::HEADER_NAME;
 pub(crate) use inbox::{Inbox, Layout, Step};
 pub use key::{Key, KeyGroups};
 pub(crate) use outbox::Promise;
+pub use reader::{ShuffleReader, ShuffleReaderBuilder};
 pub use records::{ShuffleBatch, ShuffleRecord};
 pub use topic::ShuffleTopic;
+pub use writer::{Lane, ShuffleWriter, ShuffleWriterBuilder};

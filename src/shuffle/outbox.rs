@@ -14,6 +14,8 @@ pub(crate) struct Promise {
 }
 
 impl Promise {
+    /// What the saved text of every version begins with.
+    pub const PREFIX: &str = "lane/";
     pub const NOTHING: Self = Self {
         watermark: NO_WATERMARK,
         activity: Activity::Active,
@@ -74,8 +76,12 @@ impl Outbox {
     }
 
     /// Raises the watermark and sets the activity. Done is final, and goes with the end of time.
-    pub fn update(&mut self, watermark: i64, activity: Activity) {
+    pub fn update(&mut self, watermark: i64, mut activity: Activity) {
         let watermark = watermark.max(self.promise.watermark);
+        // A lane that said it was idle could not always say that it is back.
+        if self.only_rising && activity == Activity::Idle {
+            activity = Activity::Active;
+        }
         let next = if watermark == END_OF_TIME || activity == Activity::Done {
             Promise::DONE
         } else {

@@ -8,8 +8,10 @@ use crate::admin::{Admin, NewTopic};
 use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::placement::first_owner;
+use crate::types::TopicPartition;
 
-const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const WEEK: Duration = DAY.saturating_mul(7);
 
 /// The name and the fixed partition count of a shuffle's topic. Each partition holds one key group.
 ///
@@ -21,7 +23,7 @@ pub struct ShuffleTopic {
     /// The key group that partition 0 holds.
     first_group: u32,
     replication: Option<i16>,
-    retention: Duration,
+    retention: Option<Duration>,
 }
 
 impl ShuffleTopic {
@@ -34,7 +36,7 @@ impl ShuffleTopic {
             groups,
             first_group: first_owner(name, partitions),
             replication: None,
-            retention: WEEK,
+            retention: None,
         })
     }
 
@@ -55,20 +57,20 @@ impl ShuffleTopic {
     }
 
     /// How long readers may lag or be down. The topic is created with this retention, and refused
-    /// if it has less. Default: 7 days.
+    /// if it has less. By default it is created with 7 days, and refused with less than one.
     #[must_use]
     pub fn retention(mut self, retention: Duration) -> Self {
-        self.retention = retention;
+        self.retention = Some(retention);
         self
     }
 
     /// Creates the topic, or checks that the one that exists will not lose records or markers.
-    /// Writers do this themselves.
+    /// Writers and readers do this themselves.
     ///
     /// # Cancel safety
     /// The topic may be created even so.
     pub async fn ensure(&self, client: &Client) -> Result<()> {
-        let retention = i64::try_from(self.retention.as_millis()).unwrap_or(-1);
+        let retention = i64::try_from(self.retention.unwrap_or(WEEK).as_millis()).unwrap_or(-1);
         let mut wanted = NewTopic::new(self.name())
             .partitions(self.groups.count().cast_signed())
             .config("cleanup.policy", "delete")
@@ -87,12 +89,26 @@ impl ShuffleTopic {
             .get("cleanup.policy")
             .is_some_and(|policy| policy.contains("compact"))
         {
-            ("cleanup.policy", "compaction would drop records and markers", "delete".into())
+            (
+                "cleanup.policy",
+                "compaction would drop records and markers",
+                "delete".into(),
+            )
         } else if limit("retention.bytes").is_some() {
-            ("retention.bytes", "a backfill could be deleted before it is read", "-1".into())
-        } else if limit("retention.ms").is_some_and(|ms| Duration::from_millis(ms) < self.retention) {
+            (
+                "retention.bytes",
+                "a backfill could be deleted before it is read",
+                "-1".into(),
+            )
+        } else if limit("retention.ms")
+            .is_some_and(|ms| Duration::from_millis(ms) < self.retention.unwrap_or(DAY))
+        {
             let remedy = format!("{retention}, or ask for less with `ShuffleTopic::retention`");
-            ("retention.ms", "records could be deleted before they are read", remedy)
+            (
+                "retention.ms",
+                "records could be deleted before they are read",
+                remedy,
+            )
         } else if limit("retention.ms").is_some()
             && config.get("message.timestamp.type") == Some("CreateTime")
         {
@@ -137,6 +153,20 @@ impl ShuffleTopic {
     /// The key group that `partition` holds.
     pub fn group_in(&self, partition: i32) -> u32 {
         partition.cast_unsigned().wrapping_add(self.first_group) % self.groups.count()
+    }
+
+    /// The partitions that reader `index` of `readers` owns: those that hold its range of key groups.
+    pub fn share(&self, index: u32, readers: u32) -> Result<Vec<TopicPartition>> {
+        let range = self.groups.range(index, readers);
+        let range = range.map_err(|error| error.context(format!("topic `{}`", self.name)))?;
+        let partition =
+            |group| TopicPartition::new(self.name.clone(), self.partition_of_group(group));
+        Ok(range.map(partition).collect())
+    }
+
+    pub(super) fn partitions(&self) -> impl Iterator<Item = TopicPartition> {
+        (0..self.groups.count().cast_signed())
+            .map(|number| TopicPartition::new(self.name.clone(), number))
     }
 
     #[inline]

@@ -3,7 +3,7 @@ use crate::shuffle::outbox::{Outbox, Promise};
 use crate::time::Activity::{self, Active, Done, Idle};
 use crate::unstable::shuffle::{Entry, batch_of};
 
-const LAYOUT: Layout = Layout {
+pub const LAYOUT: Layout = Layout {
     partitions: 1,
     lanes: 0,
     run: 0,
@@ -15,12 +15,12 @@ fn value(frame: Frame<'_>) -> Vec<u8> {
     value
 }
 
-fn data(timestamp: i64) -> Entry {
+pub fn data(timestamp: i64) -> Entry {
     let (timestamp, payload) = (Some(timestamp), b"payload");
     (value(Frame::Record { timestamp, payload }), None)
 }
 
-fn mark_of(run: u64, lanes: u32, lane: u32, watermark: i64, activity: Activity) -> Entry {
+pub fn mark_of(run: u64, lanes: u32, lane: u32, watermark: i64, activity: Activity) -> Entry {
     let header = Header {
         activity,
         run,
@@ -42,7 +42,7 @@ fn open(committed: Option<&Checkpoint>) -> Inbox {
 }
 
 /// `5` is a record, `5!` a late one, and `w5` a watermark.
-fn describe(step: Step) -> Vec<String> {
+pub fn describe(step: Step) -> Vec<String> {
     match step {
         Step::Records(batch) => batch
             .iter()
