@@ -108,8 +108,7 @@ impl TimedReader {
     pub fn assign(&mut self, partition: TopicPartition, assignment: Assignment) {
         self.change(|clock| {
             clock.unsettled = None;
-            clock.tracker.remove(&partition);
-            clock.tracker.restore(&partition, NO_WATERMARK);
+            clock.tracker.add(&partition);
         });
         self.reader.assign(partition, assignment);
     }

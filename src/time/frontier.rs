@@ -96,7 +96,7 @@ impl<K: Ord + Clone> Frontier<K> {
 
     /// Adds or overwrites an input. This is the only way to lower its watermark or to undo `Done`.
     pub fn restore(&mut self, key: K, watermark: i64, activity: Activity) {
-        self.remove(&key);
+        self.unlist(&key);
         match activity {
             Activity::Active => self.active.insert((watermark, key.clone())),
             Activity::Idle | Activity::Done => self.silent.insert((watermark, key.clone())),
@@ -112,7 +112,15 @@ impl<K: Ord + Clone> Frontier<K> {
         self.changed = true;
     }
 
+    /// Changes that are still to be polled are counted first, with the input in place.
     pub fn remove(&mut self, key: &K) {
+        if self.inputs.contains_key(key) {
+            self.merged();
+            self.unlist(key);
+        }
+    }
+
+    fn unlist(&mut self, key: &K) {
         if let Some((key, input)) = self.inputs.remove_entry(key) {
             match input.activity {
                 Activity::Active => self.active.remove(&(input.watermark, key)),

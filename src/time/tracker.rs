@@ -35,7 +35,7 @@ impl Tracker {
         }
     }
 
-    /// Adds a partition, or starts one over after a seek. It is active at once. If time had
+    /// Adds a partition, or starts one over after a seek, which keeps holds. It is active at once. If time had
     /// ended, it begins again.
     pub fn restore(&mut self, partition: &TopicPartition, watermark: i64) {
         self.frontier.reopen();
@@ -43,6 +43,12 @@ impl Tracker {
         self.frontier
             .restore(partition.clone(), watermark, Activity::Active);
         self.gate.set(partition, watermark);
+    }
+
+    /// Adds a partition with no watermark and no hold, whether or not it was here before.
+    pub fn add(&mut self, partition: &TopicPartition) {
+        self.gate.remove(partition);
+        self.restore(partition, NO_WATERMARK);
     }
 
     pub fn remove(&mut self, partition: &TopicPartition) {

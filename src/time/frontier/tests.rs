@@ -106,8 +106,9 @@ fn removing_the_slowest_input_does_not_raise_the_watermark() {
     let mut f = frontier(2);
     f.update(&0, 10, Active);
     assert_eq!(step(&mut f, 1, 50, Active), [Signal::Watermark(10)]);
+    f.update(&0, 11, Active);
     f.remove(&0);
-    assert_eq!(drain(&mut f), []);
+    assert_eq!(drain(&mut f), [Signal::Watermark(11)]);
     assert_eq!(step(&mut f, 1, 51, Active), [Signal::Watermark(51)]);
     f.remove(&1);
     assert_eq!(drain(&mut f), [Signal::Idle]);
