@@ -132,14 +132,17 @@ impl TimedReader {
     }
 
     /// Sets an assigned partition's watermark, up or down, to the one that goes with its position.
-    pub fn restore_watermark(&mut self, partition: &TopicPartition, watermark: i64) {
-        if self
-            .reader
-            .status(partition)
-            .is_some_and(|status| !status.ended)
-        {
+    /// False if there is none to set.
+    pub fn restore_watermark(&mut self, partition: &TopicPartition, watermark: i64) -> bool {
+        let open = self.clock.is_some()
+            && self
+                .reader
+                .status(partition)
+                .is_some_and(|status| !status.ended);
+        if open {
             self.change(|clock| clock.tracker.restore(partition, watermark));
         }
+        open
     }
 
     /// After a rewind that undid the effects of watermarks, lets the reader's watermark fall and rise again.

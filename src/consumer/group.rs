@@ -15,6 +15,7 @@ use crate::fetch::{Event, Hold, WakeupHandle};
 use crate::group::Ack;
 use crate::record::{Batch, OwnedRecord};
 use crate::runtime::block_on;
+use crate::time::TimeProgress;
 use crate::types::{Checkpoint, GroupMembership, Start, TopicPartition};
 
 /// A member of a consumer group. Rebalances arrive as events among the records.
@@ -168,6 +169,19 @@ impl GroupConsumer {
     /// How many offsets lie between the position and the readable end of the log, as of the last fetch.
     pub fn lag(&self, partition: &TopicPartition) -> Option<u64> {
         self.group.reader.lag(partition)
+    }
+
+    /// A partition's own watermark and activity, as of its position; `None` without event time, or if
+    /// it is not assigned.
+    pub fn time_progress(&self, partition: &TopicPartition) -> Option<TimeProgress> {
+        self.group.reader.time_progress(partition)
+    }
+
+    /// Sets a partition's watermark to the one that you saved with its offset. Call it before the next
+    /// poll after [`Event::Assigned`], a seek or a rewind, each of which leaves the partition with none.
+    /// False without event time, or if the partition is not assigned or has ended.
+    pub fn restore_watermark(&mut self, partition: &TopicPartition, watermark: i64) -> bool {
+        self.group.reader.restore_watermark(partition, watermark)
     }
 
     /// Moves the position. If the last batch came from this partition, it does not count as processed.

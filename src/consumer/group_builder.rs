@@ -7,6 +7,7 @@ use tokio::sync::Notify;
 
 use super::group::GroupConsumer;
 use super::group_reader::GroupReader;
+use crate::align::{TimeSettings, TimedReader, time_setters};
 use crate::client::Client;
 use crate::config::{Assignor, ConsumerSettings, GroupProtocol, GroupSettings};
 use crate::error::{Error, Result};
@@ -27,6 +28,7 @@ pub struct GroupConsumerBuilder {
     pattern: Option<String>,
     pub(crate) settings: ConsumerSettings,
     pub(crate) group: GroupSettings,
+    pub(crate) time: TimeSettings,
     stop: Stop,
     explicit_marks: bool,
     /// Replaces the client's own id on the member's connections.
@@ -44,6 +46,7 @@ impl GroupConsumerBuilder {
             pattern: None,
             settings: client.settings().consumer.clone(),
             group: client.settings().group.clone(),
+            time: TimeSettings::default(),
             stop: Stop::Never,
             explicit_marks: false,
             client_id: None,
@@ -150,6 +153,7 @@ impl GroupConsumerBuilder {
     }
 
     fetch_setters!(settings);
+    time_setters!(time);
 
     /// Checks the settings. The member joins its group at the first poll.
     pub fn build(self) -> Result<GroupConsumer> {
@@ -159,7 +163,7 @@ impl GroupConsumerBuilder {
             group_id: self.group_id.clone(),
             rack: self.settings.rack.clone(),
         };
-        let reader = Reader::new(&self.client, self.settings)?;
+        let reader = TimedReader::new(Reader::new(&self.client, self.settings)?, self.time)?;
         let member = Member::new(&self.client, profile, topics, self.client_id.as_deref());
         let mut group = GroupReader::new(reader, member, &self.group_id);
         (group.stop, group.explicit_marks, group.gained) =

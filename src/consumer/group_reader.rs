@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
+use crate::align::TimedReader;
 use crate::cluster::{Cluster, Committed, CommittedQuery, Coordinator};
 use crate::error::{Error, ErrorKind, Result};
-use crate::fetch::{Assignment, Event, Hold, Reader, ResetCause};
+use crate::fetch::{Assignment, Event, Hold, ResetCause};
 use crate::group::{Ack, Member, Notice, Offsets, Tenure, Tenures, not_assigned, uncommitted};
 use crate::record::Batch;
 use crate::runtime::Task;
@@ -21,7 +22,7 @@ const AFTER_REFUSAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct GroupReader {
     /// For holds, seeks and status. Partitions are added and removed only here.
-    pub reader: Reader,
+    pub reader: TimedReader,
     /// Where a partition ends, unless `stops` says otherwise.
     pub stop: Stop,
     /// Read when a partition is assigned.
@@ -82,7 +83,7 @@ impl OffsetStore {
 }
 
 impl GroupReader {
-    pub(super) fn new(reader: Reader, member: Member, group_id: &str) -> Self {
+    pub(super) fn new(reader: TimedReader, member: Member, group_id: &str) -> Self {
         let cluster = reader.client().cluster().clone();
         let coordinator = Coordinator::for_group(&cluster, group_id);
         Self {
@@ -258,8 +259,9 @@ impl GroupReader {
             .fetch(live.map(|tenure| tenure.partition().clone()).collect())
     }
 
-    /// Forgets all marks and reads again from `committed`. Holds and stops stay.
+    /// Forgets all marks and reads again from `committed`. Holds and stops stay; watermarks start over.
     pub fn rewind_to(&mut self, committed: Committed) {
+        self.reader.rewind_watermark();
         self.delivered = None;
         for (partition, committed) in committed {
             let Some(owned) = self.owned.get(&partition) else {
@@ -419,6 +421,7 @@ impl GroupReader {
                     let committed = committed.remove(tenure.partition()).flatten();
                     self.start(tenure, committed);
                 }
+                self.reader.settle();
                 Poll::Ready(Ok(Event::Assigned(partitions)))
             }
             Err(error) => {
