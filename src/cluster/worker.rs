@@ -19,6 +19,13 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::net::Connection;
 use crate::wire;
 
+/// A broker that is cut off from the controller keeps giving the same old answer. After this many
+/// refreshes in a row that were asked for and brought no news, another broker is tried.
+const FRUITLESS_ROUNDS: u32 = 4;
+/// A request for a refresh this long after the last one is about some new trouble. It is longer
+/// than the pauses of a caller who is waiting on a silent broker.
+const NEW_TROUBLE_AFTER: Duration = Duration::from_secs(5);
+
 /// What the worker shares with those who use metadata. It holds nothing that holds a client.
 pub(super) struct Directory {
     pub settings: Arc<ClientSettings>,
@@ -41,13 +48,19 @@ impl Directory {
 
     pub async fn run(self: Arc<Self>) {
         let mut backoff = Backoff::new(&self.settings);
+        let mut fruitless = 0;
         loop {
             let outcome = self.refresh().await;
+            fruitless += 1;
             if outcome.changed {
                 backoff.reset();
+                fruitless = 0;
+            }
+            if outcome.doubted || fruitless >= FRUITLESS_ROUNDS {
+                self.any.rotate();
+                fruitless = 0;
             }
             if outcome.doubted {
-                self.any.rotate();
                 self.stale.notify_one();
             }
             let (finished, pause) = (Instant::now(), backoff.next_delay());
@@ -62,6 +75,9 @@ impl Directory {
             }
             if finished.elapsed() > pause + Duration::from_secs(2) {
                 backoff.reset();
+            }
+            if finished.elapsed() > pause + NEW_TROUBLE_AFTER {
+                fruitless = 0;
             }
         }
     }

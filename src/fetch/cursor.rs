@@ -19,6 +19,10 @@ use crate::types::{OffsetReset, Start, Stop, TopicPartition};
 
 /// How long a leader's choice of follower holds before the leader is asked again (KIP-392).
 const FOLLOWER_LEASE: Duration = Duration::from_secs(300);
+/// A leader keeps naming a follower that only we cannot reach. After this many failures in a row,
+/// we read from the leader for a while.
+const FOLLOWER_TRIES: u8 = 3;
+const FOLLOWER_REST: Duration = Duration::from_secs(30);
 
 /// A question for the leader that must be answered before fetching.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +70,12 @@ pub(super) struct Cursor {
     tied_to_topic: bool,
     /// The leader epoch under which everything before the position was seen.
     seen_epoch: Option<i32>,
+    /// The epoch in which the last record was written. A new leader may have another history for
+    /// the epochs between this and `seen_epoch`, so this is the one to ask about.
+    record_epoch: Option<i32>,
     follower: Option<(i32, Instant)>,
+    follower_failures: u8,
+    leader_only_until: Option<Instant>,
     missing_since: Option<Instant>,
     backoff: Backoff,
     reported: bool,
@@ -107,7 +116,10 @@ impl Cursor {
             announce: Some(Announce::Start),
             tied_to_topic: from.topic_id.is_some(),
             seen_epoch: from.leader_epoch,
+            record_epoch: from.leader_epoch,
             follower: None,
+            follower_failures: 0,
+            leader_only_until: None,
             missing_since: None,
             backoff,
             reported: false,
@@ -129,7 +141,7 @@ impl Cursor {
             (Start::Offset(offset), Stop::Offset(stop)) if offset >= stop => return Need::Nothing,
             (Start::Offset(offset), _) => match self.seen_epoch {
                 Some(seen) if self.leader_epoch >= 0 && seen != self.leader_epoch => {
-                    Question::EpochEnd(seen)
+                    Question::EpochEnd(self.record_epoch.unwrap_or(seen))
                 }
                 _ => return Need::Fetch(offset),
             },
@@ -150,6 +162,11 @@ impl Cursor {
             .filter(|(_, until)| now < *until)
             .map(|(follower, _)| follower)
             .or(self.leader)
+    }
+
+    /// Whether the leader should be told our rack, so that it may name a follower.
+    pub fn accepts_follower(&self, now: Instant) -> bool {
+        self.leader_only_until.is_none_or(|until| now >= until)
     }
 
     pub fn handle_metadata(&mut self, snapshot: &Snapshot, now: Instant, patience: Duration) {
@@ -235,7 +252,11 @@ impl Cursor {
 
     /// A request failed as a whole, or a question failed for this partition.
     pub fn handle_failure(&mut self, error: Error, now: Instant) {
-        self.follower = None;
+        self.follower_failures += u8::from(self.follower.take().is_some());
+        if self.follower_failures >= FOLLOWER_TRIES {
+            tracing::warn!(partition = %self.partition, %error, "reading from the leader instead of the follower");
+            (self.follower_failures, self.leader_only_until) = (0, Some(now + FOLLOWER_REST));
+        }
         self.not_before = Some(now + self.backoff.next_delay());
         if error.is_retriable() {
             tracing::debug!(partition = %self.partition, %error, "retrying");
@@ -271,6 +292,9 @@ impl Cursor {
     ) -> bool {
         self.recovered();
         self.tied_to_topic = true;
+        if self.follower.is_some() {
+            self.follower_failures = 0;
+        }
         if records.is_empty() {
             return false;
         }
@@ -281,6 +305,7 @@ impl Cursor {
                 Ok(Some(header)) => {
                     whole += header.size;
                     next = next.max(header.next_offset());
+                    self.record_epoch = Some(header.leader_epoch).filter(|epoch| *epoch >= 0);
                     self.batch_bytes = self.batch_bytes.max(header.size);
                 }
                 Ok(None) => break records.truncate(whole),
@@ -329,12 +354,8 @@ impl Cursor {
             return self.fail(Error::new(ErrorKind::OffsetOutOfRange, message));
         }
         tracing::warn!(%partition, ?to, "resetting the position: {why}");
-        (
-            self.position,
-            self.seen_epoch,
-            self.end_before_lookup,
-            self.skip,
-        ) = (to, None, None, None);
+        (self.position, self.end_before_lookup, self.skip) = (to, None, None);
+        (self.seen_epoch, self.record_epoch) = (None, None);
         self.announce = Some(Announce::Reset(cause));
     }
 

@@ -38,6 +38,8 @@ pub(super) struct FetchJob {
     pub changes: Changes,
     /// Whether every partition in the session has a topic id.
     pub has_ids: bool,
+    /// Whether to give our rack.
+    pub accepts_followers: bool,
     pub max_bytes: usize,
     pub wait: Duration,
 }
@@ -436,6 +438,8 @@ impl Plan {
                 number,
                 changes,
                 has_ids,
+                accepts_followers: (wanted.iter())
+                    .all(|(generation, ..)| self.cursors[generation].accepts_follower(now)),
                 max_bytes: credit.bytes(),
                 wait,
             }));

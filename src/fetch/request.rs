@@ -96,6 +96,7 @@ fn fetch_request(settings: &ConsumerSettings, job: &FetchJob) -> FetchRequest {
             .with_topic_id(id)
             .with_partitions(numbers)
     });
+    let rack = settings.rack.as_deref().filter(|_| job.accepts_followers);
     FetchRequest::default()
         .with_max_wait_ms(wire::millis(job.wait).max(1))
         .with_min_bytes(size(settings.fetch_min_bytes.clamp(1, job.max_bytes)))
@@ -105,7 +106,7 @@ fn fetch_request(settings: &ConsumerSettings, job: &FetchJob) -> FetchRequest {
         .with_session_epoch(job.changes.epoch)
         .with_topics(topics.collect())
         .with_forgotten_topics_data(forgotten.collect())
-        .with_rack_id(wire::text(settings.rack.as_deref().unwrap_or_default()))
+        .with_rack_id(wire::text(rack.unwrap_or_default()))
 }
 
 fn fetched(reply: FetchResponse, version: i16) -> (Fetched, Endpoints) {
