@@ -125,6 +125,15 @@ impl ClusterBuilder {
         self
     }
 
+    /// Puts broker `n`, of those asked for so far, in `rack-n`, and lets readers fetch from their own rack.
+    pub fn racks(self) -> Self {
+        let selector = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+        let racked = (1..=self.brokers).fold(self, |kafka, id| {
+            kafka.broker_property(id, "broker.rack", format!("rack-{id}"))
+        });
+        racked.property("replica.selector.class", selector)
+    }
+
     /// Formats with a feature at this level, such as `transaction.version` 1 or `group.version` 0.
     pub fn feature(mut self, name: &str, level: i16) -> Self {
         self.features.push(format!("{name}={level}"));

@@ -35,7 +35,7 @@
 //! | Other clients | [`Cluster::java`], [`Cluster::tool`], [`Cluster::kcat`] |
 //! | Programs to run, kill and freeze | [`Process`], [`handover_cli`], [`example`] |
 //! | Other Java programs | [`maven_classpath`], [`compile_java`], [`QUICK_JVM`] |
-//! | Judging a run for loss, duplicates and order | [`history`] |
+//! | Judging a run for loss, duplicates and order | [`history`]; [`chaos`] makes one under random faults |
 //! | Waiting | [`eventually`], [`eventually_some`], [`within`], [`PATIENCE`] |
 //!
 //! Helpers panic when they fail. Brokers log to `target/kafka-logs`, and do not create topics on demand.
@@ -43,6 +43,7 @@
 mod admin;
 mod builder;
 mod cache;
+pub mod chaos;
 mod cluster;
 pub mod history;
 mod java;

@@ -166,6 +166,11 @@ impl History {
         })
     }
 
+    /// How each transaction ended.
+    pub fn decisions(&self) -> impl Iterator<Item = Decision> {
+        self.transactions.iter().map(|(_, decision)| *decision)
+    }
+
     /// All that went wrong.
     pub fn check(&self) -> Vec<Anomaly> {
         let mut found = Vec::new();
