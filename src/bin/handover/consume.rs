@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
 use handover::Isolation::ReadUncommitted;
-use handover::{Admin, Batch, Client, Consumer, Event, Start, Stop, TopicPartition};
+use handover::{
+    Admin, Batch, Checkpoint, Client, Consumer, Event, GroupConsumer, Start, Stop, TopicPartition,
+};
 
 use crate::args::{Consume, Offset};
-use crate::console::{Exit, Interrupt, Progress, note};
+use crate::console::{CLOSE_TIMEOUT, Exit, Interrupt, Progress, note};
 use crate::format::write_json;
 
 /// The part of a partition that the flags ask for.
@@ -31,7 +33,10 @@ pub async fn run(client: &Client, args: &Consume, interrupt: &Interrupt) -> Resu
             !args.connection.quiet && !io::stdout().is_terminal(),
         ),
     };
-    alone(client, spans, printer, interrupt).await
+    match &args.group {
+        Some(group) => in_group(client, group, spans, printer, interrupt).await,
+        None => alone(client, spans, printer, interrupt).await,
+    }
 }
 
 async fn spans(client: &Client, args: &Consume) -> Result<Spans, Exit> {
@@ -108,12 +113,63 @@ async fn alone(
     }
     while printer.left > 0 {
         match interrupt.or(consumer.poll()).await?? {
-            Event::Records(batch) => drop(printer.print(&batch, i64::MAX)?),
+            Event::Records(batch) => drop(printer.print(&batch)?),
             Event::Finished => break,
             other => printer.remark(&other),
         }
     }
     Ok(())
+}
+
+async fn in_group(
+    client: &Client,
+    group: &str,
+    mut spans: Spans,
+    mut printer: Printer<'_>,
+    interrupt: &Interrupt,
+) -> Result<(), Exit> {
+    let args = printer.args;
+    let stop = match args.offsets.iter().find(|offset| offset.is_stop()) {
+        Some(&Offset::StopTime(time)) => Stop::Timestamp(time),
+        _ if args.exit => Stop::Latest,
+        _ => Stop::Never,
+    };
+    let mut member = GroupConsumer::builder(client, group)
+        .topics(&args.topics)
+        .stop(stop)
+        .build()?;
+    let read = async {
+        while printer.left > 0 {
+            match interrupt.or(member.poll()).await?? {
+                Event::Records(batch) => {
+                    // Only what is known to have been printed may be committed.
+                    let printed = printer.print(&batch);
+                    if let Some(offset) = *printed.as_ref().unwrap_or(&Some(batch.first_offset())) {
+                        let resume =
+                            Checkpoint::new(offset).with_leader_epoch(batch.leader_epoch());
+                        member.mark(batch.partition(), resume)?;
+                    }
+                    printed?;
+                }
+                Event::Assigned(partitions) => {
+                    for partition in partitions {
+                        if let Some(start) = spans.remove(&partition).and_then(|span| span.start) {
+                            member.seek(&partition, Start::Offset(start))?;
+                        }
+                    }
+                }
+                Event::Finished => break,
+                other => printer.remark(&other),
+            }
+        }
+        Ok(())
+    }
+    .await;
+    let closed = member.close(CLOSE_TIMEOUT).await;
+    match read {
+        Ok(()) | Err(Exit::Quiet) => Ok(closed?),
+        failed => failed,
+    }
 }
 
 struct Printer<'a> {
@@ -125,12 +181,12 @@ struct Printer<'a> {
 }
 
 impl Printer<'_> {
-    /// Prints and flushes the records below `stop`, and returns the first offset that it left out.
-    fn print(&mut self, batch: &Batch, stop: i64) -> io::Result<Option<i64>> {
+    /// Prints and flushes the records, and returns the first offset that `-c` left out.
+    fn print(&mut self, batch: &Batch) -> io::Result<Option<i64>> {
         let null: &[u8] = if self.args.null { b"NULL" } else { b"" };
         let (before, mut left_out) = (self.left, None);
         for record in batch {
-            if self.left == 0 || record.offset() >= stop {
+            if self.left == 0 {
                 left_out = Some(record.offset());
                 break;
             }
