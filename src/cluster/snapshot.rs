@@ -23,7 +23,7 @@ pub(crate) struct Snapshot {
     /// Why the last refresh failed. The rest of the snapshot is then from an earlier one.
     pub failure: Option<Error>,
     /// Counts refreshes, failed ones too.
-    pub(super) round: u64,
+    pub round: u64,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -68,6 +68,8 @@ pub(super) struct Cursor {
     announce: Option<Announce>,
     /// Whether the position means something only in the log of `topic_id`.
     tied_to_topic: bool,
+    /// The metadata round that was current when this cursor began.
+    first_round: Option<u64>,
     /// The leader epoch under which everything before the position was seen.
     seen_epoch: Option<i32>,
     /// The epoch in which the last record was written. A new leader may have another history for
@@ -115,6 +117,7 @@ impl Cursor {
             policy: from.reset.unwrap_or(policy),
             announce: Some(Announce::Start),
             tied_to_topic: from.topic_id.is_some(),
+            first_round: None,
             seen_epoch: from.leader_epoch,
             record_epoch: from.leader_epoch,
             follower: None,
@@ -170,6 +173,7 @@ impl Cursor {
     }
 
     pub fn handle_metadata(&mut self, snapshot: &Snapshot, now: Instant, patience: Duration) {
+        let first_round = *self.first_round.get_or_insert(snapshot.round);
         let topic = snapshot.topic(self.partition.topic());
         if let Some(error) = snapshot.topic_error(self.partition.topic()) {
             self.report(error.clone());
@@ -188,6 +192,11 @@ impl Cursor {
             && !self.topic_id.is_nil()
             && !topic.id.is_nil()
             && self.topic_id != topic.id;
+        // The assignment's id may be newer than the cache's. Only a refresh begun after it can tell.
+        if recreated && snapshot.round < first_round + 2 {
+            self.leader = None;
+            return;
+        }
         if recreated || (self.leader, self.leader_epoch) != (known.leader, known.leader_epoch) {
             (self.leader, self.leader_epoch) = (known.leader, known.leader_epoch);
             (self.asking, self.follower, self.not_before) = (None, None, None);
