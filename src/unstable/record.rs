@@ -41,17 +41,41 @@ impl Encoder {
 
     /// Ends the current batch, appends it to `out` and starts another in the same buffer.
     pub fn finish(&mut self, base_offset: i64, out: &mut Vec<u8>) {
+        let batch = self.seal();
+        out.extend_from_slice(&base_offset.to_be_bytes());
+        out.extend_from_slice(&batch.header[8..]);
+        out.extend_from_slice(&batch.body);
+        self.reuse(batch);
+    }
+
+    /// Ends the current batch without copying it.
+    pub fn seal(&mut self) -> WireBatch {
         let mut sealed = std::mem::take(&mut self.batch).seal();
         let plain = sealed.body.clone();
         if self.compressor.codec() != Compression::None {
             sealed.compress(&mut self.compressor, Bytes::copy_from_slice);
         }
-        out.extend_from_slice(&base_offset.to_be_bytes());
-        out.extend_from_slice(&sealed.header(Stamp::NONE)[8..]);
-        out.extend_from_slice(&sealed.body);
-        drop(sealed);
-        self.batch.move_into(plain.into());
+        WireBatch {
+            header: sealed.header(Stamp::NONE),
+            body: sealed.body,
+            plain,
+        }
     }
+
+    /// Builds the next batch in the buffer of one that has been sent.
+    pub fn reuse(&mut self, batch: WireBatch) {
+        drop(batch.body);
+        self.batch.move_into(batch.plain.into());
+    }
+}
+
+/// A batch at base offset 0, in the two parts that go on the wire.
+pub struct WireBatch {
+    /// The fixed part, with the checksum.
+    pub header: [u8; record::BatchHeader::SIZE],
+    /// The records, compressed if the encoder has a codec.
+    pub body: Bytes,
+    plain: Bytes,
 }
 
 /// Reads wire batches as a reader does.
