@@ -1,0 +1,9 @@
+//! Keeps `handover::testing::Cluster` honest: each scenario runs unchanged against it and against
+//! real Kafka, and other clients work with it.
+
+mod admin;
+mod bed;
+mod groups;
+mod other_clients;
+mod records;
+mod transactions;
