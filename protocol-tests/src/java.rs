@@ -104,6 +104,12 @@ impl Java {
         Self { port, bootstrap }
     }
 
+    /// The same client, aimed at other brokers.
+    pub fn aimed_at(self, bootstrap: &str) -> Self {
+        let bootstrap = bootstrap.into();
+        Self { bootstrap, ..self }
+    }
+
     /// Writes the records with a new producer, and returns each one's partition and offset.
     pub async fn produce(
         &self,

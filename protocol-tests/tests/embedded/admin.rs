@@ -14,8 +14,23 @@ on_both! {
 
 async fn topics_are_created_listed_and_deleted(bed: Bed) {
     let name = bed.topic(4, &[]).await;
-    assert_eq!(bed.admin.describe_topic(&name).await.unwrap().partitions().len(), 4);
-    let is_listed = async || bed.admin.list_topics().await.unwrap().iter().any(|topic| topic.name() == name);
+    assert_eq!(
+        bed.admin
+            .describe_topic(&name)
+            .await
+            .unwrap()
+            .partitions()
+            .len(),
+        4
+    );
+    let is_listed = async || {
+        bed.admin
+            .list_topics()
+            .await
+            .unwrap()
+            .iter()
+            .any(|topic| topic.name() == name)
+    };
     eventually(PATIENCE, is_listed).await;
     bed.admin.delete_topic(&name).await.unwrap();
     eventually(PATIENCE, async || !is_listed().await).await;
@@ -26,12 +41,27 @@ async fn topics_are_created_listed_and_deleted(bed: Bed) {
 async fn a_bad_topic_is_refused_with_its_code(bed: Bed) {
     let fresh = || NewTopic::new(unique("topic"));
     for (topic, code) in [
-        (NewTopic::new(bed.topic(1, &[]).await), ErrorCode::TOPIC_ALREADY_EXISTS),
-        (fresh().replication(4), ErrorCode::INVALID_REPLICATION_FACTOR),
-        (fresh().config("retention.days", "1"), ErrorCode::INVALID_CONFIG),
-        (fresh().config("retention.ms", "soon"), ErrorCode::INVALID_CONFIG),
+        (
+            NewTopic::new(bed.topic(1, &[]).await),
+            ErrorCode::TOPIC_ALREADY_EXISTS,
+        ),
+        (
+            fresh().replication(4),
+            ErrorCode::INVALID_REPLICATION_FACTOR,
+        ),
+        (
+            fresh().config("retention.days", "1"),
+            ErrorCode::INVALID_CONFIG,
+        ),
+        (
+            fresh().config("retention.ms", "soon"),
+            ErrorCode::INVALID_CONFIG,
+        ),
     ] {
-        assert_eq!(bed.admin.create_topic(topic).await.unwrap_err().code(), Some(code));
+        assert_eq!(
+            bed.admin.create_topic(topic).await.unwrap_err().code(),
+            Some(code)
+        );
     }
 }
 
@@ -42,22 +72,53 @@ async fn settings_are_described_changed_and_reset(bed: Bed) {
         let setting = |name| (config.get(name).unwrap(), config.is_overridden(name));
         (setting("cleanup.policy"), setting("retention.ms")) == (policy, retention)
     };
-    eventually(PATIENCE, async || shows(("compact", true), ("604800000", false)).await).await;
+    eventually(PATIENCE, async || {
+        shows(("compact", true), ("604800000", false)).await
+    })
+    .await;
     let changes = [("cleanup.policy", None), ("retention.ms", Some("-1"))];
     bed.admin.alter_topic_config(&name, &changes).await.unwrap();
-    eventually(PATIENCE, async || shows(("delete", false), ("-1", true)).await).await;
+    eventually(PATIENCE, async || {
+        shows(("delete", false), ("-1", true)).await
+    })
+    .await;
 }
 
 async fn offsets_keep_their_metadata_until_the_group_is_deleted(bed: Bed) {
-    let (partition, group) = (TopicPartition::new(bed.topic(1, &[]).await, 0), unique("group"));
-    let offsets = |length| [(partition.clone(), Checkpoint::new(7).with_metadata("m".repeat(length)))];
-    bed.admin.set_group_offsets(&group, offsets(4096)).await.unwrap();
-    let too_long = bed.admin.set_group_offsets(&group, offsets(4097)).await.unwrap_err();
+    let (partition, group) = (
+        TopicPartition::new(bed.topic(1, &[]).await, 0),
+        unique("group"),
+    );
+    let offsets = |length| {
+        [(
+            partition.clone(),
+            Checkpoint::new(7).with_metadata("m".repeat(length)),
+        )]
+    };
+    bed.admin
+        .set_group_offsets(&group, offsets(4096))
+        .await
+        .unwrap();
+    let too_long = bed
+        .admin
+        .set_group_offsets(&group, offsets(4097))
+        .await
+        .unwrap_err();
     assert_eq!(too_long.code(), Some(ErrorCode::OFFSET_METADATA_TOO_LARGE));
-    assert_eq!(bed.admin.group_offsets(&group).await.unwrap(), offsets(4096).into());
+    assert_eq!(
+        bed.admin.group_offsets(&group).await.unwrap(),
+        offsets(4096).into()
+    );
 
     let listed = bed.admin.list_groups().await.unwrap();
-    assert_eq!(listed.iter().find(|listed| listed.id() == group).unwrap().state(), "Empty");
+    assert_eq!(
+        listed
+            .iter()
+            .find(|listed| listed.id() == group)
+            .unwrap()
+            .state(),
+        "Empty"
+    );
     bed.admin.delete_group(&group).await.unwrap();
     assert!(bed.admin.group_offsets(&group).await.unwrap().is_empty());
 }

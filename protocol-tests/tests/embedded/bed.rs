@@ -1,6 +1,9 @@
 //! One interface over the two clusters, so that a scenario cannot tell which it has.
 
-use handover::{Admin, Client, Consumer, Event, Isolation, Message, NewTopic, OwnedRecord, Producer, Start, Stop, Topic, TopicPartition, testing};
+use handover::{
+    Admin, Client, Consumer, Event, Isolation, Message, NewTopic, OwnedRecord, Producer, Start,
+    Stop, Topic, TopicPartition, testing,
+};
 use protocol_tests::{Cluster, PATIENCE, Shared, eventually, unique};
 
 pub static KAFKA: Shared = Shared::new(|kafka| kafka.brokers(3));
@@ -54,14 +57,26 @@ impl Bed {
     async fn new(bootstrap: String, brokers: Brokers) -> Self {
         protocol_tests::init_tracing();
         let client_id = unique("client");
-        let client = Client::builder(&bootstrap).client_id(&client_id).connect().await.unwrap();
-        Self { admin: Admin::new(&client), client, bootstrap, client_id, brokers }
+        let client = Client::builder(&bootstrap)
+            .client_id(&client_id)
+            .connect()
+            .await
+            .unwrap();
+        Self {
+            admin: Admin::new(&client),
+            client,
+            bootstrap,
+            client_id,
+            brokers,
+        }
     }
 
     pub async fn topic(&self, partitions: i32, configs: &[(&str, &str)]) -> String {
         let name = unique("topic");
         let topic = NewTopic::new(&name).partitions(partitions).replication(3);
-        let topic = configs.iter().fold(topic, |topic, (name, value)| topic.config(*name, *value));
+        let topic = configs
+            .iter()
+            .fold(topic, |topic, (name, value)| topic.config(*name, *value));
         self.admin.create_topic(topic).await.unwrap();
         name
     }
@@ -91,15 +106,26 @@ impl Bed {
         self.producer().topic(topic).await.unwrap()
     }
 
-    pub async fn consumer(&self, topic: &str, start: Start, stop: Stop, isolation: Isolation) -> Consumer {
-        let mut consumer = Consumer::builder(&self.client).isolation(isolation).build().unwrap();
+    pub async fn consumer(
+        &self,
+        topic: &str,
+        start: Start,
+        stop: Stop,
+        isolation: Isolation,
+    ) -> Consumer {
+        let mut consumer = Consumer::builder(&self.client)
+            .isolation(isolation)
+            .build()
+            .unwrap();
         consumer.assign_topic(topic, start, stop).await.unwrap();
         consumer
     }
 
     /// Everything that has been written, by partition and offset.
     pub async fn read(&self, topic: &str, isolation: Isolation) -> Vec<OwnedRecord> {
-        let mut consumer = self.consumer(topic, Start::Earliest, Stop::Latest, isolation).await;
+        let mut consumer = self
+            .consumer(topic, Start::Earliest, Stop::Latest, isolation)
+            .await;
         let mut batches = Vec::new();
         loop {
             match consumer.poll().await.unwrap() {
@@ -109,22 +135,37 @@ impl Bed {
             }
         }
         batches.sort_by_key(|batch| batch.partition().partition());
-        batches.iter().flat_map(|batch| batch.iter().map(|record| batch.own(record))).collect()
+        batches
+            .iter()
+            .flat_map(|batch| batch.iter().map(|record| batch.own(record)))
+            .collect()
     }
 
     pub async fn values(&self, topic: &str, isolation: Isolation) -> Vec<String> {
-        self.read(topic, isolation).await.iter().map(|record| text(record.value())).collect()
+        self.read(topic, isolation)
+            .await
+            .iter()
+            .map(|record| text(record.value()))
+            .collect()
     }
 
     /// Where partition 0 has this `start`.
     pub async fn offset(&self, topic: &str, start: Start, isolation: Isolation) -> i64 {
         let partition = TopicPartition::new(topic, 0);
-        self.admin.list_offsets([partition.clone()], start, isolation).await.unwrap()[&partition]
+        self.admin
+            .list_offsets([partition.clone()], start, isolation)
+            .await
+            .unwrap()[&partition]
     }
 
     /// Waits for partition 0's last stable offset, since Kafka writes markers after it has replied.
     pub async fn await_stable_end(&self, topic: &str, end: i64) {
-        eventually(PATIENCE, async || self.offset(topic, Start::Latest, Isolation::ReadCommitted).await == end).await;
+        eventually(PATIENCE, async || {
+            self.offset(topic, Start::Latest, Isolation::ReadCommitted)
+                .await
+                == end
+        })
+        .await;
     }
 }
 
@@ -136,7 +177,9 @@ pub async fn write(topic: &Topic, message: Message<'_>) -> handover::Result<i64>
 /// Sends each value to a partition, in a batch of its own.
 pub async fn write_all(topic: &Topic, partition: i32, values: &[&str]) {
     for value in values {
-        write(topic, Message::new().value(value).partition(partition)).await.unwrap();
+        write(topic, Message::new().value(value).partition(partition))
+            .await
+            .unwrap();
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use handover::{Assignor, Checkpoint, ErrorCode, Event, GroupConsumer, GroupConsumerBuilder, TopicPartition};
+use handover::{
+    Assignor, Checkpoint, ErrorCode, Event, GroupConsumer, GroupConsumerBuilder, TopicPartition,
+};
 use protocol_tests::{PATIENCE, eventually, unique};
 
 use crate::bed::{Bed, on_both, text, write_all};
@@ -16,14 +18,20 @@ on_both! {
 }
 
 fn member(bed: &Bed, group: &str, topic: &str) -> GroupConsumerBuilder {
-    GroupConsumer::builder(&bed.client, group).topics([topic]).heartbeat_interval(Duration::from_millis(100))
+    GroupConsumer::builder(&bed.client, group)
+        .topics([topic])
+        .heartbeat_interval(Duration::from_millis(100))
 }
 
 /// Polls the members in turn until each has `share` partitions.
 async fn settle(members: &mut [&mut GroupConsumer], share: usize) {
-    while members.iter().any(|member| member.assignment().len() != share) {
+    while members
+        .iter()
+        .any(|member| member.assignment().len() != share)
+    {
         for member in &mut *members {
-            if let Ok(event) = tokio::time::timeout(Duration::from_millis(20), member.poll()).await {
+            if let Ok(event) = tokio::time::timeout(Duration::from_millis(20), member.poll()).await
+            {
                 event.unwrap();
             }
         }
@@ -42,15 +50,29 @@ async fn members_share_partitions_and_take_over_from_one_that_leaves(bed: Bed) {
     let topic = bed.topic(4, &[]).await;
     for assignor in [Assignor::Range, Assignor::CooperativeSticky] {
         let group = unique("group");
-        let join = || member(&bed, &group, &topic).assignors([assignor]).build().unwrap();
+        let join = || {
+            member(&bed, &group, &topic)
+                .assignors([assignor])
+                .build()
+                .unwrap()
+        };
         let mut first = join();
         settle(&mut [&mut first], 4).await;
         let mut second = join();
         settle(&mut [&mut first, &mut second], 2).await;
-        assert!(first.assignment().iter().all(|partition| !second.assignment().contains(partition)));
+        assert!(
+            first
+                .assignment()
+                .iter()
+                .all(|partition| !second.assignment().contains(partition))
+        );
 
         let described = bed.admin.describe_group(&group).await.unwrap();
-        let shares: Vec<_> = described.members().iter().map(|member| member.assignment().len()).collect();
+        let shares: Vec<_> = described
+            .members()
+            .iter()
+            .map(|member| member.assignment().len())
+            .collect();
         assert_eq!((described.state(), shares), ("Stable", vec![2, 2]));
         let refused = bed.admin.delete_group(&group).await.unwrap_err();
         assert_eq!(refused.code(), Some(ErrorCode::NON_EMPTY_GROUP));
@@ -64,7 +86,10 @@ async fn a_new_member_resumes_at_the_commit(bed: Bed) {
     let (topic, group) = (bed.topic(1, &[]).await, unique("group"));
     write_all(&bed.writer(&topic).await, 0, &["a", "b"]).await;
     for (offset, expected) in [(1, "a"), (2, "b")] {
-        let mut reader = member(&bed, &group, &topic).auto_commit(false).build().unwrap();
+        let mut reader = member(&bed, &group, &topic)
+            .auto_commit(false)
+            .build()
+            .unwrap();
         assert_eq!(next_value(&mut reader).await, expected);
         let checkpoint = (TopicPartition::new(&*topic, 0), Checkpoint::new(offset));
         reader.commit_offsets([checkpoint]).await.unwrap();
@@ -75,32 +100,57 @@ async fn a_new_member_resumes_at_the_commit(bed: Bed) {
 async fn a_silent_member_expires(bed: Bed) {
     let (topic, group) = (bed.topic(1, &[]).await, unique("group"));
     // A static member does not say that it is leaving.
-    let builder = member(&bed, &group, &topic).instance_id("one").session_timeout(Duration::from_secs(4));
+    let builder = member(&bed, &group, &topic)
+        .instance_id("one")
+        .session_timeout(Duration::from_secs(4));
     let mut silent = builder.build().unwrap();
     settle(&mut [&mut silent], 1).await;
     drop(silent);
-    eventually(PATIENCE, async || bed.admin.describe_group(&group).await.unwrap().state() == "Empty").await;
+    eventually(PATIENCE, async || {
+        bed.admin.describe_group(&group).await.unwrap().state() == "Empty"
+    })
+    .await;
 }
 
 async fn offsets_in_a_transaction_count_only_if_it_commits(bed: Bed) {
     let (topic, group) = (bed.topic(1, &[]).await, unique("group"));
-    let mut reader = member(&bed, &group, &topic).auto_commit(false).build().unwrap();
+    let mut reader = member(&bed, &group, &topic)
+        .auto_commit(false)
+        .build()
+        .unwrap();
     settle(&mut [&mut reader], 1).await;
     let membership = reader.membership().unwrap();
-    let offsets = |offset| [(TopicPartition::new(&*topic, 0), Checkpoint::new(offset).with_metadata("state"))];
+    let offsets = |offset| {
+        [(
+            TopicPartition::new(&*topic, 0),
+            Checkpoint::new(offset).with_metadata("state"),
+        )]
+    };
 
     let (producer, _) = begin(&bed, &unique("transaction"), &topic, 2 * PATIENCE).await;
-    producer.send_offsets(&membership, offsets(1)).await.unwrap();
+    producer
+        .send_offsets(&membership, offsets(1))
+        .await
+        .unwrap();
     producer.commit_transaction().await.unwrap();
     producer.begin_transaction().unwrap();
-    producer.send_offsets(&membership, offsets(2)).await.unwrap();
+    producer
+        .send_offsets(&membership, offsets(2))
+        .await
+        .unwrap();
     producer.abort_transaction().await.unwrap();
 
     // A member that has left is fenced. Beginning again also waits for the abort's markers.
     reader.close(PATIENCE).await.unwrap();
     producer.begin_transaction().unwrap();
-    let fenced = producer.send_offsets(&membership, offsets(3)).await.unwrap_err();
+    let fenced = producer
+        .send_offsets(&membership, offsets(3))
+        .await
+        .unwrap_err();
     assert!(fenced.must_abort(), "{fenced}");
     producer.abort_transaction().await.unwrap();
-    assert_eq!(bed.admin.group_offsets(&group).await.unwrap(), offsets(1).into());
+    assert_eq!(
+        bed.admin.group_offsets(&group).await.unwrap(),
+        offsets(1).into()
+    );
 }

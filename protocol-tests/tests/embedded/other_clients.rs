@@ -24,37 +24,99 @@ async fn kcat_produces_consumes_and_joins_a_group() {
     let topic = bed.topic(3, &[]).await;
     let kcat = async |arguments: &[&str], input: String| {
         let mut kcat = Command::new("kcat");
-        Process::run(kcat.args(["-q", "-b", &bed.bootstrap]).args(arguments), input).await.success()
+        Process::run(
+            kcat.args(["-q", "-b", &bed.bootstrap]).args(arguments),
+            input,
+        )
+        .await
+        .success()
     };
     let codecs = ["gzip", "lz4", "none", "snappy", "zstd"];
     let values = codecs.map(|codec| codec.repeat(100));
     for (codec, value) in codecs.iter().zip(&values) {
-        kcat(&["-P", "-t", &topic, "-z", codec, "-X", "enable.idempotence=true"], format!("{value}\n")).await;
+        kcat(
+            &[
+                "-P",
+                "-t",
+                &topic,
+                "-z",
+                codec,
+                "-X",
+                "enable.idempotence=true",
+            ],
+            format!("{value}\n"),
+        )
+        .await;
     }
-    assert_eq!(sorted(&within(PATIENCE, bed.values(&topic, ReadCommitted)).await.join("\n")), values);
-    assert_eq!(sorted(&kcat(&["-C", "-t", &topic, "-e", "-X", "check.crcs=true"], String::new()).await), values);
-    assert_eq!(sorted(&kcat(&["-G", "readers", "-X", "auto.offset.reset=earliest", "-e", &topic], String::new()).await), values);
+    assert_eq!(
+        sorted(
+            &within(PATIENCE, bed.values(&topic, ReadCommitted))
+                .await
+                .join("\n")
+        ),
+        values
+    );
+    assert_eq!(
+        sorted(
+            &kcat(
+                &["-C", "-t", &topic, "-e", "-X", "check.crcs=true"],
+                String::new()
+            )
+            .await
+        ),
+        values
+    );
+    assert_eq!(
+        sorted(
+            &kcat(
+                &[
+                    "-G",
+                    "readers",
+                    "-X",
+                    "auto.offset.reset=earliest",
+                    "-e",
+                    &topic
+                ],
+                String::new()
+            )
+            .await
+        ),
+        values
+    );
     assert_eq!(committed(&bed, "readers").await, 5);
 }
 
 #[tokio::test]
 async fn java_writes_and_reads_transactions() {
     let bed = Bed::in_memory().await;
-    let topic = bed.topic(2, &[("message.timestamp.type", "LogAppendTime")]).await;
+    let topic = bed
+        .topic(2, &[("message.timestamp.type", "LogAppendTime")])
+        .await;
     let java = KAFKA.get().await.java().await.aimed_at(&bed.bootstrap);
-    let mut producer = java.producer(&[("transactional.id", "java"), ("compression.type", "zstd")]).await;
+    let mut producer = java
+        .producer(&[("transactional.id", "java"), ("compression.type", "zstd")])
+        .await;
     let on_each = |value| [0, 1].map(|partition| JavaRecord::value(value).partition(partition));
     producer.begin().await;
     producer.send(&topic, &on_each("aborted")).await;
     producer.abort().await;
     producer.begin().await;
-    assert_eq!(producer.send(&topic, &on_each("kept")).await, [(0, 2), (1, 2)]);
+    assert_eq!(
+        producer.send(&topic, &on_each("kept")).await,
+        [(0, 2), (1, 2)]
+    );
     producer.commit().await;
 
     let records = java.dump(&topic, ReadCommitted).await;
-    let read: Vec<_> = records.iter().map(|record| (record.text(), record.log_append_time)).collect();
+    let read: Vec<_> = records
+        .iter()
+        .map(|record| (record.text(), record.log_append_time))
+        .collect();
     assert_eq!(read, [("kept", true); 2]);
-    assert_eq!(within(PATIENCE, bed.values(&topic, ReadCommitted)).await, ["kept"; 2]);
+    assert_eq!(
+        within(PATIENCE, bed.values(&topic, ReadCommitted)).await,
+        ["kept"; 2]
+    );
 }
 
 #[tokio::test]
@@ -66,9 +128,18 @@ async fn java_joins_a_group_and_commits() {
     write_all(&writer, 1, &["c"]).await;
     let mut consumer = java_class("org.apache.kafka.tools.consumer.ConsoleConsumer").await;
     consumer.args(["--bootstrap-server", &bed.bootstrap, "--topic", &topic]);
-    consumer.args(["--group", "readers", "--from-beginning", "--max-messages", "3"]);
+    consumer.args([
+        "--group",
+        "readers",
+        "--from-beginning",
+        "--max-messages",
+        "3",
+    ]);
     let printed = Process::run(&consumer, "").await.success();
-    let values: Vec<_> = sorted(&printed).into_iter().filter(|line| line.len() == 1).collect();
+    let values: Vec<_> = sorted(&printed)
+        .into_iter()
+        .filter(|line| line.len() == 1)
+        .collect();
     assert_eq!(values, ["a", "b", "c"]);
     assert_eq!(committed(&bed, "readers").await, 3);
 }

@@ -16,7 +16,9 @@ on_both! {
 
 /// A producer inside its first transaction.
 pub async fn begin(bed: &Bed, id: &str, topic: &str, timeout: Duration) -> (Producer, Topic) {
-    let builder = Producer::builder(&bed.client).transactional_id(id).transaction_timeout(timeout);
+    let builder = Producer::builder(&bed.client)
+        .transactional_id(id)
+        .transaction_timeout(timeout);
     let producer = builder.build().unwrap();
     let topic = producer.topic(topic).await.unwrap();
     producer.init_transactions().await.unwrap();
@@ -35,13 +37,32 @@ async fn read_committed_hides_aborted_records_and_waits_for_open_ones(bed: Bed) 
 
     bed.await_stable_end(&name, 2).await;
     assert_eq!(bed.offset(&name, Start::Latest, ReadUncommitted).await, 4);
-    assert!(bed.admin.ongoing_transactions().await.unwrap().contains(&id));
+    assert!(
+        bed.admin
+            .ongoing_transactions()
+            .await
+            .unwrap()
+            .contains(&id)
+    );
 
     producer.commit_transaction().await.unwrap();
     bed.await_stable_end(&name, 5).await;
-    assert_eq!(bed.values(&name, ReadCommitted).await, ["committed", "plain"]);
-    assert_eq!(bed.values(&name, ReadUncommitted).await, ["aborted", "committed", "plain"]);
-    eventually(PATIENCE, async || !bed.admin.ongoing_transactions().await.unwrap().contains(&id)).await;
+    assert_eq!(
+        bed.values(&name, ReadCommitted).await,
+        ["committed", "plain"]
+    );
+    assert_eq!(
+        bed.values(&name, ReadUncommitted).await,
+        ["aborted", "committed", "plain"]
+    );
+    eventually(PATIENCE, async || {
+        !bed.admin
+            .ongoing_transactions()
+            .await
+            .unwrap()
+            .contains(&id)
+    })
+    .await;
 }
 
 async fn a_successor_aborts_and_fences_its_predecessor(bed: Bed) {
@@ -49,8 +70,16 @@ async fn a_successor_aborts_and_fences_its_predecessor(bed: Bed) {
     let (zombie, zombie_topic) = begin(&bed, &id, &name, 2 * PATIENCE).await;
     write_all(&zombie_topic, 0, &["zombie"]).await;
     let (successor, topic) = begin(&bed, &id, &name, 2 * PATIENCE).await;
-    assert_eq!(zombie.commit_transaction().await.unwrap_err().kind(), ErrorKind::Fenced);
-    assert_eq!(write(&topic, Message::new().value("successor")).await.unwrap(), 2);
+    assert_eq!(
+        zombie.commit_transaction().await.unwrap_err().kind(),
+        ErrorKind::Fenced
+    );
+    assert_eq!(
+        write(&topic, Message::new().value("successor"))
+            .await
+            .unwrap(),
+        2
+    );
     successor.commit_transaction().await.unwrap();
     bed.await_stable_end(&name, 4).await;
     assert_eq!(bed.values(&name, ReadCommitted).await, ["successor"]);
@@ -58,7 +87,8 @@ async fn a_successor_aborts_and_fences_its_predecessor(bed: Bed) {
 
 async fn a_transaction_that_times_out_is_aborted(bed: Bed) {
     let name = bed.topic(1, &[]).await;
-    let (producer, topic) = begin(&bed, &unique("transaction"), &name, Duration::from_secs(5)).await;
+    let (producer, topic) =
+        begin(&bed, &unique("transaction"), &name, Duration::from_secs(5)).await;
     write_all(&topic, 0, &["late"]).await;
     bed.await_stable_end(&name, 2).await;
     producer.commit_transaction().await.unwrap_err();

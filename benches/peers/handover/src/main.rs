@@ -2,7 +2,8 @@
 
 use bench_handover::codec;
 use handover::{
-    Client, Consumer, Event, GroupConsumer, Message, Producer, ProducerBuilder, Start, Step, Stop, Tls, Topic, Transformer, block_on,
+    Client, Consumer, Event, GroupConsumer, Message, Producer, ProducerBuilder, Start, Step, Stop,
+    Tls, Topic, Transformer, block_on,
 };
 use workload::modes::{self, Reader, Writer};
 use workload::{CLOSE_TIMEOUT, COMMIT_INTERVAL, Fields, Input, Result, Tally, measured};
@@ -20,7 +21,10 @@ fn connect(job: &Fields) -> Result<Client> {
 }
 
 fn configure(producer: ProducerBuilder, job: &Fields) -> ProducerBuilder {
-    producer.compression(codec(job)).linger(job.millis("linger")).batch_bytes(job.get("batch"))
+    producer
+        .compression(codec(job))
+        .linger(job.millis("linger"))
+        .batch_bytes(job.get("batch"))
 }
 
 struct Out {
@@ -38,7 +42,9 @@ impl Writer for Out {
     fn send(&self, records: impl Iterator<Item = Input>) -> Result {
         block_on(async {
             for (key, value) in records {
-                self.topic.send(Message::new().optional_key(key).value(value)).await?;
+                self.topic
+                    .send(Message::new().optional_key(key).value(value))
+                    .await?;
             }
             Ok(())
         })
@@ -72,7 +78,9 @@ impl Reader for In {
             block_on(consumer.assign_topic(topic, Start::Offset(0), Stop::Never))?;
             return Ok(Self::Assigned(consumer.into()));
         }
-        let member = GroupConsumer::builder(&client, group).topics([topic]).fetch_max_wait(wait);
+        let member = GroupConsumer::builder(&client, group)
+            .topics([topic])
+            .fetch_max_wait(wait);
         Ok(Self::Member(member.build()?.into()))
     }
 
@@ -129,7 +137,9 @@ async fn copy(stage: &mut Transformer, output: &str, count: usize) -> Result<Tal
             Step::Input(Event::Records(batch)) => {
                 for record in &batch {
                     tally.add(record.key(), record.value().unwrap_or_default());
-                    let copy = Message::new().optional_key(record.key()).optional_value(record.value());
+                    let copy = Message::new()
+                        .optional_key(record.key())
+                        .optional_value(record.value());
                     stage.send(&output, copy).await?;
                 }
                 if tally.count >= count {

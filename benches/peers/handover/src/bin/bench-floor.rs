@@ -7,8 +7,8 @@ use std::time::SystemTime;
 
 use bench_handover::codec;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use handover::unstable::record::{Decoder, Encoder, WireBatch};
 use handover::Isolation;
+use handover::unstable::record::{Decoder, Encoder, WireBatch};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::{ApiKey, FetchRequest, FetchResponse, ProduceResponse, TopicName};
 use kafka_protocol::protocol::{Decodable, Encodable};
