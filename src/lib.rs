@@ -8,6 +8,8 @@ mod cluster;
 mod code;
 mod config;
 mod consumer;
+#[cfg(doctest)]
+mod doctests;
 mod error;
 mod fetch;
 mod group;

@@ -1,0 +1,4 @@
+//! The manual's pages, so that their samples are compiled and run.
+
+#[doc = include_str!("../docs/embedded.md")]
+mod embedded {}
