@@ -2,3 +2,6 @@
 
 #[doc = include_str!("../docs/embedded.md")]
 mod embedded {}
+
+#[doc = include_str!("../docs/producer.md")]
+mod producer {}

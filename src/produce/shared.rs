@@ -34,7 +34,7 @@ pub(super) struct Shared {
     pub lane_count: AtomicUsize,
     /// Made once, because callers of `try_send` may spin on it.
     pub full: Error,
-    pub inbox: Box<Mutex<Inbox>>,
+    pub inbox: Mutex<Inbox>,
     pub wake: Notify,
 }
 
@@ -151,7 +151,7 @@ impl Shared {
             topics: Mutex::default(),
             lane_count: AtomicUsize::new(0),
             full: Error::new(ErrorKind::BufferFull, full).retriable(true),
-            inbox: Box::new(Mutex::new(Inbox {
+            inbox: Mutex::new(Inbox {
                 gate,
                 lanes: Vec::new(),
                 commands: Vec::new(),
@@ -160,7 +160,7 @@ impl Shared {
                 step: None,
                 failures: Failures::default(),
                 written: false,
-            })),
+            }),
             wake: Notify::new(),
         })
     }

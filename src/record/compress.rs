@@ -1,10 +1,8 @@
 //! Compressing a batch's records in the forms that every Kafka client reads.
 
-use std::cell::RefCell;
 use std::io::{self, Write};
 
-use structured_zstd::encoding::{CompressionLevel, FrameCompressor};
-
+use super::zstd;
 use crate::error::{Error, Result};
 use crate::types::Compression;
 
@@ -32,7 +30,7 @@ impl Compressor {
         let (levels, default) = match codec {
             // -1 is Kafka's way to ask for gzip's default.
             Compression::Gzip => (-1..=9, -1),
-            Compression::Zstd => (CompressionLevel::MIN_LEVEL..=CompressionLevel::MAX_LEVEL, 3),
+            Compression::Zstd => (zstd::LEVELS, 3),
             _ => (i32::MIN..=i32::MAX, 0),
         };
         let level = level.unwrap_or(default);
@@ -76,7 +74,7 @@ impl Compressor {
             }
             Compression::Snappy => self.snappy(input, out)?,
             Compression::Lz4 => self.lz4(input, out)?,
-            Compression::Zstd => zstd(self.level, input, out),
+            Compression::Zstd => zstd::compress(self.level, input, out)?,
         }
         Ok(())
     }
@@ -114,24 +112,4 @@ impl Compressor {
         out.extend_from_slice(&[0; 4]);
         Ok(())
     }
-}
-
-fn zstd(level: i32, input: &[u8], out: &mut Vec<u8>) {
-    thread_local! {
-        // The context cannot move between threads, so each keeps its own.
-        static CONTEXT: RefCell<Option<(i32, Box<FrameCompressor>)>> = const { RefCell::new(None) };
-    }
-    CONTEXT.with_borrow_mut(|context| {
-        context.take_if(|(its_level, _)| *its_level != level);
-        let new = || {
-            (
-                level,
-                Box::new(FrameCompressor::new(CompressionLevel::Level(level))),
-            )
-        };
-        context
-            .get_or_insert_with(new)
-            .1
-            .compress_independent_frame_into(input, out);
-    });
 }

@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use lz4_flex::block::DecompressError;
-use structured_zstd::decoding::FrameDecoder;
-use structured_zstd::decoding::errors::FrameDecoderError;
 
 use super::compress::{LZ4_MAGIC, LZ4_STORED, XERIAL_HEADER};
+use super::zstd;
 use crate::types::Compression;
 
 /// An application often still holds one batch while it asks for the next.
@@ -29,7 +28,7 @@ impl Fault {
         Self::Damaged(why.to_string())
     }
 
-    fn codec(why: impl Display) -> Self {
+    pub fn codec(why: impl Display) -> Self {
         Self::damaged(format_args!("it does not decompress ({why})"))
     }
 
@@ -42,7 +41,7 @@ pub(super) struct Decompressor {
     cap: usize,
     /// Each is lent to the batches made from it, and free again when they are gone.
     buffers: Vec<Arc<Vec<u8>>>,
-    zstd: Option<Box<FrameDecoder>>,
+    zstd: Option<Box<zstd::Inflater>>,
 }
 
 impl Decompressor {
@@ -71,7 +70,7 @@ impl Decompressor {
             Compression::Zstd => {
                 // A context that met an error is dropped rather than trusted again.
                 let mut context = self.zstd.take().unwrap_or_default();
-                zstd(&mut context, input, &mut out).map(|()| self.zstd = Some(context))
+                zstd::inflate(&mut context, input, &mut out).map(|()| self.zstd = Some(context))
             }
         }?;
         let len = out.len;
@@ -97,14 +96,14 @@ impl AsRef<[u8]> for Lent {
 }
 
 /// The buffer keeps its full length between uses, so that it is zeroed only once.
-struct Output<'a> {
+pub(super) struct Output<'a> {
     buffer: &'a mut Vec<u8>,
-    len: usize,
+    pub len: usize,
     cap: usize,
 }
 
 impl Output<'_> {
-    fn spare(&mut self) -> &mut [u8] {
+    pub fn spare(&mut self) -> &mut [u8] {
         &mut self.buffer[self.len..]
     }
 
@@ -121,7 +120,7 @@ impl Output<'_> {
         Ok(())
     }
 
-    fn grow(&mut self) -> Result<(), Fault> {
+    pub fn grow(&mut self) -> Result<(), Fault> {
         self.reserve(self.buffer.len() - self.len + 1)
     }
 
@@ -233,47 +232,6 @@ fn lz4_block(block: &[u8], history: usize, out: &mut Output<'_>) -> Result<(), F
     }
 }
 
-/// Starts over when the buffer is too small, which is rare once it has grown to fit the topic. The
-/// size that a frame declares is never trusted with an allocation.
-fn zstd(context: &mut FrameDecoder, input: &[u8], out: &mut Output<'_>) -> Result<(), Fault> {
-    let mut last_overflow = None;
-    loop {
-        match context.decode_all(input, out.spare()) {
-            Ok(len) => {
-                out.len = len;
-                return Ok(());
-            }
-            Err(FrameDecoderError::TargetTooSmall) => out.grow()?,
-            Err(error) => match overflowed_capacity(&error) {
-                // If more room changes nothing, the block is over the format's own limit.
-                overflow @ Some(_) if overflow != last_overflow => {
-                    last_overflow = overflow;
-                    out.grow()?;
-                }
-                _ => return Err(Fault::codec(error)),
-            },
-        }
-    }
-}
-
-/// Java's frames declare no size. When one outgrows the buffer in mid-block, the decoder may report
-/// a bad block instead of `TargetTooSmall`.
-fn overflowed_capacity(error: &FrameDecoderError) -> Option<usize> {
-    use structured_zstd::decoding::errors::{
-        DecodeBlockContentError::DecompressBlockError, DecodeBufferError,
-        DecompressBlockError::ExecuteSequencesError, ExecuteSequencesError as Sequences,
-    };
-    match error {
-        FrameDecoderError::FailedToReadBlockBody(DecompressBlockError(ExecuteSequencesError(
-            Sequences::OutputBufferOverflow { capacity, .. }
-            | Sequences::DecodebufferError(DecodeBufferError::OutputBufferOverflow {
-                capacity, ..
-            }),
-        ))) => Some(*capacity),
-        _ => None,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -296,7 +254,7 @@ mod tests {
                 len: 0,
                 cap: text.len(),
             };
-            zstd(&mut FrameDecoder::default(), &frame, &mut out).unwrap();
+            zstd::inflate(&mut zstd::Inflater::default(), &frame, &mut out).unwrap();
             assert!(out.buffer[..out.len] == text, "from {size} bytes");
         }
     }

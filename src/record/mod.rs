@@ -9,13 +9,14 @@ mod header;
 mod stamps;
 mod varint;
 mod view;
+mod zstd;
 
 #[cfg(test)]
 mod tests;
 
 pub use batch::{Batch, OwnedRecord, Records};
 pub(crate) use compress::Compressor;
-pub(crate) use decode::{BatchStream, Decoded, Decoder};
+pub(crate) use decode::{BatchStream, Decoder};
 pub(crate) use encode::{BatchEncoder, Fields, HeaderList, Sealed, Stamp, control_batch};
 pub(crate) use header::BatchHeader;
 pub use stamps::RecordTime;

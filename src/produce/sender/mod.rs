@@ -3,6 +3,7 @@
 mod compress;
 mod reply;
 mod request;
+mod route;
 mod schedule;
 
 use std::collections::VecDeque;
@@ -18,18 +19,16 @@ use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
 use self::compress::Workshop;
-use self::request::Flight;
+use self::route::Route;
 use super::lane::{Filled, Lane};
 use super::receipt::Outcome;
 use super::sequence::{Identity, Lost, Mode, Origin, Pipeline};
 use super::session::{Job, brief_backoff};
 use super::shared::{AfterDrain, Command, Shared};
-use super::topic::missing_partition;
 use crate::backoff::Backoff;
 use crate::client::Client;
-use crate::cluster::{Cluster, Link, Snapshot};
+use crate::cluster::{Cluster, Snapshot};
 use crate::error::{Error, Result};
-use crate::net::Connection;
 use crate::record::Sealed;
 use crate::runtime::{Task, after};
 use crate::types::Compression;
@@ -102,21 +101,6 @@ struct Outgoing {
     arrival: u64,
     deadline: Instant,
     compressing: bool,
-}
-
-/// The way to one broker.
-struct Route {
-    broker: i32,
-    link: Link,
-    connecting: Option<Task<Result<Connection>>>,
-    was_connected: bool,
-    flights: VecDeque<Flight>,
-    /// The partitions that could send now; filled anew in each round.
-    candidates: Vec<usize>,
-    /// One of them has a sealed batch.
-    has_sealed: bool,
-    /// One of them has lingered long enough, so all their open batches go.
-    has_lingered: bool,
 }
 
 impl Sender {
@@ -332,74 +316,6 @@ impl Sender {
                 self.withdraw_all(index, error);
             }
         }
-    }
-
-    fn follow_metadata(&mut self) {
-        self.snapshot = self.shared.cluster.snapshot();
-        for topic in self.shared.topics.lock().values() {
-            topic.follow(&self.shared);
-        }
-        for index in 0..self.partitions.len() {
-            if self.partitions[index].is_some() {
-                self.reroute(index);
-            }
-        }
-        // Judged only by metadata that is newer than the records: the topic may have come back.
-        for index in self.active.clone() {
-            let name = self.partition(index).lane.partition.clone();
-            let error = match self.snapshot.topic(name.topic()) {
-                Some(topic) if topic.partition(name.partition()).is_none() => {
-                    Some(missing_partition(&name, topic.partitions().len()))
-                }
-                Some(_) => None,
-                None => self.snapshot.topic_error(name.topic()).cloned(),
-            };
-            if let Some(error) = error {
-                self.withdraw_all(index, &error);
-            }
-        }
-    }
-
-    fn reroute(&mut self, index: usize) {
-        let name = self.partition(index).lane.partition.clone();
-        let topic_id = self.snapshot.topic(name.topic()).map(|topic| topic.id);
-        let leader = self
-            .snapshot
-            .partition(&name)
-            .and_then(|known| known.leader);
-        let route = leader.map(|broker| self.route_to(broker));
-        let batch_limit = self.shared.batch_limit;
-        let partition = self.partition(index);
-        if route != partition.route {
-            (partition.route, partition.not_before) = (route, None);
-            partition.pipeline.distrust();
-        }
-        if let Some(id) = topic_id.filter(|id| !id.is_nil())
-            && let old = std::mem::replace(&mut partition.topic_id, id)
-            && !old.is_nil()
-            && old != id
-        {
-            partition.pipeline.start_over();
-            partition.lane.last_offset.store(-1, Relaxed);
-            partition.lane.batch_limit.store(batch_limit, Relaxed);
-        }
-    }
-
-    fn route_to(&mut self, broker: i32) -> usize {
-        let known = self.routes.iter().position(|route| route.broker == broker);
-        known.unwrap_or_else(|| {
-            self.routes.push(Route {
-                broker,
-                link: self.shared.cluster.link(broker),
-                connecting: None,
-                was_connected: false,
-                flights: VecDeque::new(),
-                candidates: Vec::new(),
-                has_sealed: false,
-                has_lingered: false,
-            });
-            self.routes.len() - 1
-        })
     }
 
     fn register(&mut self, lane: Arc<Lane>) {
