@@ -289,7 +289,8 @@ impl Transformer {
     fn commit(&mut self) {
         match self.cycle.commit(&self.consumer.group) {
             Ok(Some(task)) => self.phase = Phase::Ending(task),
-            Ok(None) => self.reopen(Step::Committed),
+            // The transaction is still empty, so it serves for the next cycle too.
+            Ok(None) => self.resume(Step::Committed),
             Err(why) => self.rewind(why),
         }
     }
@@ -338,12 +339,16 @@ impl Transformer {
     }
 
     fn reopen(&mut self, outcome: Step) {
+        self.resume(outcome);
+        if let Err(error) = self.cycle.begin() {
+            self.phase = Phase::Failed(error.fatal());
+        }
+    }
+
+    fn resume(&mut self, outcome: Step) {
         (self.next_commit, self.input_had_turn) = (after(self.commit_interval), false);
         self.ready.push_front(Ok(outcome));
-        self.phase = self
-            .cycle
-            .begin()
-            .map_or_else(|error| Phase::Failed(error.fatal()), |()| Phase::Open);
+        self.phase = Phase::Open;
     }
 
     async fn commit_last(&mut self) -> Result<()> {
