@@ -40,7 +40,7 @@ const SETTINGS: &[Key] = settings! {
     "default.api.timeout.ms" => timeout: client.api_timeout;
     "retry.backoff.ms" => millis: client.retry_backoff;
     "retry.backoff.max.ms" => millis: client.retry_backoff_max;
-    "metadata.max.age.ms" => limit: client.metadata_max_age;
+    "metadata.max.age.ms" => timeout: client.metadata_max_age;
     "topic.metadata.propagation.max.ms" => millis: client.missing_topic_timeout;
     "connections.max.idle.ms" => limit: client.connection_max_idle;
     "receive.message.max.bytes" => count: client.max_frame_bytes;
@@ -85,6 +85,7 @@ const SETTINGS: &[Key] = settings! {
     "session.timeout.ms" => timeout: group.session_timeout;
     "heartbeat.interval.ms" => timeout: group.heartbeat_interval;
     "max.poll.interval.ms" => timeout: group.max_poll_interval;
+    "drain.timeout.ms" => millis: group.drain_timeout;
     "enable.auto.commit" => flag: group.auto_commit;
     "auto.commit.interval.ms" => millis: group.auto_commit_interval;
 };

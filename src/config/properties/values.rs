@@ -180,12 +180,13 @@ pub(super) fn group_protocol(value: &str) -> Parsed<GroupProtocol> {
 
 /// librdkafka's names, or Java's classes.
 pub(super) fn assignors(value: &str) -> Parsed<Vec<Assignor>> {
-    use Assignor::{CooperativeSticky, Range, RoundRobin, Sticky};
+    use Assignor::{CoPartitioned, CooperativeSticky, Range, RoundRobin, Sticky};
     let known = [
         ("range", Range),
         ("roundrobin", RoundRobin),
         ("sticky", Sticky),
         ("cooperative-sticky", CooperativeSticky),
+        ("co-partitioned", CoPartitioned),
         ("RangeAssignor", Range),
         ("RoundRobinAssignor", RoundRobin),
         ("StickyAssignor", Sticky),
