@@ -1,6 +1,5 @@
 //! Listing, describing and deleting consumer groups.
 
-use bytes::Buf;
 use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, GroupId,
     ListGroupsRequest,
@@ -11,6 +10,7 @@ use crate::cluster::Coordinator;
 use crate::code::ErrorCode;
 use crate::config::GroupProtocol;
 use crate::error::{Error, Result};
+use crate::group::metadata::decode_assignment;
 use crate::types::TopicPartition;
 use crate::wire;
 
@@ -237,9 +237,11 @@ async fn describe_classic(coordinator: &Coordinator, id: GroupId) -> Result<Grou
         instance_id: member.group_instance_id.as_deref().map(str::to_owned),
         client_id: member.client_id.to_string(),
         host: member.client_host.to_string(),
-        assignment: read_assignment(&member.member_assignment)
+        assignment: decode_assignment(&member.member_assignment)
+            .into_iter()
+            .flatten()
             .filter(|_| consumers)
-            .unwrap_or_default(),
+            .collect(),
     });
     Ok(GroupDescription {
         state: group.group_state.to_string(),
@@ -247,21 +249,4 @@ async fn describe_classic(coordinator: &Coordinator, id: GroupId) -> Result<Grou
         assignor: group.protocol_data.to_string(),
         members: members.collect(),
     })
-}
-
-/// Any group member can write these bytes, so no count in them is trusted.
-fn read_assignment(mut bytes: &[u8]) -> Option<Vec<TopicPartition>> {
-    let _version = bytes.try_get_i16().ok()?;
-    let mut partitions = Vec::new();
-    for _ in 0..bytes.try_get_i32().ok()? {
-        let len = usize::from(bytes.try_get_u16().ok()?);
-        let topic: std::sync::Arc<str> = str::from_utf8(bytes.split_off(..len)?).ok()?.into();
-        for _ in 0..bytes.try_get_i32().ok()? {
-            partitions.push(TopicPartition::new(
-                topic.clone(),
-                bytes.try_get_i32().ok()?,
-            ));
-        }
-    }
-    Some(partitions)
 }
