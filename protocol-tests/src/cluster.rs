@@ -225,7 +225,12 @@ impl Cluster {
         let file = self.logs.join(format!("node-{node}.properties"));
         let lines: String = (self.properties(node).iter())
             .map(|(name, value)| {
-                let value = value.replace('\\', r"\\").replace('\n', r"\n");
+                // Brokers read the file as Latin-1, with Java's escapes.
+                let escape = |unit| match char::from_u32(u32::from(unit)) {
+                    Some(c @ ' '..='~') if c != '\\' => c.to_string(),
+                    _ => format!("\\u{unit:04x}"),
+                };
+                let value: String = value.encode_utf16().map(escape).collect();
                 format!("{name}={value}\n")
             })
             .collect();

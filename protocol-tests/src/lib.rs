@@ -48,6 +48,7 @@ mod cluster;
 pub mod history;
 mod java;
 mod jvm;
+mod log;
 mod process;
 pub mod proxy;
 pub mod raw;
@@ -59,6 +60,7 @@ pub use cache::{Port, cache_dir, cached, maven_classpath};
 pub use cluster::Cluster;
 pub use java::{Java, JavaProducer, JavaRecord, java_class};
 pub use jvm::{QUICK_JVM, compile_java};
+pub use log::CapturedLog;
 pub use process::{Output, Process, example, handover_cli};
 pub use wait::{PATIENCE, eventually, eventually_some, within};
 

@@ -9,7 +9,7 @@ use handover::{
 use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, SharedString, Unit};
 use parking_lot::Mutex;
 use protocol_tests::proxy::{ApiKey, Fault};
-use protocol_tests::{PATIENCE, eventually, unique, within};
+use protocol_tests::{CapturedLog, PATIENCE, eventually, unique, within};
 
 use crate::kafka;
 
@@ -98,13 +98,10 @@ async fn a_snapshot_shows_what_was_done_and_what_is_left() {
 
 #[tokio::test]
 async fn a_healthy_client_is_quiet_and_never_logs_per_record() {
-    let log = tempfile::NamedTempFile::new().unwrap();
-    let logger = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
-    let _logging =
-        tracing::subscriber::set_default(logger.with_writer(log.reopen().unwrap()).finish());
+    let log = CapturedLog::start();
     worked(&unique("quiet")).await;
 
-    let log = std::fs::read_to_string(log.path()).unwrap();
+    let log = log.text();
     assert!(
         log.contains("dial{broker=") && log.lines().count() < 100,
         "{log}"

@@ -4,7 +4,9 @@ use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
 use handover::{Admin, Client, ClientBuilder, Error, ErrorKind, Sasl, Tls, Token};
-use protocol_tests::{Cluster, ClusterBuilder, PATIENCE, Process, Shared, eventually, unique};
+use kafka_protocol::messages::AlterUserScramCredentialsRequest;
+use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
+use protocol_tests::{Cluster, ClusterBuilder, PATIENCE, Shared, eventually, unique};
 use tokio::sync::OnceCell;
 
 use crate::pki;
@@ -62,10 +64,8 @@ fn describe(kafka: ClusterBuilder) -> ClusterBuilder {
             "User:ANONYMOUS;User:alice;User:CN=client;User:$ConnectionString",
         );
     let package = "org.apache.kafka.common.security";
-    // Brokers read their file as Latin-1, so the password goes in escaped.
-    let password = PASSWORD.replace('ä', "\\u00e4");
     let users = format!(
-        r#"user_alice="{password}" user_nobody="{password}" user_$ConnectionString="{CONNECTION_STRING}""#
+        r#"user_alice="{PASSWORD}" user_nobody="{PASSWORD}" user_$ConnectionString="{CONNECTION_STRING}""#
     );
     for listener in ["sasl", "both", "brief"] {
         for (mechanism, module, options) in [
@@ -93,23 +93,22 @@ pub async fn secured() -> &'static Cluster {
     kafka
 }
 
-/// Kafka's own tool derives the credentials, so that they owe nothing to this client.
+/// OpenSSL derives the credentials, so that they owe nothing to this client.
 async fn add_scram_user(kafka: &Cluster) {
-    for mechanism in ["SCRAM-SHA-256", "SCRAM-SHA-512"] {
-        let mut tool = protocol_tests::java_class("kafka.admin.ConfigCommand").await;
-        tool.env("LC_ALL", "C.UTF-8");
-        tool.args([
-            "--bootstrap-server",
-            &kafka.direct_bootstrap(),
-            "--alter",
-            "--user",
-            "alice",
-        ]);
-        Process::run_tool(tool.args([
-            "--add-config",
-            &format!("{mechanism}=[password={PASSWORD}]"),
-        ]))
-        .await;
+    for (mechanism, bits) in [(1, 256), (2, 512)] {
+        pki::make(&format!(
+            "openssl kdf -keylen {} -kdfopt digest:SHA{bits} -kdfopt 'pass:{PASSWORD}' \
+             -kdfopt salt:pepper -kdfopt iter:4096 -binary -out salted PBKDF2",
+            bits / 8
+        ));
+        let credential = ScramCredentialUpsertion::default()
+            .with_name("alice".into())
+            .with_mechanism(mechanism)
+            .with_iterations(4096)
+            .with_salt("pepper".into())
+            .with_salted_password(std::fs::read(pki::file("salted")).unwrap().into());
+        let request = AlterUserScramCredentialsRequest::default().with_upsertions(vec![credential]);
+        assert_eq!(kafka.call(1, 0, &request).await.results[0].error_code, 0);
     }
     for broker in kafka.brokers() {
         let client =

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
     SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
 };
 use protocol_tests::proxy::{ApiKey, Fault};
-use protocol_tests::{PATIENCE, unique};
+use protocol_tests::{CapturedLog, PATIENCE, unique};
 
 use crate::bed::{PASSWORD, Tokens, client, fails, local, secured, token, trusting, works};
 
@@ -180,10 +180,7 @@ async fn one_token_serves_all_connections_and_the_source_sees_the_files_options(
 
 #[tokio::test]
 async fn no_secret_reaches_logs_errors_or_debug_output() {
-    let log = tempfile::NamedTempFile::new().unwrap();
-    let logger = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
-    let _logging =
-        tracing::subscriber::set_default(logger.with_writer(log.reopen().unwrap()).finish());
+    let log = CapturedLog::start();
     let key = std::fs::read_to_string(crate::pki::file("client.key")).unwrap();
     let chain = std::fs::read_to_string(crate::pki::file("client.chain")).unwrap();
     let tls = trusting().identity_pem(chain, &key).key_password(PASSWORD);
@@ -205,7 +202,7 @@ async fn no_secret_reaches_logs_errors_or_debug_output() {
         seen += &format!("{client:?}");
         seen += &format!("{:?}", client.connect().await);
     }
-    seen += &std::fs::read_to_string(log.path()).unwrap();
+    seen += &log.text();
     assert!(
         seen.contains("connected") && seen.contains("could not connect"),
         "{seen}"
