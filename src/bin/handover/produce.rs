@@ -70,7 +70,7 @@ pub async fn run(
     }
     if failed > 0 || matches!(fed, Err(Exit::Failed(_))) {
         let mut summary = match failed {
-            0 => format!("only the first {lines} lines were delivered"),
+            0 => format!("the input was not read to its end; {lines} records were delivered"),
             _ => format!("{failed} of {lines} records were not delivered"),
         };
         if unknown > 0 {
