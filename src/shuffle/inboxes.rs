@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::event::ShuffleEvent;
 use super::inbox::{Inbox, Step};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::time::{END_OF_TIME, Gate, NO_WATERMARK};
 use crate::types::TopicPartition;
 
@@ -22,6 +22,7 @@ pub(super) struct Inboxes {
     risen: bool,
     gate: Gate<TopicPartition>,
     max_drift: Option<i64>,
+    failure: Option<Error>,
 }
 
 impl Inboxes {
@@ -34,6 +35,7 @@ impl Inboxes {
             risen: false,
             gate: Gate::new(),
             max_drift,
+            failure: None,
         }
     }
 
@@ -83,7 +85,15 @@ impl Inboxes {
         }
     }
 
+    /// Gives this error in place of every further event.
+    pub fn fail(&mut self, error: Error) {
+        self.failure = Some(error);
+    }
+
     pub fn next_event(&mut self) -> Result<Option<ShuffleEvent>> {
+        if let Some(error) = &self.failure {
+            return Err(error.clone());
+        }
         if let Some(watermark) = self.next_watermark() {
             return Ok(Some(ShuffleEvent::Watermark(watermark)));
         }
@@ -132,14 +142,6 @@ impl Inboxes {
         Ok(None)
     }
 
-    /// Whether the reader's watermark has caught up with its partitions', so that their checkpoints
-    /// claim nothing that is still to be delivered.
-    pub fn is_settled(&self) -> bool {
-        self.by_progress
-            .first()
-            .is_none_or(|(lowest, _)| *lowest <= self.emitted || !self.may_rise(*lowest))
-    }
-
     /// The next partition to hold (`true`) or release (`false`).
     pub fn next_hold(&mut self) -> Option<(TopicPartition, bool)> {
         let ((_, lowest), _) = self.by_progress.first()?;
@@ -149,17 +151,13 @@ impl Inboxes {
 
     fn next_watermark(&mut self) -> Option<i64> {
         let (lowest, _) = *self.by_progress.first()?;
-        let rises = self.may_rise(lowest) && lowest > self.emitted;
+        // When only finished partitions are left, no marker will come to move time.
+        let rises = (self.risen || lowest.1 == END_OF_TIME) && lowest > self.emitted;
         self.risen = false;
         if rises {
             self.emitted = lowest;
         }
         (rises && lowest.1 != NO_WATERMARK).then_some(lowest.1)
-    }
-
-    /// When only finished partitions are left, no marker will come to move time.
-    fn may_rise(&self, lowest: Progress) -> bool {
-        self.risen || lowest.1 == END_OF_TIME
     }
 }
 

@@ -1,10 +1,12 @@
 //! Repartitioning by key through a Kafka topic, with event time intact.
 
+mod completion;
 mod event;
 pub mod flink;
 mod frame;
 mod inbox;
 mod inboxes;
+mod job;
 mod key;
 mod keyed;
 mod merge;
@@ -12,18 +14,20 @@ mod outbox;
 mod reader;
 mod recall;
 mod records;
+mod stage;
 mod topic;
 #[cfg(test)]
 mod vectors;
 mod writer;
 
 pub use event::ShuffleEvent;
-pub(crate) use frame::HEADER_NAME;
 pub(crate) use inbox::{Inbox, Layout, Step};
 pub use key::{Key, KeyGroups};
 pub use keyed::{KeyedReader, KeyedReaderBuilder, Placement};
-pub(crate) use outbox::Promise;
 pub use reader::{ShuffleReader, ShuffleReaderBuilder};
 pub use records::{ShuffleBatch, ShuffleRecord};
+pub use stage::{Emitter, ShuffleStage, ShuffleStageBuilder, StageCounts};
 pub use topic::ShuffleTopic;
 pub use writer::{Lane, ShuffleWriter, ShuffleWriterBuilder};
+#[cfg(feature = "unstable")]
+pub(crate) use {frame::HEADER_NAME, job::Plan, outbox::Promise};

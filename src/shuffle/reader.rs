@@ -1,5 +1,8 @@
 //! The reading side.
 
+mod builder;
+mod input;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::future::poll_fn;
@@ -9,133 +12,50 @@ use std::time::{Duration, Instant};
 
 use tokio::time::Sleep;
 
+pub use self::builder::ShuffleReaderBuilder;
+use self::input::Input;
+use super::completion::committed_done;
 use super::event::ShuffleEvent;
 use super::inbox::{Inbox, Layout};
 use super::inboxes::Inboxes;
 use super::topic::ShuffleTopic;
-use super::writer::check_lanes;
 use crate::client::Client;
-use crate::config::ConsumerSettings;
 use crate::error::{Error, ErrorKind, Result};
-use crate::fetch::{Assignment, Event, Hold, Reader, WakeupHandle, fetch_setters};
+use crate::fetch::{Event, WakeupHandle};
 use crate::runtime::Task;
-use crate::time::millis;
-use crate::types::{Checkpoint, Start, Stop, TopicPartition};
+use crate::types::{Checkpoint, GroupMembership, Start, TopicPartition};
 
-/// How often a reader looks at what no event tells it.
+/// How often a reader hands its checkpoints to its group, and looks for lost markers.
 const TICK: Duration = Duration::from_millis(250);
 
 /// Reads some partitions of a shuffle, with their watermarks.
+///
+/// In a group, an event counts as processed when you poll again, and only what is processed is
+/// committed. For exactly-once output, turn `auto_commit` off and put [`checkpoints`](Self::checkpoints)
+/// in your transactions.
 pub struct ShuffleReader {
-    reader: Reader,
+    input: Input,
+    topic: ShuffleTopic,
     layout: Layout,
     inboxes: Inboxes,
+    /// Announced as revoking, and dropped by the next poll.
+    leaving: Vec<TopicPartition>,
     tick: Pin<Box<Sleep>>,
     audits: Vec<Task<Result<()>>>,
-    finished: bool,
+    ending: Ending,
 }
 
-/// Configures a [`ShuffleReader`].
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct ShuffleReaderBuilder {
-    client: Client,
-    settings: ConsumerSettings,
-    topic: ShuffleTopic,
-    share: (u32, u32),
-    resume: BTreeMap<TopicPartition, Checkpoint>,
-    lanes: Option<u32>,
-    run: u64,
-    max_drift: Option<Duration>,
-}
-
-impl ShuffleReaderBuilder {
-    fetch_setters!(settings);
-
-    /// Makes this reader `index` of `readers`, with Flink's range of key groups. Default: the only one.
-    pub fn share(mut self, index: u32, readers: u32) -> Self {
-        self.share = (index, readers);
-        self
-    }
-
-    /// Where earlier readers left off, from their [`checkpoints`](ShuffleReader::checkpoints). Those
-    /// of other shares are ignored, so after rescaling give every reader all of them.
-    pub fn resume(
-        mut self,
-        checkpoints: impl IntoIterator<Item = (TopicPartition, Checkpoint)>,
-    ) -> Self {
-        self.resume.extend(checkpoints);
-        self
-    }
-
-    /// The number of lanes. Only Flink writers need it, whose `producer parallelism` it is.
-    pub fn lanes(mut self, lanes: u32) -> Self {
-        self.lanes = Some(lanes);
-        self
-    }
-
-    /// Ignores the markers of earlier runs, so that their end is not taken for this one's. Default 0.
-    pub fn run(mut self, run: u64) -> Self {
-        self.run = run;
-        self
-    }
-
-    /// Holds a partition whose watermark is more than this ahead of the reader's, which bounds the
-    /// open windows of a backfill. Default: no bound.
-    pub fn max_drift(mut self, drift: Duration) -> Self {
-        self.max_drift = Some(drift);
-        self
-    }
-
-    /// [Creates or checks](ShuffleTopic::ensure) the topic, so that readers may start before writers.
-    ///
-    /// # Cancel safety
-    /// The topic may be created even so.
-    pub async fn build(self) -> Result<ShuffleReader> {
-        self.lanes.map(check_lanes).transpose()?;
-        let layout = Layout {
-            partitions: self.topic.key_groups().count(),
-            lanes: self.lanes.unwrap_or(0),
-            run: self.run,
-        };
-        let partitions = self.topic.share(self.share.0, self.share.1)?;
-        self.topic.ensure(&self.client).await?;
-        let mut reader = Reader::new(&self.client, self.settings)?;
-        let mut inboxes = Inboxes::new(self.max_drift.map(millis));
-        for partition in partitions {
-            let saved = self.resume.get(&partition);
-            let inbox = Inbox::new(partition.clone(), layout, saved)?;
-            let assignment = match saved.filter(|_| !inbox.is_rescanning()) {
-                Some(checkpoint) => Assignment::resume(checkpoint, Stop::Never),
-                None => Assignment::new(Start::Earliest, Stop::Never),
-            };
-            reader.assign(partition.clone(), assignment);
-            inboxes.insert(partition, inbox);
-        }
-        Ok(ShuffleReader {
-            reader,
-            layout,
-            inboxes,
-            tick: Box::pin(self.client.runtime().sleep(TICK)),
-            audits: Vec::new(),
-            finished: false,
-        })
-    }
+enum Ending {
+    Reading,
+    /// This member is done, and waits for the others.
+    Waiting(Task<Result<()>>),
+    Announced,
 }
 
 impl ShuffleReader {
     /// Starts configuring a reader.
     pub fn builder(client: &Client, topic: ShuffleTopic) -> ShuffleReaderBuilder {
-        ShuffleReaderBuilder {
-            client: client.clone(),
-            settings: client.settings().consumer.clone(),
-            topic,
-            share: (0, 1),
-            resume: BTreeMap::new(),
-            lanes: None,
-            run: 0,
-            max_drift: None,
-        }
+        ShuffleReaderBuilder::new(client, topic)
     }
 
     /// Waits for the next event. After [`ShuffleEvent::Finished`] it waits for a new run.
@@ -163,6 +83,28 @@ impl ShuffleReader {
         self.inboxes.iter().filter_map(saved).collect()
     }
 
+    /// Commits the [`checkpoints`](Self::checkpoints) to the group.
+    ///
+    /// # Cancel safety
+    /// It goes on if cancelled, in order with later commits.
+    pub async fn commit(&mut self) -> Result<()> {
+        self.mark();
+        match self.input.member() {
+            Some(member) => member.consumer.commit().await,
+            None => Err(Error::usage(
+                "a shuffle reader with no `group` has nowhere to commit; store its `checkpoints` yourself",
+            )),
+        }
+    }
+
+    /// As [`GroupConsumer::membership`](crate::GroupConsumer::membership); `None` without a group.
+    pub fn membership(&self) -> Option<GroupMembership> {
+        match &self.input {
+            Input::Group(member) => member.consumer.membership(),
+            Input::Fixed(_) => None,
+        }
+    }
+
     /// The lanes that hold this reader's watermark back. Empty before the first marker, unless the
     /// builder was given the lane count.
     pub fn waiting_for(&self) -> Vec<u32> {
@@ -175,71 +117,179 @@ impl ShuffleReader {
 
     /// A handle with which any thread can end a poll.
     pub fn wakeup_handle(&self) -> WakeupHandle {
-        self.reader.wakeup_handle()
+        self.input.reader().wakeup_handle()
     }
 
-    /// Stops reading.
+    /// Stops reading. In a group it counts the last event as processed, commits if commits are
+    /// automatic, and leaves.
     ///
     /// # Cancel safety
     /// Cancel safe: closing goes on in the background.
-    pub async fn close(self, timeout: Duration) -> Result<()> {
-        let client = self.reader.client().clone();
-        stop_within(&client, timeout, self.reader.stop()).await
+    pub async fn close(mut self, timeout: Duration) -> Result<()> {
+        self.mark();
+        match self.input {
+            Input::Group(member) => member.consumer.close(timeout).await,
+            Input::Fixed(reader) => {
+                stop_within(&reader.client().clone(), timeout, reader.stop()).await
+            }
+        }
     }
 
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<ShuffleEvent>> {
+        for partition in self.leaving.drain(..) {
+            self.inboxes.remove(&partition);
+        }
         loop {
             if let Some(event) = self.inboxes.next_event()? {
                 return Poll::Ready(Ok(event));
             }
             while let Some((partition, on)) = self.inboxes.next_hold() {
-                self.reader.hold(&partition, Hold::Align, on);
+                self.input.hold(&partition, on);
             }
-            let done = self.inboxes.iter().all(|(_, inbox)| inbox.is_done());
-            if std::mem::replace(&mut self.finished, done) != done && done {
+            if self.has_just_finished(cx)? {
                 return Poll::Ready(Ok(ShuffleEvent::Finished));
             }
-            self.audit(cx)?;
-            match ready!(self.reader.poll_event(cx))? {
-                Event::Records(batch) => {
-                    if let Some(inbox) = self.inboxes.feed(batch.partition()) {
-                        inbox.push(batch);
-                    }
-                }
-                Event::Progress {
-                    partition,
-                    position,
-                } => {
-                    if let Some(inbox) = self.inboxes.feed(&partition) {
-                        inbox.advance(position);
-                    }
-                }
-                Event::Reset {
-                    partition,
-                    position,
-                    ..
-                } => {
-                    if let Some(inbox) = self.inboxes.feed(&partition) {
-                        return Poll::Ready(Err(inbox.reset(position)));
-                    }
-                }
-                Event::Wakeup => return Poll::Ready(Ok(ShuffleEvent::Wakeup)),
-                _ => {}
+            self.keep_house(cx)?;
+            let event = ready!(self.input.poll_event(cx))?;
+            if let Some(event) = self.take_in(event)? {
+                return Poll::Ready(Ok(event));
             }
         }
     }
 
-    fn audit(&mut self, cx: &mut Context<'_>) -> Result<()> {
+    fn take_in(&mut self, event: Event) -> Result<Option<ShuffleEvent>> {
+        match event {
+            Event::Records(batch) => {
+                if let Some(inbox) = self.inboxes.feed(batch.partition()) {
+                    inbox.push(batch);
+                }
+            }
+            Event::Progress {
+                partition,
+                position,
+            } => {
+                if let Some(inbox) = self.inboxes.feed(&partition) {
+                    inbox.advance(position);
+                }
+            }
+            Event::Reset {
+                partition,
+                position,
+                ..
+            } => {
+                if let Some(inbox) = self.inboxes.feed(&partition) {
+                    return Err(inbox.reset(position));
+                }
+            }
+            Event::Assigned(partitions) => {
+                self.adopt(&partitions)?;
+                return Ok(Some(ShuffleEvent::Assigned(partitions)));
+            }
+            Event::Revoking(partitions) => {
+                self.mark();
+                self.leaving.clone_from(&partitions);
+                return Ok(Some(ShuffleEvent::Revoking(partitions)));
+            }
+            Event::Lost(partitions) => {
+                partitions
+                    .iter()
+                    .for_each(|partition| self.inboxes.remove(partition));
+                return Ok(Some(ShuffleEvent::Lost(partitions)));
+            }
+            Event::Wakeup => return Ok(Some(ShuffleEvent::Wakeup)),
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn adopt(&mut self, partitions: &[TopicPartition]) -> Result<()> {
+        let Some(member) = self.input.member() else {
+            return Ok(());
+        };
+        let consumer = &mut member.consumer;
+        let adopted = partitions.iter().try_for_each(|partition| {
+            if partition.partition().cast_unsigned() >= self.layout.partitions {
+                self.topic
+                    .check_partitions(partition.partition() as usize + 1)?;
+            }
+            let inbox = Inbox::new(
+                partition.clone(),
+                self.layout,
+                consumer.committed(partition).as_ref(),
+            )?;
+            if inbox.is_rescanning() {
+                consumer.seek(partition, Start::Earliest)?;
+            }
+            self.inboxes.insert(partition.clone(), inbox);
+            Ok(())
+        });
+        // With a partition left out, the watermark would pass its records.
+        adopted.map_err(|error: Error| {
+            self.inboxes.fail(error.clone().fatal());
+            error.fatal()
+        })
+    }
+
+    /// Tells the group what is processed.
+    fn mark(&mut self) {
+        if let Some(member) = self.input.member() {
+            for (partition, inbox) in self.inboxes.iter() {
+                // A partition that is no longer ours has nothing to commit.
+                inbox
+                    .checkpoint()
+                    .map(|at| member.consumer.mark(partition, at));
+            }
+        }
+    }
+
+    fn has_just_finished(&mut self, cx: &mut Context<'_>) -> Result<bool> {
+        if !self.inboxes.iter().all(|(_, inbox)| inbox.is_done()) {
+            self.ending = Ending::Reading;
+            return Ok(false);
+        }
+        if let Ending::Reading = self.ending {
+            self.mark();
+            let client = self.input.reader().client().clone();
+            let Some(member) = self.input.member() else {
+                self.ending = Ending::Announced;
+                return Ok(true);
+            };
+            if member.auto_commit {
+                // It is queued at once, and the timer's commits make up for a failure.
+                drop(member.consumer.group.commit(&|_| true));
+            }
+            let run = self
+                .inboxes
+                .laggard()
+                .map_or(self.layout.run, |inbox| inbox.delivered().0);
+            let layout = Layout { run, ..self.layout };
+            let is_done = move |at: &Checkpoint| Inbox::is_done_at(layout, at);
+            let all = self.topic.partitions().collect();
+            self.ending = Ending::Waiting(committed_done(&client, &member.group_id, all, is_done));
+        }
+        if let Ending::Waiting(others) = &mut self.ending
+            && let Poll::Ready(outcome) = Pin::new(others).poll(cx)
+        {
+            self.ending = Ending::Reading;
+            outcome??;
+            self.ending = Ending::Announced;
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    fn keep_house(&mut self, cx: &mut Context<'_>) -> Result<()> {
         while self.tick.as_mut().poll(cx).is_ready() {
             let now = Instant::now();
             self.tick.as_mut().reset((now + TICK).into());
+            self.mark();
+            let reader = self.input.reader();
             for (partition, inbox) in self.inboxes.iter_mut() {
-                if self
-                    .reader
+                if reader
                     .status(partition)
                     .is_some_and(|status| status.caught_up)
                 {
-                    self.audits.extend(inbox.audit(self.reader.client(), now));
+                    self.audits.extend(inbox.audit(reader.client(), now));
                 }
             }
         }
@@ -269,8 +319,8 @@ pub(super) async fn stop_within(
 
 impl fmt::Debug for ShuffleReader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ShuffleReader")
-            .field("layout", &self.layout)
-            .finish_non_exhaustive()
+        f.debug_tuple("ShuffleReader")
+            .field(&self.topic.name())
+            .finish()
     }
 }

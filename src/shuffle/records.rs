@@ -48,7 +48,7 @@ impl ShuffleBatch {
 }
 
 #[inline]
-fn is_behind(timestamp: i64, watermark: i64) -> bool {
+pub(super) fn is_behind(timestamp: i64, watermark: i64) -> bool {
     timestamp <= watermark && watermark != crate::time::NO_WATERMARK
 }
 

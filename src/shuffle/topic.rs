@@ -22,7 +22,7 @@ pub struct ShuffleTopic {
     groups: KeyGroups,
     /// The key group that partition 0 holds.
     first_group: u32,
-    replication: Option<i16>,
+    pub(super) replication: Option<i16>,
     retention: Option<Duration>,
 }
 

@@ -208,18 +208,18 @@ impl Lane {
         timestamp: i64,
         payload: &[u8],
     ) -> Result<()> {
-        let partition = self.stage(key, timestamp, payload);
         if !self.outbox.is_open() {
             Box::pin(self.wake()).await?;
         }
+        self.key.clear();
+        self.value.clear();
+        let timestamp = Some(timestamp);
+        Frame::Record { timestamp, payload }.encode(&mut self.value);
         let message = Message::new()
             .key(key.kafka_key(&mut self.key))
             .value(&self.value);
-        self.writer
-            .out
-            .send(message.partition(partition))
-            .await
-            .map(drop)
+        let message = message.partition(self.writer.topic.partition_of(key));
+        self.writer.out.send(message).await.map(drop)
     }
 
     /// Promises that no more records at or before `watermark` are expected in this lane. One that
@@ -257,17 +257,22 @@ impl Lane {
         input.with_metadata(self.outbox.settled().save(self.writer.run))
     }
 
-    pub(super) fn outbox(&mut self) -> &mut Outbox {
-        &mut self.outbox
+    pub(super) fn watermark(&self) -> i64 {
+        self.outbox.promise().watermark
     }
 
     #[inline]
-    fn stage(&mut self, key: &(impl Key + ?Sized), timestamp: i64, payload: &[u8]) -> i32 {
-        self.key.clear();
-        self.value.clear();
-        let timestamp = Some(timestamp);
-        Frame::Record { timestamp, payload }.encode(&mut self.value);
-        self.writer.topic.partition_of(key)
+    pub(super) async fn send_frame(
+        &mut self,
+        partition: i32,
+        key: &[u8],
+        frame: &[u8],
+    ) -> Result<()> {
+        if !self.outbox.is_open() {
+            Box::pin(self.wake()).await?;
+        }
+        let message = Message::new().key(key).value(frame).partition(partition);
+        self.writer.out.send(message).await.map(drop)
     }
 
     async fn wake(&mut self) -> Result<()> {

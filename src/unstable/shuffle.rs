@@ -1,7 +1,7 @@
 //! The shuffle's stored formats.
 
 use super::record::{Decoder, Encoder};
-use crate::shuffle::{HEADER_NAME, Inbox, Layout, Promise, Step, flink};
+use crate::shuffle::{HEADER_NAME, Inbox, Layout, Plan, Promise, Step, flink};
 use crate::{Batch, Checkpoint, Compression, Header, Isolation, TopicPartition};
 
 /// A Kafka record's value, and the value of its marker header.
@@ -36,6 +36,9 @@ pub fn read(mut data: &[u8]) {
 
     if let Some((run, promise)) = Promise::parse(&saved) {
         assert_eq!(Promise::parse(&promise.save(run)), Some((run, promise)));
+    }
+    if let Some(plan) = Plan::decode(saved.as_bytes()) {
+        assert_eq!(Plan::decode(plan.encode().as_bytes()), Some(plan));
     }
     let open = |lanes, at: &Checkpoint| {
         let layout = Layout {

@@ -1,6 +1,11 @@
 //! The shuffle on real Kafka, and against real Flink.
 
+mod example;
 mod flink;
+mod group;
+mod keyed;
 mod lanes;
+mod rescale;
+mod stage;
 mod support;
 mod topic;

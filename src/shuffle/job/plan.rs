@@ -46,10 +46,9 @@ impl Plan {
         self.lanes.iter().any(|(_, stop)| stop.is_some())
     }
 
-    /// The lane that reads `input`, and where it stops.
-    pub fn lane_of(&self, input: &TopicPartition) -> Option<(u32, Option<i64>)> {
+    pub fn lane_of(&self, input: &TopicPartition) -> Option<u32> {
         let index = self.lanes.iter().position(|(known, _)| known == input)?;
-        Some((index as u32, self.lanes[index].1))
+        Some(index as u32)
     }
 
     /// Whether this plan, found later in the job topic, takes the place of `earlier`.
@@ -73,13 +72,22 @@ mod tests {
     fn a_plan_has_this_text() {
         let lane = |partition, stop| (TopicPartition::new("in", partition), stop);
         for (lanes, text) in [
-            (vec![lane(0, Some(42)), lane(1, Some(0))], "job/1 7\nin 0 42\nin 1 0"),
+            (
+                vec![lane(0, Some(42)), lane(1, Some(0))],
+                "job/1 7\nin 0 42\nin 1 0",
+            ),
             (vec![lane(0, None)], "job/1 7\nin 0"),
         ] {
             let expected = Plan { run: 7, lanes };
             assert_eq!((expected.encode(), plan(text)), (text.into(), expected));
         }
-        for unreadable in ["", "job/1 7", "job/2 7\nin 0", "job/1 7\nin", "job/1 7\nin 0 1 2"] {
+        for unreadable in [
+            "",
+            "job/1 7",
+            "job/2 7\nin 0",
+            "job/1 7\nin",
+            "job/1 7\nin 0 1 2",
+        ] {
             assert_eq!(Plan::decode(unreadable.as_bytes()), None);
         }
     }

@@ -1,0 +1,39 @@
+//! Waits for a group's committed offsets to say that every member's work is done.
+
+use std::time::Duration;
+
+use crate::admin::Admin;
+use crate::client::Client;
+use crate::error::Result;
+use crate::runtime::Task;
+use crate::types::{Checkpoint, TopicPartition};
+
+const PAUSE: Duration = Duration::from_millis(200);
+
+/// Ends once each of `partitions` has a committed checkpoint that `is_done`. A member that has
+/// finished its own share stays until then, since another may die and leave it more.
+pub(crate) fn committed_done(
+    client: &Client,
+    group: &str,
+    partitions: Vec<TopicPartition>,
+    is_done: impl Fn(&Checkpoint) -> bool + Send + Sync + 'static,
+) -> Task<Result<()>> {
+    let (admin, group) = (Admin::new(client), group.to_owned());
+    client.runtime().spawn(async move {
+        loop {
+            match admin.group_offsets(&group).await {
+                Ok(committed) => {
+                    if partitions
+                        .iter()
+                        .all(|partition| committed.get(partition).is_some_and(&is_done))
+                    {
+                        return Ok(());
+                    }
+                }
+                Err(error) if error.is_retriable() => tracing::warn!(%error, "still trying"),
+                Err(error) => return Err(error),
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+    })
+}
