@@ -5,3 +5,6 @@ mod embedded {}
 
 #[doc = include_str!("../docs/producer.md")]
 mod producer {}
+
+#[doc = include_str!("../docs/shuffle.md")]
+mod shuffle {}

@@ -1,4 +1,13 @@
-//! Repartitioning by key through a Kafka topic, with event time intact.
+//! Repartitioning by key through a Kafka topic, with event time intact and Flink's bytes.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Shuffle topics | [`ShuffleStage`] |
+//! | Shuffle any other input | [`ShuffleWriter`] and its [`Lane`]s |
+//! | Read a shuffle, in a group or a fixed share | [`ShuffleReader`] |
+//! | Read a topic that is already partitioned by key | [`KeyedReader`] |
+//!
+//! `docs/shuffle.md` has examples, the rules of the merge and the format.
 
 mod completion;
 mod event;
