@@ -237,11 +237,6 @@ impl Ledger {
         self.phase = Phase::Waiting(Some(retry_at));
     }
 
-    /// Whether a discovery has ended since the ledger was made.
-    pub fn is_current(&self) -> bool {
-        self.current
-    }
-
     pub fn poll_event(&mut self) -> Option<EnumeratorEvent> {
         if let Some(notice) = self.notices.pop_front() {
             return Some(notice);

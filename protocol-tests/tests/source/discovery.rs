@@ -70,12 +70,7 @@ async fn a_pattern_that_matched_nothing_reads_a_later_topic_from_its_start() {
     );
 
     let mut readers = readers(builder.discovery_interval(SOON)).await;
-    let blind = kafka
-        .proxy()
-        .on(&id)
-        .api(ApiKey::Metadata)
-        .inject(Fault::HoldRequest);
-    blind.await_hits(1).await;
+    let blind = blindfold(kafka, &id).await;
     for (suffix, values) in [("1-old", 50..60), ("1", 0..10)] {
         let name = format!("{prefix}-{suffix}");
         kafka

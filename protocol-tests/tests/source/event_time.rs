@@ -4,7 +4,7 @@ use handover::source::{Offsets, SplitReader};
 use handover::time::{Activity, EventTime, RecordTime};
 use handover::{Consumer, Event, Start, Stop};
 use protocol_tests::proxy::{ApiKey, Fault};
-use protocol_tests::{PATIENCE, Shared, kafka, unique, within};
+use protocol_tests::{PATIENCE, Shared, kafka, within};
 
 use crate::support::*;
 
@@ -73,11 +73,7 @@ async fn only_the_empty_partition_idles_behind_a_blocked_sink_a_pause_and_an_ope
     let ((client, _), topic) = (connect(kafka).await, topic(kafka, 4).await);
     let (backlog, paused, behind_transaction, empty) = (0, 1, 2, 3);
     write(kafka, &topic, backlog, 1000..1500).await;
-    let mut producer = kafka
-        .java()
-        .await
-        .producer(&[("transactional.id", &unique("txn"))])
-        .await;
+    let mut producer = transactional(kafka).await;
     producer.begin().await;
     producer
         .send(&topic, &records(behind_transaction, 5..10))

@@ -75,11 +75,7 @@ async fn every_kind_of_offset_starts_and_stops_a_source() {
 async fn a_time_range_is_not_fooled_by_the_wall_clock_of_transaction_markers() {
     let kafka = kafka().await;
     let ((client, _), topic) = (connect(kafka).await, topic(kafka, 1).await);
-    let mut producer = kafka
-        .java()
-        .await
-        .producer(&[("transactional.id", &unique("txn"))])
-        .await;
+    let mut producer = transactional(kafka).await;
     for values in [0..10, 10..20, 20..30] {
         producer.begin().await;
         producer.send(&topic, &records(0, values)).await;
@@ -105,11 +101,7 @@ async fn a_time_range_is_not_fooled_by_the_wall_clock_of_transaction_markers() {
 async fn stopping_at_latest_waits_for_records_behind_an_open_transaction() {
     let kafka = kafka().await;
     let ((client, _), topic) = (connect(kafka).await, topic(kafka, 1).await);
-    let mut producer = kafka
-        .java()
-        .await
-        .producer(&[("transactional.id", &unique("txn"))])
-        .await;
+    let mut producer = transactional(kafka).await;
     producer.begin().await;
     producer.send(&topic, &records(0, [99])).await;
     write(kafka, &topic, 0, 0..3).await;

@@ -1,6 +1,5 @@
 use handover::source::{Offsets, ReaderSnapshot, Snapshot, Source, SplitReader};
 use protocol_tests::kafka;
-use protocol_tests::proxy::{ApiKey, Fault};
 
 use crate::support::*;
 
@@ -22,12 +21,7 @@ async fn partitions_added_while_running_and_while_stopped_lose_no_record() {
         .readers(2);
     let (source, mut readers) = builder.clone().build().await.unwrap();
 
-    let blind = kafka
-        .proxy()
-        .on(&id)
-        .api(ApiKey::Metadata)
-        .inject(Fault::HoldRequest);
-    blind.await_hits(1).await;
+    let blind = blindfold(kafka, &id).await;
     kafka.add_partitions(&topic, 2).await;
     write(kafka, &topic, 1, 0..10).await;
     drop(blind);

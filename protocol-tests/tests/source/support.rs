@@ -7,7 +7,8 @@ use handover::source::{
 };
 use handover::time::{Activity, EventTime, RecordTime};
 use handover::{Client, Event, TopicPartition};
-use protocol_tests::{Cluster, JavaRecord, PATIENCE, unique, within};
+use protocol_tests::proxy::{ApiKey, Fault, Rule};
+use protocol_tests::{Cluster, JavaProducer, JavaRecord, PATIENCE, unique, within};
 
 pub const SOON: Duration = Duration::from_millis(100);
 
@@ -54,6 +55,25 @@ pub async fn write(
         .await
         .produce(topic, &[("batch.size", "1024")], &records)
         .await;
+}
+
+pub async fn transactional(kafka: &Cluster) -> JavaProducer {
+    kafka
+        .java()
+        .await
+        .producer(&[("transactional.id", &unique("txn"))])
+        .await
+}
+
+/// Keeps a client's periodic discovery from seeing anything until the rule is dropped.
+pub async fn blindfold(kafka: &Cluster, client_id: &str) -> Rule {
+    let rule = kafka
+        .proxy()
+        .on(client_id)
+        .api(ApiKey::Metadata)
+        .inject(Fault::HoldRequest);
+    rule.await_hits(1).await;
+    rule
 }
 
 pub fn source(client: &Client, topic: &str) -> SourceBuilder {
