@@ -43,7 +43,7 @@ pub(super) struct Feed {
 ///         loop {
 ///             match reader.poll().await? {
 ///                 Event::Records(batch) => println!("{} from {}", batch.len(), batch.partition()),
-///                 Event::Finished => return handover::Result::Ok(()),
+///                 Event::Finished => return Ok::<_, handover::Error>(()),
 ///                 _ => {}
 ///             }
 ///         }
