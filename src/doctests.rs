@@ -8,3 +8,9 @@ mod producer {}
 
 #[doc = include_str!("../docs/shuffle.md")]
 mod shuffle {}
+
+#[doc = include_str!("../docs/event-time.md")]
+mod event_time {}
+
+#[doc = include_str!("../docs/source.md")]
+mod source {}
