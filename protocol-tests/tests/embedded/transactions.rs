@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use handover::Isolation::{ReadCommitted, ReadUncommitted};
-use handover::{ErrorKind, Message, Producer, Start, Topic};
+use handover::{ErrorKind, Event, Message, Producer, Start, Step, Topic, Transformer};
 use protocol_tests::{PATIENCE, eventually, unique};
 
 use crate::bed::{Bed, on_both, write, write_all};
@@ -12,6 +12,7 @@ on_both! {
     read_committed_hides_aborted_records_and_waits_for_open_ones,
     a_successor_aborts_and_fences_its_predecessor,
     a_transaction_that_times_out_is_aborted,
+    a_transformer_copies_its_input_after_an_idle_commit,
 }
 
 /// A producer inside its first transaction.
@@ -93,4 +94,32 @@ async fn a_transaction_that_times_out_is_aborted(bed: Bed) {
     bed.await_stable_end(&name, 2).await;
     producer.commit_transaction().await.unwrap_err();
     assert_eq!(bed.values(&name, ReadCommitted).await, [""; 0]);
+}
+
+async fn a_transformer_copies_its_input_after_an_idle_commit(bed: Bed) {
+    let (input, output) = (bed.topic(1, &[]).await, bed.topic(1, &[]).await);
+    let builder = Transformer::builder(&bed.client, unique("group")).topics([&input]);
+    let mut stage = builder.build().await.unwrap();
+    let copies = stage.topic(&output).await.unwrap();
+    while !matches!(stage.poll().await.unwrap(), Step::Committed) {}
+
+    write_all(&bed.writer(&input).await, 0, &["only"]).await;
+    let mut copied = false;
+    loop {
+        match stage.poll().await.unwrap() {
+            Step::Input(Event::Records(batch)) => {
+                for record in &batch {
+                    stage
+                        .send(&copies, Message::new().optional_value(record.value()))
+                        .await
+                        .unwrap();
+                }
+                copied = true;
+            }
+            Step::Committed if copied => break,
+            _ => {}
+        }
+    }
+    bed.await_stable_end(&output, 2).await;
+    assert_eq!(bed.values(&output, ReadCommitted).await, ["only"]);
 }

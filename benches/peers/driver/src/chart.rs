@@ -11,9 +11,9 @@ use crate::trial::Row;
 
 const COLUMNS: usize = 3;
 const PANEL_WIDTH: usize = 300;
-const PANEL_HEIGHT: usize = 136;
+const PANEL_HEIGHT: usize = 150;
 const TOP: usize = 56;
-const BAR_START: f64 = 72.0;
+const BAR_START: f64 = 78.0;
 const BAR_LENGTH: f64 = 165.0;
 
 pub fn svg(results: &Results) -> Result<String> {
@@ -70,7 +70,7 @@ fn panel(out: &mut String, scenario: &Scenario, rows: &[Row]) -> Result {
             continue;
         };
         let colour = match row.client {
-            Client::Handover => "#1f6feb",
+            Client::Handover | Client::HandoverC => "#1f6feb",
             Client::Floor => "#dde1e6",
             _ => "#98a1ab",
         };

@@ -18,6 +18,8 @@ use workload::{Fields, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Client {
     Handover,
+    /// handover with the `zstd-c` feature.
+    HandoverC,
     Rdkafka,
     Krafka,
     FranzGo,
@@ -26,8 +28,9 @@ pub enum Client {
 }
 
 impl Client {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Handover,
+        Self::HandoverC,
         Self::Rdkafka,
         Self::Krafka,
         Self::FranzGo,
@@ -36,11 +39,19 @@ impl Client {
     ];
 
     pub fn name(self) -> &'static str {
-        ["handover", "rdkafka", "krafka", "franz-go", "java", "floor"][self as usize]
+        [
+            "handover",
+            "handover-c",
+            "rdkafka",
+            "krafka",
+            "franz-go",
+            "java",
+            "floor",
+        ][self as usize]
     }
 
     pub fn is_peer(self) -> bool {
-        !matches!(self, Self::Handover | Self::Floor)
+        !matches!(self, Self::Handover | Self::HandoverC | Self::Floor)
     }
 }
 
@@ -140,10 +151,10 @@ async fn build(client: Client, release: &Path) -> Result<Vec<OsString>> {
             .into();
         }
         _ => {
-            let package = if client == Client::Floor {
-                "bench-handover"
-            } else {
+            let package = if client.is_peer() {
                 &name
+            } else {
+                "bench-handover"
             };
             tool = Command::new(env!("CARGO"));
             tool.args([
@@ -156,6 +167,7 @@ async fn build(client: Client, release: &Path) -> Result<Vec<OsString>> {
                 "--target-dir",
             ]);
             tool.arg(release.with_file_name("")).current_dir(root);
+            tool.args((client == Client::HandoverC).then_some("--features=zstd-c"));
         }
     }
     let tool_name = tool.as_std().get_program().display().to_string();

@@ -71,6 +71,7 @@ async fn run(mut options: Options) -> Result {
     }
     let mut clients = Client::ALL.to_vec();
     clients.retain(|client| options.clients.is_empty() || options.clients.contains(client));
+    clients.retain(|client| scenarios.iter().any(|scenario| scenario.is_run_by(*client)));
     let programs = Programs::build(&clients).await?;
     let out = options
         .out

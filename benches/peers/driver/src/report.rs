@@ -214,8 +214,8 @@ fn times(row: &Row, series: &str) -> [String; 3] {
         .flat_map(|run| run.findings.list::<f64>(series));
     match Spread::new(micros.map(|micros| micros / 1000.0)) {
         Some(spread) => [
-            figure(spread.median()),
-            figure(spread.percentile(99)),
+            format!("{:.2}", spread.median()),
+            format!("{:.2}", spread.percentile(99)),
             spread.0.len().to_string(),
         ],
         None => ["not offered".into(), String::new(), String::new()],

@@ -174,6 +174,7 @@ impl Scenario {
     pub fn is_run_by(&self, client: Client) -> bool {
         match client {
             Client::Handover => true,
+            Client::HandoverC => self.codec == "zstd",
             Client::Floor => {
                 self.peers
                     && matches!(self.kind, Kind::Produce | Kind::Consume)

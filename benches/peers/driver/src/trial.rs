@@ -246,7 +246,10 @@ impl<'a> Trial<'a> {
                 .with("mode", "consume")
                 .with("topic", written)
                 .with_list("offsets", from);
-            compare("wrote", &self.floor(&job).await?.findings, self.expected)?;
+            let read_back = self.floor(&job).await;
+            let read_back =
+                read_back.map_err(|error| format!("reading its output back: {error}"))?;
+            compare("wrote", &read_back.findings, self.expected)?;
         }
         Ok(())
     }

@@ -21,6 +21,7 @@ fn config(job: &Fields) -> ClientConfig {
     config
         .set("bootstrap.servers", job.text("bootstrap"))
         .set("client.id", "bench")
+        .set("socket.nagle.disable", "true")
         .set("enable.metrics.push", "false");
     if !job.text("ca").is_empty() {
         config

@@ -1,0 +1,5 @@
+//! handover with the C zstd library.
+
+fn main() -> workload::Result {
+    bench_handover::serve()
+}

@@ -1,0 +1,5 @@
+//! handover with its default features.
+
+fn main() -> workload::Result {
+    bench_handover::serve()
+}
