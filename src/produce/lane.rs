@@ -33,8 +33,9 @@ pub(super) struct Filled {
     pub opened: Instant,
 }
 
-/// Aligned so that threads writing to neighbouring partitions share no cache line.
-#[repr(align(128))]
+/// Aligned so that threads writing to neighbouring partitions share no cache line, and in
+/// declared order so that all a send touches lies at the front.
+#[repr(C, align(128))]
 pub(super) struct Lane {
     state: Mutex<State>,
     pub partition: TopicPartition,
@@ -51,6 +52,7 @@ pub(super) struct Lane {
 }
 
 #[derive(Default)]
+#[repr(C)]
 struct State {
     encoder: BatchEncoder,
     open: Option<Open>,

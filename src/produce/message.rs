@@ -1,6 +1,6 @@
 //! A record on its way in.
 
-use crate::record::{Fields, Header, HeaderList, Record};
+use crate::record::{BatchEncoder, Fields, Header, HeaderList, Record};
 
 /// A record to send. It only borrows: sending copies the bytes once, straight into a batch.
 ///
@@ -71,6 +71,12 @@ impl<'a> Message<'a> {
     pub fn timestamp(mut self, millis: i64) -> Self {
         self.timestamp = Some(millis);
         self
+    }
+
+    /// The most bytes that it takes in a batch.
+    #[inline(always)]
+    pub(super) fn size(&self) -> usize {
+        self.fields.size() + BatchEncoder::RECORD_OVERHEAD
     }
 }
 

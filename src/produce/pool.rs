@@ -59,9 +59,14 @@ impl Pool {
 
     fn lend(&self, state: &mut State, size: usize) -> Vec<u8> {
         let capacity = capacity_for(size);
+        // An idle buffer of the next size is paid for already, and beats evicting it to allocate.
+        let reused = [capacity, capacity * 2]
+            .into_iter()
+            .find_map(|size| state.shelf(size).pop());
+        let capacity = reused.as_ref().map_or(capacity, Vec::capacity);
         state.lent += capacity;
         self.counters.producer_buffer_bytes.add(capacity);
-        if let Some(buffer) = state.shelf(capacity).pop() {
+        if let Some(buffer) = reused {
             state.idle -= capacity;
             return buffer;
         }

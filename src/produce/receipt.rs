@@ -20,8 +20,8 @@ use crate::error::{Error, Result};
 pub struct Receipt {
     outcome: Arc<Outcome>,
     index: i32,
-    /// Our place among the outcome's wakers.
-    waker: Option<u32>,
+    /// Our place among the outcome's wakers; out of range until the first poll.
+    waker: u32,
     timestamp: i64,
 }
 
@@ -31,7 +31,7 @@ impl Receipt {
         Self {
             outcome,
             index,
-            waker: None,
+            waker: u32::MAX,
             timestamp,
         }
     }
@@ -51,10 +51,10 @@ impl Future for Receipt {
             let mut state = this.outcome.state.lock();
             let (half, index) = match &mut *state {
                 State::Waiting(wakers) => {
-                    match this.waker.and_then(|at| wakers.get_mut(at as usize)) {
+                    match wakers.get_mut(this.waker as usize) {
                         Some(waker) => waker.clone_from(cx.waker()),
                         None => {
-                            this.waker = Some(wakers.len() as u32);
+                            this.waker = wakers.len() as u32;
                             wakers.push(cx.waker().clone());
                         }
                     }

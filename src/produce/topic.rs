@@ -1,8 +1,10 @@
 //! The handle that records are sent through.
 
 use std::fmt;
+use std::future::{Future, poll_fn};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::task::Poll;
 
 use parking_lot::Mutex;
 
@@ -14,7 +16,7 @@ use super::receipt::Receipt;
 use super::shared::Shared;
 use crate::cluster::Interest;
 use crate::error::{Error, ErrorKind, Result};
-use crate::record::{BatchEncoder, BatchHeader};
+use crate::record::BatchHeader;
 use crate::types::TopicPartition;
 
 /// How many threads can each fill a batch of their own with keyless records.
@@ -47,20 +49,33 @@ impl Topic {
     /// # Cancel safety
     /// Cancel safe: the record is taken in the same step that returns its receipt.
     #[inline]
-    pub async fn send(&self, message: Message<'_>) -> Result<Receipt> {
-        match self.offer(&message) {
-            Ok(receipt) => Ok(receipt),
-            // Boxed, to keep the future of the usual case small.
-            Err(refusal) => Box::pin(self.insist(message, refusal)).await,
-        }
+    pub fn send<'a>(
+        &'a self,
+        mut message: Message<'a>,
+    ) -> impl Future<Output = Result<Receipt>> + Send + 'a {
+        // An `async fn` would move the message once more, and reading it back so soon after it was
+        // written stalls the processor.
+        let mut slow = None;
+        poll_fn(move |cx| {
+            if slow.is_none()
+                && let Some(receipt) = self.append_if_room(&mut message)
+            {
+                return Poll::Ready(Ok(receipt));
+            }
+            slow.get_or_insert_with(|| Box::pin(self.insist(message)))
+                .as_mut()
+                .poll(cx)
+        })
     }
 
     /// As [`send`](Self::send), but a full buffer gives [`ErrorKind::BufferFull`] at once. That is
     /// the one failure that leaves a transaction intact.
     #[inline]
-    pub fn try_send(&self, message: Message<'_>) -> Result<Receipt> {
-        self.offer(&message)
-            .map_err(|refusal| self.explain(refusal))
+    pub fn try_send(&self, mut message: Message<'_>) -> Result<Receipt> {
+        match self.append_if_room(&mut message) {
+            Some(receipt) => Ok(receipt),
+            None => self.offer(message).map_err(|refusal| self.explain(refusal)),
+        }
     }
 
     pub(crate) fn belongs_to(&self, producer: &Producer) -> bool {
@@ -73,28 +88,38 @@ impl Topic {
         Some(lane.last_offset.load(Relaxed)).filter(|offset| *offset >= 0)
     }
 
-    #[inline]
-    fn offer(&self, message: &Message<'_>) -> Result<Receipt, Refusal> {
-        let shared = self.producer.shared();
-        let size = message.fields.size() + BatchEncoder::RECORD_OVERHEAD;
-        let dated_too_early = message.timestamp.is_some_and(|millis| millis < -1);
-        if !shared.is_accepting() || size > shared.largest_record || dated_too_early {
-            self.check(message, size)?;
-        }
+    /// The usual case. It also settles the message's partition, so a partitioner is asked only once.
+    /// No batch has room for an oversized record, so that needs no check here.
+    #[inline(always)]
+    fn append_if_room(&self, message: &mut Message<'_>) -> Option<Receipt> {
         let lanes = self.state.lanes();
-        let chosen = self.choose(message, lanes.len());
-        let lane = match chosen {
-            Some(number) => lanes
-                .get(number as usize)
-                .ok_or(Refusal::NoPartition(number))?,
-            None => lanes
-                .get(self.state.sticky().load(Relaxed))
-                .unwrap_or(&lanes[0]),
+        message.partition = self.choose(message, lanes.len());
+        if !self.producer.shared().is_accepting() || message.timestamp.is_some_and(|at| at < -1) {
+            return None;
+        }
+        let number = match message.partition {
+            Some(number) => number as usize,
+            None => self.state.sticky().load(Relaxed),
         };
-        match lane.append_if_room(message, size) {
-            Some(receipt) => Ok(receipt),
-            None if chosen.is_some() => lane.append(shared, message, size, None),
-            None => self.move_on(lane, message, size),
+        lanes.get(number)?.append_if_room(message, message.size())
+    }
+
+    /// Takes a message whose partition is settled, or says why not.
+    #[cold]
+    fn offer(&self, message: Message<'_>) -> Result<Receipt, Refusal> {
+        let (shared, lanes, size) = (self.producer.shared(), self.state.lanes(), message.size());
+        self.check(&message, size)?;
+        match message.partition {
+            Some(number) => {
+                let lane = lanes
+                    .get(number as usize)
+                    .ok_or(Refusal::NoPartition(number))?;
+                lane.append(shared, &message, size, None)
+            }
+            None => {
+                let lane = lanes.get(self.state.sticky().load(Relaxed));
+                self.move_on(lane.unwrap_or(&lanes[0]), &message, size)
+            }
         }
     }
 
@@ -141,7 +166,9 @@ impl Topic {
     #[cold]
     fn check(&self, message: &Message<'_>, size: usize) -> Result<(), Refusal> {
         let (shared, name) = (self.producer.shared(), self.name());
-        shared.inbox.lock().gate.admit().map_err(Refusal::Shut)?;
+        if !shared.is_accepting() {
+            shared.inbox.lock().gate.admit().map_err(Refusal::Shut)?;
+        }
         if size > shared.largest_record {
             let (request, buffer) = (
                 shared.settings.max_request_bytes,
@@ -167,27 +194,25 @@ impl Topic {
         }
     }
 
-    async fn insist(&self, message: Message<'_>, mut refusal: Refusal) -> Result<Receipt> {
+    async fn insist(&self, message: Message<'_>) -> Result<Receipt> {
         let shared = self.producer.shared();
-        if let Refusal::NoPartition(number @ 0..) = refusal {
-            // It may have been added since the last refresh.
-            let partition = TopicPartition::new(self.state.name.clone(), number);
-            let found = shared.cluster.require_partition(&partition).await;
-            found.map_err(|error| shared.fail(error))?;
-            self.state.follow(shared);
-            refusal = Refusal::Full;
-        }
-        while let Refusal::Full = refusal {
+        let mut looked_up = false;
+        loop {
             let freed = shared.pool.freed();
-            refusal = match self.offer(&message) {
+            match self.offer(message) {
                 Ok(receipt) => return Ok(receipt),
-                Err(refusal) => refusal,
-            };
-            if let Refusal::Full = refusal {
-                freed.await;
+                Err(Refusal::Full) => freed.await,
+                // It may have been added since the last refresh.
+                Err(Refusal::NoPartition(number @ 0..)) if !looked_up => {
+                    let partition = TopicPartition::new(self.state.name.clone(), number);
+                    let found = Box::pin(shared.cluster.require_partition(&partition)).await;
+                    found.map_err(|error| shared.fail(error))?;
+                    self.state.follow(shared);
+                    looked_up = true;
+                }
+                Err(refusal) => return Err(self.explain(refusal)),
             }
         }
-        Err(self.explain(refusal))
     }
 
     #[cold]

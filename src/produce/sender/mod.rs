@@ -148,14 +148,21 @@ impl Sender {
         let shared = self.shared.clone();
         let mut metadata = shared.cluster.watch();
         let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
+        let (mut wake, mut only_mail) = (None, false);
         loop {
-            self.read_inbox();
+            let had_commands = self.read_inbox();
             if self.stop.is_some() {
                 return;
             }
-            let now = Instant::now();
-            let wake = self.schedule(now);
-            let wake = self.rest(now, wake);
+            // New batches cannot go anywhere before a reply, and expire after those already timed.
+            if only_mail && !had_commands && wake.is_some() && self.is_saturated() {
+                self.workshop.start();
+            } else {
+                let now = Instant::now();
+                let next = self.schedule(now);
+                wake = self.rest(now, next);
+            }
+            only_mail = false;
             // Waking early is harmless, so the timer is moved only when it is too late or spent.
             if let Some(wake) = wake
                 && (timer.is_elapsed() || wake < timer.deadline().into_std())
@@ -166,13 +173,21 @@ impl Sender {
                 biased;
                 Ok(()) = metadata.changed() => self.follow_metadata(),
                 () = poll_fn(|cx| self.poll_results(cx)) => {}
-                () = shared.wake.notified() => {}
                 () = &mut timer, if wake.is_some() => {}
+                () = shared.wake.notified() => only_mail = true,
             }
         }
     }
 
-    fn read_inbox(&mut self) {
+    /// Whether every broker in use has all the requests that it may have.
+    fn is_saturated(&self) -> bool {
+        let limit = self.shared.settings.max_in_flight;
+        let is_full = |route: &Route| route.flights.len() >= limit;
+        self.halt.is_none() && !self.routes.is_empty() && self.routes.iter().all(is_full)
+    }
+
+    /// True if there were commands.
+    fn read_inbox(&mut self) -> bool {
         let (lanes, commands) = {
             let mut inbox = self.shared.inbox.lock();
             inbox.watching = true;
@@ -187,9 +202,11 @@ impl Sender {
             self.register(lane);
             self.collect(index, false);
         }
+        let had_commands = !commands.is_empty();
         for command in commands {
             self.obey(command);
         }
+        had_commands
     }
 
     fn obey(&mut self, command: Command) {

@@ -136,7 +136,7 @@ impl Sender {
         }
     }
 
-    /// Sends one request to a broker, if one is due and there is room. True if anything changed.
+    /// Sends one request to a broker, if one is due and there is room. True if another may be.
     fn dispatch(&mut self, index: usize, now: Instant) -> bool {
         let route = &mut self.routes[index];
         let mut candidates = std::mem::take(&mut route.candidates);
@@ -150,7 +150,8 @@ impl Sender {
                     changed = self.choose(&mut candidates, has_lingered);
                     if !candidates.is_empty() {
                         self.launch(index, &connection, &mut candidates, now);
-                        changed = true;
+                        changed =
+                            self.routes[index].flights.len() < self.shared.settings.max_in_flight;
                     }
                 }
                 Some(_) => {}
@@ -173,7 +174,7 @@ impl Sender {
     /// Keeps the candidates that fit in one request. Open batches are sealed only now, so they keep
     /// growing while the broker is busy. True if any was sealed.
     fn choose(&mut self, candidates: &mut Vec<usize>, take_open: bool) -> bool {
-        candidates.sort_by_key(|index| self.partitions[*index].as_ref().map(|p| p.served));
+        candidates.sort_by_cached_key(|index| self.partitions[*index].as_ref().map(|p| p.served));
         let limit = self.shared.settings.max_request_bytes;
         let (mut size, mut full, mut sealed) = (0, false, false);
         candidates.retain(|index| {
