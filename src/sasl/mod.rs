@@ -9,14 +9,14 @@ use std::collections::BTreeMap;
 use crate::config::{Login, ScramHash, Token};
 use crate::error::{Error, ErrorKind, Result};
 
-/// A login in progress: send the message that came with it, and give the reply to [`Exchange::handle_reply`].
+/// A login in progress, named for what it awaits. Send the message that came with it, and give the reply to [`Exchange::handle_reply`].
 pub(crate) enum Exchange {
-    ExpectAcceptance,
-    ExpectBearerVerdict,
+    Acceptance,
+    BearerVerdict,
     /// The broker has explained its refusal and waits for an acknowledgement before it fails the login.
-    ExpectBearerFailure(String),
-    ExpectChallenge(scram::ExpectChallenge),
-    ExpectSignature(scram::ExpectSignature),
+    BearerFailure(String),
+    Challenge(scram::ExpectChallenge),
+    Signature(scram::ExpectSignature),
 }
 
 /// The state to be in after sending the message.
@@ -30,7 +30,7 @@ impl Exchange {
             return Err(failure("a user name or password cannot contain NUL"));
         }
         let message = format!("\0{username}\0{password}");
-        Ok((Self::ExpectAcceptance, message.into_bytes()))
+        Ok((Self::Acceptance, message.into_bytes()))
     }
 
     /// RFC 5802.
@@ -59,23 +59,23 @@ impl Exchange {
             message += &format!("{name}={value}\x01");
         }
         message.push('\x01');
-        Ok((Self::ExpectBearerVerdict, message.into_bytes()))
+        Ok((Self::BearerVerdict, message.into_bytes()))
     }
 
     /// Takes a reply that carried no error code. `None` means that the login is complete.
     pub fn handle_reply(self, reply: &[u8]) -> Result<Option<Step>> {
         match self {
-            Self::ExpectAcceptance => Ok(None),
-            Self::ExpectBearerVerdict if reply.is_empty() => Ok(None),
-            Self::ExpectBearerVerdict => {
+            Self::Acceptance => Ok(None),
+            Self::BearerVerdict if reply.is_empty() => Ok(None),
+            Self::BearerVerdict => {
                 let reason = String::from_utf8_lossy(reply).into_owned();
-                Ok(Some((Self::ExpectBearerFailure(reason), vec![1])))
+                Ok(Some((Self::BearerFailure(reason), vec![1])))
             }
-            Self::ExpectBearerFailure(reason) => {
+            Self::BearerFailure(reason) => {
                 Err(failure(format!("the broker refused the token: {reason}")))
             }
-            Self::ExpectChallenge(state) => state.answer(reply).map(Some),
-            Self::ExpectSignature(state) => state.verify(reply).map(|()| None),
+            Self::Challenge(state) => state.answer(reply).map(Some),
+            Self::Signature(state) => state.verify(reply).map(|()| None),
         }
     }
 }

@@ -49,7 +49,7 @@ pub(super) fn start(hash: ScramHash, login: &Login, nonce: String) -> Step {
         nonce,
         first_message,
     };
-    (Exchange::ExpectChallenge(state), message)
+    (Exchange::Challenge(state), message)
 }
 
 impl ExpectChallenge {
@@ -75,7 +75,7 @@ impl ExpectChallenge {
         };
         let (proof, state) = prove(&self.password, &salt, iterations, &transcript);
         let message = format!("{answer},p={}", BASE64.encode(proof));
-        Ok((Exchange::ExpectSignature(state), message.into_bytes()))
+        Ok((Exchange::Signature(state), message.into_bytes()))
     }
 }
 
