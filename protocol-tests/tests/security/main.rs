@@ -1,8 +1,10 @@
 //! TLS, SASL and vendors' configuration files, against real listeners.
 
 mod bed;
+mod oidc;
 mod pki;
 mod renewal;
 mod sasl;
+mod stores;
 mod tls;
 mod vendors;

@@ -44,6 +44,27 @@ async fn an_unknown_ca_is_refused_unless_verification_is_off() {
 }
 
 #[tokio::test]
+#[allow(deprecated, reason = "this is how most applications make one")]
+async fn the_applications_rustls_configuration_replaces_ours() {
+    use rustls::pki_types::{CertificateDer, pem::PemObject};
+    let mut roots = rustls::RootCertStore::empty();
+    roots
+        .add(CertificateDer::from_pem_slice(&fs::read(file("ca.pem")).unwrap()).unwrap())
+        .unwrap();
+    let config = rustls::ClientConfig::builder()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    works(
+        client("TLS").await.tls(
+            Tls::new()
+                .ca_file(file("stranger.pem"))
+                .rustls_023(config.into()),
+        ),
+    )
+    .await;
+}
+
+#[tokio::test]
 async fn an_expired_certificate_is_refused() {
     fails(
         client("EXPIRED").await.tls(trusting()),
