@@ -14,3 +14,15 @@ mod event_time {}
 
 #[doc = include_str!("../docs/source.md")]
 mod source {}
+
+#[doc = include_str!("../docs/admin.md")]
+mod admin {}
+
+#[doc = include_str!("../docs/configuration.md")]
+mod configuration {}
+
+#[doc = include_str!("../docs/observability.md")]
+mod observability {}
+
+#[doc = include_str!("../docs/security.md")]
+mod security {}
