@@ -59,8 +59,6 @@ public class ShuffleJob {
         env.setMaxParallelism(partitions);
 
         if (args[0].equals("write")) {
-            // Checkpoints make the writer transactional.
-            env.enableCheckpointing(500);
             Script script = new Script(new ArrayList<>(Files.readAllLines(Path.of(args[5]))));
             FlinkKafkaShuffle.writeKeyBy(env.addSource(script, TYPE).setParallelism(lanes), topic, kafka, new ByKey());
         } else {

@@ -211,8 +211,7 @@ impl KeyedReader {
     /// # Cancel safety
     /// Cancel safe: closing goes on in the background.
     pub async fn close(self, timeout: Duration) -> Result<()> {
-        let client = self.reader.client().clone();
-        super::reader::stop_within(&client, timeout, self.reader.stop()).await
+        self.reader.close(timeout).await
     }
 }
 

@@ -20,7 +20,7 @@ use super::inbox::{Inbox, Layout};
 use super::inboxes::Inboxes;
 use super::topic::ShuffleTopic;
 use crate::client::Client;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::fetch::{Event, WakeupHandle};
 use crate::runtime::Task;
 use crate::types::{Checkpoint, GroupMembership, Start, TopicPartition};
@@ -129,9 +129,7 @@ impl ShuffleReader {
         self.mark();
         match self.input {
             Input::Group(member) => member.consumer.close(timeout).await,
-            Input::Fixed(reader) => {
-                stop_within(&reader.client().clone(), timeout, reader.stop()).await
-            }
+            Input::Fixed(reader) => reader.close(timeout).await,
         }
     }
 
@@ -301,20 +299,6 @@ impl ShuffleReader {
         }
         Ok(())
     }
-}
-
-pub(super) async fn stop_within(
-    client: &Client,
-    timeout: Duration,
-    stop: impl Future<Output = ()>,
-) -> Result<()> {
-    let stopped = client.runtime().timeout(timeout, stop).await;
-    stopped.ok_or_else(|| {
-        Error::new(
-            ErrorKind::Timeout,
-            format!("the fetch loop did not stop within {timeout:?}"),
-        )
-    })
 }
 
 impl fmt::Debug for ShuffleReader {

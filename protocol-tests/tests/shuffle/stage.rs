@@ -161,3 +161,30 @@ async fn a_partition_added_to_the_input_becomes_a_lane() {
     assert_eq!(reader.waiting_for(), [1]);
     assert_eq!(stage.input_of(1).unwrap().partition(), 1);
 }
+
+#[tokio::test]
+async fn copies_on_tasks_of_their_own_share_a_bounded_run_and_all_end() {
+    let job = Job::new(3).await;
+    for partition in 0..3 {
+        job.feed(partition, &["1", "2"]).await;
+    }
+    let copy = || {
+        let quick = |member: handover::GroupConsumerBuilder| {
+            member.heartbeat_interval(Duration::from_millis(100))
+        };
+        let stage = job.stage().bounded(true).consumer(quick);
+        tokio::spawn(async move {
+            let mut stage = stage.build().await?;
+            assert!(stage.process(route).await?);
+            stage.close(PATIENCE).await
+        })
+    };
+    let reader = ShuffleReader::builder(&job.client, job.topic.clone());
+    let reader =
+        tokio::spawn(async { read_to(&mut reader.build().await.unwrap(), "finished").await });
+    let mut written = 0;
+    for copy in [copy(), copy()] {
+        written += within(PATIENCE, copy).await.unwrap().unwrap().written;
+    }
+    assert_eq!((written, records(&reader.await.unwrap()).len()), (6, 6));
+}

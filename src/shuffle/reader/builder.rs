@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::input::{Input, Member};
 use super::{Ending, ShuffleReader, TICK};
+use crate::align::{TimeSettings, TimedReader};
 use crate::client::Client;
 use crate::config::ConsumerSettings;
 use crate::consumer::GroupConsumerBuilder;
@@ -124,7 +125,8 @@ impl ShuffleReaderBuilder {
             }
             None => {
                 let (index, readers) = self.share.unwrap_or((0, 1));
-                let mut reader = Reader::new(&self.client, self.settings)?;
+                let reader = Reader::new(&self.client, self.settings)?;
+                let mut reader = TimedReader::new(reader, TimeSettings::default())?;
                 for partition in self.topic.share(index, readers)? {
                     let saved = self.resume.get(&partition);
                     let inbox = Inbox::new(partition.clone(), layout, saved)?;

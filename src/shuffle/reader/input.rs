@@ -2,13 +2,14 @@
 
 use std::task::{Context, Poll};
 
+use crate::align::TimedReader;
 use crate::consumer::GroupConsumer;
 use crate::error::Result;
 use crate::fetch::{Event, Hold, Reader};
 use crate::types::TopicPartition;
 
 pub(super) enum Input {
-    Fixed(Box<Reader>),
+    Fixed(Box<TimedReader>),
     Group(Box<Member>),
 }
 
