@@ -26,9 +26,13 @@ struct Options {
 #[tokio::main]
 async fn main() -> ExitCode {
     let options = Options::parse();
+    // A restart takes as long as many other faults, so those come up twice as often.
+    let restarts = [Trouble::Kill, Trouble::Readdress];
+    let mut troubles = Trouble::ALL.to_vec();
+    troubles.extend(Trouble::ALL.iter().filter(|kind| !restarts.contains(kind)));
     let plan = Plan {
         seed: options.seed.unwrap_or_else(|| fastrand::u64(..)),
-        troubles: Trouble::ALL,
+        troubles: &troubles,
         faults: options.faults,
         records: options.records,
         idempotence: !options.no_idempotence,

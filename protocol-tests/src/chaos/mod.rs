@@ -25,11 +25,11 @@ const SESSION_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What a run does.
 #[derive(Clone, Copy, Debug)]
-pub struct Plan {
+pub struct Plan<'a> {
     /// Decides the order, targets and lengths of the faults.
     pub seed: u64,
-    /// Each kind happens once before any happens again.
-    pub troubles: &'static [Trouble],
+    /// Dealt like a deck of cards, which is shuffled again when it runs out.
+    pub troubles: &'a [Trouble],
     /// How many faults.
     pub faults: usize,
     /// The least number of records to have acknowledged.
@@ -109,7 +109,7 @@ pub fn cluster(builder: ClusterBuilder) -> ClusterBuilder {
 }
 
 /// Carries out the plan on a new topic, and prints each fault as it begins.
-pub async fn run(kafka: &Cluster, plan: Plan) -> Report {
+pub async fn run(kafka: &Cluster, plan: Plan<'_>) -> Report {
     println!("seed {}", plan.seed);
     let began = Instant::now();
     let (topic, clients) = (kafka.topic(PARTITIONS).await, unique("chaos"));

@@ -27,7 +27,8 @@ const TICK: Duration = Duration::from_millis(50);
 const BURSTS_PER_FAULT: usize = 120;
 
 pub(super) struct Workload {
-    plan: Plan,
+    records: usize,
+    faults: usize,
     pub topic: String,
     pub history: Mutex<History>,
     pub complaints: Mutex<Vec<String>>,
@@ -54,13 +55,14 @@ type Sends = Vec<(Id, Result<Receipt, Error>)>;
 impl Workload {
     pub async fn start(
         kafka: &Cluster,
-        plan: Plan,
+        plan: Plan<'_>,
         topic: &str,
         clients: &str,
         tasks: &mut JoinSet<()>,
     ) -> Arc<Self> {
         let workload = Arc::new(Self {
-            plan,
+            records: plan.records,
+            faults: plan.faults,
             topic: topic.into(),
             history: Mutex::default(),
             complaints: Mutex::default(),
@@ -139,9 +141,7 @@ impl Workload {
     /// How many records to send next; `None` once the run is over. Most are sent as a fault begins,
     /// and a trickle goes on for as long as it lasts.
     fn burst(&self) -> Option<usize> {
-        let Plan {
-            records, faults, ..
-        } = self.plan;
+        let (records, faults) = (self.records, self.faults);
         let acknowledged = self.acknowledged.load(SeqCst);
         let full = (records / faults.max(1) / BURSTS_PER_FAULT).max(20);
         if self.healed.load(SeqCst) {

@@ -4,7 +4,9 @@ use handover::{Consumer, ErrorKind, Event, OffsetReset, ResetCause, Start, Stop,
 use protocol_tests::proxy::Fault;
 use protocol_tests::{Cluster, JavaRecord, PATIENCE, within};
 
-use crate::support::{Subject, expect, first, numbers, round_trip, steady_cluster, write};
+use crate::support::{
+    Subject, expect, expect_member, first, numbers, round_trip, steady_cluster, write,
+};
 
 /// Replaces the topic with one partition that holds the numbers 100 to 149, unseen by the subject.
 async fn recreate(kafka: &Cluster, subject: &Subject, topic: &str) {
@@ -90,4 +92,21 @@ async fn a_deleted_topic_is_reported_and_read_again_when_it_returns() {
     );
     assert!(recreated, "{event:?}");
     expect(&mut consumer, 100..120).await;
+}
+
+#[tokio::test]
+async fn a_group_member_carries_no_offset_over_to_a_recreated_topic() {
+    let (kafka, _turn) = steady_cluster().await;
+    let (topic, subject) = (kafka.topic(1).await, Subject::of(kafka).await);
+    write(&subject.producer(), &topic, 0..10).await;
+    let mut member = subject.member(&topic);
+    expect_member(&mut member, 0..10).await;
+
+    // Offset 10 is processed but not committed when its log goes. The group hears of that at once.
+    kafka.delete_topic(&topic).await;
+    kafka.create_topic(&topic, 1, &[]).await;
+    write(&Subject::of(kafka).await.producer(), &topic, 100..150).await;
+    expect_member(&mut member, 100..150).await;
+    member.commit().await.unwrap();
+    assert_eq!(kafka.committed(&subject.id, &topic).await[&0].0, 50);
 }

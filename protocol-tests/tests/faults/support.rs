@@ -1,7 +1,8 @@
 use std::ops::Range;
 
 use handover::{
-    Client, ClientBuilder, Consumer, Event, Message, Producer, Start, Stop, TopicPartition,
+    Client, ClientBuilder, Consumer, ErrorKind, Event, GroupConsumer, Message, Producer,
+    ResetCause, Start, Stop, TopicPartition,
 };
 use protocol_tests::proxy::ApiKey;
 use protocol_tests::{Cluster, PATIENCE, Shared, unique, within};
@@ -48,6 +49,12 @@ impl Subject {
         consumer
     }
 
+    /// The only member of a group that is named after this client.
+    pub fn member(&self, topic: &str) -> GroupConsumer {
+        let builder = GroupConsumer::builder(&self.client, &self.id);
+        builder.topics([topic]).build().unwrap()
+    }
+
     /// The brokers that it has sent this API to, in order.
     pub fn targets(&self, kafka: &Cluster, api: ApiKey) -> Vec<i32> {
         let requests = kafka.proxy().requests(&self.id, api);
@@ -92,6 +99,26 @@ pub async fn expect(consumer: &mut Consumer, expected: Range<u32>) {
         read.extend(numbers(within(PATIENCE, consumer.poll()).await.unwrap()));
     }
     assert_eq!(read, expected.collect::<Vec<_>>());
+}
+
+/// As `expect`, and returns the resets that came before the records.
+pub async fn expect_member(
+    member: &mut GroupConsumer,
+    expected: Range<u32>,
+) -> Vec<(i64, ResetCause)> {
+    let (mut resets, mut read) = (Vec::new(), Vec::new());
+    while read.len() < expected.len() {
+        match within(PATIENCE, member.poll()).await {
+            Ok(Event::Reset {
+                position, cause, ..
+            }) if read.is_empty() => resets.push((position, cause)),
+            Ok(Event::Revoking(_) | Event::Lost(_)) if read.is_empty() => {}
+            Err(error) if error.kind() == ErrorKind::UnknownTopic => {}
+            event => read.extend(numbers(event.unwrap())),
+        }
+    }
+    assert_eq!(read, expected.collect::<Vec<_>>());
+    resets
 }
 
 /// Asserts that the numbers pass through both clients, once and in order.

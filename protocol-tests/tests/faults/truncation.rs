@@ -5,7 +5,9 @@ use kafka_protocol::messages::OffsetForLeaderEpochRequest;
 use protocol_tests::proxy::{ApiKey, Fault};
 use protocol_tests::{PATIENCE, unique, within};
 
-use crate::support::{Subject, cluster_to_break, expect, first, round_trip, steady_cluster, write};
+use crate::support::{
+    Subject, cluster_to_break, expect, expect_member, first, round_trip, steady_cluster, write,
+};
 
 #[tokio::test]
 async fn readers_resume_where_the_log_diverged_or_report_it() {
@@ -16,6 +18,8 @@ async fn readers_resume_where_the_log_diverged_or_report_it() {
     let (writer, reader) = (Subject::of(kafka).await, Subject::of(kafka).await);
     let producer = writer.producer();
     write(&producer, &topic, 0..10).await;
+    // The group's own topic can be created only while all three brokers are up.
+    kafka.group_coordinator(&reader.id).await;
     kafka.stop(2).await;
     write(&producer, &topic, 10..110).await;
 
@@ -25,6 +29,10 @@ async fn readers_resume_where_the_log_diverged_or_report_it() {
     strict.assign(first(&topic), Start::Earliest, Stop::Never);
     expect(&mut paused, 0..110).await;
     expect(&mut strict, 0..110).await;
+    let mut member = reader.member(&topic);
+    expect_member(&mut member, 0..110).await;
+    member.commit().await.unwrap();
+    member.close(PATIENCE).await.unwrap();
     paused.pause(&first(&topic));
 
     // Neither reader gets to see the log while it is shorter than its position.
@@ -48,6 +56,10 @@ async fn readers_resume_where_the_log_diverged_or_report_it() {
     let error = within(PATIENCE, strict.poll()).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::OffsetOutOfRange);
     assert!(error.to_string().contains("cut at offset 10"), "{error}");
+
+    // A commit carries its epoch, so a later member finds the cut too.
+    let resets = expect_member(&mut reader.member(&topic), 1000..1200).await;
+    assert_eq!(resets, [(10, ResetCause::Truncated)]);
     kafka.restart(1).await;
 }
 
