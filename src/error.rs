@@ -85,6 +85,11 @@ impl Error {
         Self::new(ErrorKind::Application, source.to_string()).edit(|e| e.source = Some(source))
     }
 
+    /// Says that stored data is damaged. From a store's engine, this makes the store be rebuilt.
+    pub fn corrupt(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Corrupt, message)
+    }
+
     /// What failed.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

@@ -24,6 +24,7 @@ pub mod source;
 mod stats;
 mod stored;
 pub mod sync;
+pub mod task;
 #[cfg(feature = "testing")]
 pub mod testing;
 pub mod time;

@@ -22,6 +22,7 @@ mod sender;
 mod sequence;
 mod session;
 mod shared;
+mod staged;
 mod topic;
 mod verdict;
 
@@ -32,4 +33,5 @@ pub use partitioner::{PartitionContext, Partitioner};
 pub use producer::Producer;
 pub use receipt::{Delivery, Receipt};
 pub(crate) use session::fence;
+pub(crate) use staged::StagedMessage;
 pub use topic::Topic;

@@ -62,7 +62,7 @@ impl HeaderList<'_> {
     }
 
     #[inline(always)]
-    fn write(&self, out: &mut Vec<u8>) {
+    pub fn write(&self, out: &mut Vec<u8>) {
         match self {
             Self::Empty => out.push(0),
             Self::Given(list) => {

@@ -1,0 +1,208 @@
+//! Counts JSON events per key in tumbling event-time windows, exactly once.
+//!
+//! ```text
+//! input --aligned source--> APP-shuffle --tasks with a store--> output
+//! ```
+
+mod args;
+mod demo;
+mod signal;
+
+use std::io::{IsTerminal, stderr};
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use args::Args;
+use clap::Parser;
+use handover::align::Aligner;
+use handover::shuffle::{Emitter, ShuffleStage, ShuffleTopic};
+use handover::task::{Context, Input, Monitor, OnDisk, Processor, Tasks};
+use handover::time::EventTime;
+use handover::{Admin, Client, GroupConsumerBuilder, Message, NewTopic, Record, Result};
+use serde_json::{Value, json};
+
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
+
+static TOO_LATE: AtomicU64 = AtomicU64::new(0);
+
+/// The open windows of one shuffle partition, stored by start and then key.
+struct Windows {
+    size: i64,
+    output: String,
+    /// Windows that start before this are closed.
+    open_from: i64,
+}
+
+/// Flipping the sign bit makes the bytes sort as the numbers do.
+fn sortable(time: i64) -> [u8; 8] {
+    (time ^ i64::MIN).to_be_bytes()
+}
+
+fn number(bytes: &[u8]) -> i64 {
+    bytes
+        .first_chunk()
+        .map_or(0, |bytes| i64::from_be_bytes(*bytes))
+}
+
+impl Processor for Windows {
+    async fn record(&mut self, event: Input<'_>, context: &mut Context) -> Result<()> {
+        let start = event
+            .time()
+            .unwrap_or_default()
+            .div_euclid(self.size)
+            .saturating_mul(self.size);
+        if start < self.open_from {
+            TOO_LATE.fetch_add(1, Relaxed);
+            return Ok(());
+        }
+        let window = [&sortable(start), event.key().unwrap_or_default()].concat();
+        let mut counts = context.store("windows").await?;
+        let count = counts.get(&window)?.map_or(0, |count| number(&count));
+        counts.put(&window, (count + 1).to_be_bytes());
+        Ok(())
+    }
+
+    async fn watermark(&mut self, watermark: i64, context: &mut Context) -> Result<()> {
+        self.open_from = watermark.saturating_sub(self.size - 2);
+        let counts = context.store("windows").await?;
+        let closed: Vec<_> = counts
+            .range(..sortable(self.open_from))
+            .collect::<Result<_>>()?;
+        for (window, count) in closed {
+            let (start, key) = (
+                number(&window) ^ i64::MIN,
+                String::from_utf8_lossy(&window[8..]),
+            );
+            let result = format!(
+                r#"{{"key":{},"window_start":{start},"count":{}}}"#,
+                json!(key),
+                number(&count)
+            );
+            context.send(&self.output, Message::new().key(&*key).value(&result));
+            context.store("windows").await?.delete(&window);
+        }
+        Ok(())
+    }
+}
+
+fn field(record: Record<'_>, name: &str) -> Option<Value> {
+    let mut event: Value = serde_json::from_slice(record.value()?).ok()?;
+    Some(event.get_mut(name)?.take())
+}
+
+/// A short session moves a killed copy's work within seconds.
+fn quick_takeover(consumer: GroupConsumerBuilder) -> GroupConsumerBuilder {
+    consumer
+        .session_timeout(Duration::from_secs(6))
+        .heartbeat_interval(Duration::from_secs(1))
+}
+
+async fn run(args: &Args) -> Result<()> {
+    let Args { app, .. } = args;
+    let client = Client::connect(&args.bootstrap).await?;
+    client.metadata(&[&args.input]).await?;
+    Admin::new(&client)
+        .ensure_topic(NewTopic::new(&args.output))
+        .await?;
+    let shuffle = ShuffleTopic::new(&format!("{app}-shuffle"), args.partitions)?;
+
+    let time_field = args.time_field.clone();
+    let event_time = EventTime::extract(move |_, record| field(record, &time_field)?.as_i64())
+        .disorder(args.disorder)
+        .idle_timeout(args.idle_timeout)
+        .max_future(args.max_future);
+    let aligner = Aligner::builder(&client, format!("{app}-align"), args.max_drift);
+    let aligner = aligner.peer_timeout(Duration::from_secs(5)).build().await?;
+    let mut source = ShuffleStage::builder(&client, format!("{app}-source"), shuffle.clone())
+        .topics([&args.input])
+        .event_time(event_time)
+        .aligner(&aligner)
+        .bounded(args.bounded)
+        .consumer(quick_takeover)
+        .build()
+        .await?;
+    let route = |record: Record<'_>, shuffle: &mut Emitter| match field(record, &args.key_field) {
+        Some(Value::String(key)) if key.len() <= args::LONGEST_KEY => shuffle.emit(&key, &[]),
+        Some(key @ (Value::Number(_) | Value::Bool(_))) => shuffle.emit(&key.to_string(), &[]),
+        _ => {}
+    };
+
+    let (size, output) = (args.window, args.output.clone());
+    let windows = move |_task| Windows {
+        size,
+        output: output.clone(),
+        open_from: i64::MIN,
+    };
+    let mut tasks = Tasks::builder(&client, app, windows)
+        .shuffle(shuffle, source.run())
+        .store("windows", OnDisk::new())
+        .state_dir(&args.state_dir)
+        .bounded(args.bounded)
+        .consumer(quick_takeover)
+        .build()
+        .await?;
+
+    let progress = show_progress(tasks.monitor());
+    let ended = tokio::select! {
+        done = async { tokio::try_join!(source.process(route), tasks.run()) } => done.map(drop),
+        () = signal::stop() => Ok(()),
+        () = progress, if stderr().is_terminal() => Ok(()),
+    };
+    let (counts, closed) = tokio::join!(source.close(CLOSE_TIMEOUT), tasks.close(CLOSE_TIMEOUT));
+    ended?;
+    // Whatever a last commit leaves out, the next owner does again.
+    for error in [
+        counts.as_ref().err().cloned(),
+        closed.err(),
+        aligner.close(CLOSE_TIMEOUT).await.err(),
+    ]
+    .into_iter()
+    .flatten()
+    {
+        eprintln!("window_count: while stopping: {error}");
+    }
+    if let Ok(counts) = counts {
+        eprintln!(
+            "this copy read {} events: {} malformed, {} far-future, {} late; {} came after their window had closed",
+            counts.read,
+            counts.skipped,
+            counts.far_future,
+            counts.late,
+            TOO_LATE.load(Relaxed)
+        );
+    }
+    Ok(())
+}
+
+async fn show_progress(monitor: Monitor) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let stats = monitor.stats();
+        let (counted, tasks, left) = (
+            stats.committed_records(),
+            stats.active(),
+            stats.restore_remaining(),
+        );
+        eprint!("\x1b[K{counted} events counted by tasks {tasks:?}; {left} left to restore\r");
+    }
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    tracing_subscriber::fmt()
+        .with_writer(stderr)
+        .with_max_level(tracing::Level::WARN)
+        .init();
+    let outcome = match std::env::args_os().len() {
+        1 => demo::run().await,
+        _ => run(&Args::parse()).await,
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("window_count: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

@@ -1,0 +1,32 @@
+//! Stateful tasks on real Kafka, judged by what Java's `read_committed` consumer sees.
+
+mod counter;
+mod rebalances;
+mod recovery;
+mod time;
+mod window_count;
+
+/// Makes a test of an `async fn(Rebalancing)` for each way of rebalancing.
+macro_rules! under_each_protocol {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            use crate::counter::Rebalancing;
+
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn eager() {
+                super::$test(Rebalancing::Eager).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn cooperative() {
+                super::$test(Rebalancing::Cooperative).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn kip_848() {
+                super::$test(Rebalancing::Kip848).await;
+            }
+        }
+    )*};
+}
+use under_each_protocol;
