@@ -12,7 +12,7 @@ pub const LONGEST_KEY: usize = 64 << 10;
 /// Counts JSON events per key in tumbling event-time windows, exactly once.
 ///
 /// With no arguments it runs a demonstration on an in-memory cluster.
-#[derive(Parser)]
+#[derive(Clone, Parser)]
 #[command(name = "window_count")]
 pub struct Args {
     /// Brokers, as HOST:PORT[,...]

@@ -6,9 +6,9 @@
 
 mod args;
 mod demo;
+mod report;
 mod signal;
 
-use std::io::{IsTerminal, stderr};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -17,7 +17,7 @@ use args::Args;
 use clap::Parser;
 use handover::align::Aligner;
 use handover::shuffle::{Emitter, ShuffleStage, ShuffleTopic};
-use handover::task::{Context, Input, Monitor, OnDisk, Processor, Tasks};
+use handover::task::{Context, Input, OnDisk, Processor, Tasks};
 use handover::time::EventTime;
 use handover::{Admin, Client, GroupConsumerBuilder, Message, NewTopic, Record, Result};
 use serde_json::{Value, json};
@@ -86,9 +86,15 @@ impl Processor for Windows {
     }
 }
 
-fn field(record: Record<'_>, name: &str) -> Option<Value> {
-    let mut event: Value = serde_json::from_slice(record.value()?).ok()?;
-    Some(event.get_mut(name)?.take())
+/// An event's key and time. One that lacks either is malformed, and moves no watermark.
+fn parse(record: Record<'_>, args: &Args) -> Option<(String, i64)> {
+    let event: Value = serde_json::from_slice(record.value()?).ok()?;
+    let key = match event.get(&args.key_field)? {
+        Value::String(key) if key.len() <= args::LONGEST_KEY => key.clone(),
+        key @ (Value::Number(_) | Value::Bool(_)) => key.to_string(),
+        _ => return None,
+    };
+    Some((key, event.get(&args.time_field)?.as_i64()?))
 }
 
 /// A short session moves a killed copy's work within seconds.
@@ -107,8 +113,8 @@ async fn run(args: &Args) -> Result<()> {
         .await?;
     let shuffle = ShuffleTopic::new(&format!("{app}-shuffle"), args.partitions)?;
 
-    let time_field = args.time_field.clone();
-    let event_time = EventTime::extract(move |_, record| field(record, &time_field)?.as_i64())
+    let fields = args.clone();
+    let event_time = EventTime::extract(move |_, record| Some(parse(record, &fields)?.1))
         .disorder(args.disorder)
         .idle_timeout(args.idle_timeout)
         .max_future(args.max_future);
@@ -122,10 +128,10 @@ async fn run(args: &Args) -> Result<()> {
         .consumer(quick_takeover)
         .build()
         .await?;
-    let route = |record: Record<'_>, shuffle: &mut Emitter| match field(record, &args.key_field) {
-        Some(Value::String(key)) if key.len() <= args::LONGEST_KEY => shuffle.emit(&key, &[]),
-        Some(key @ (Value::Number(_) | Value::Bool(_))) => shuffle.emit(&key.to_string(), &[]),
-        _ => {}
+    let route = |record: Record<'_>, shuffle: &mut Emitter| {
+        if let Some((key, _)) = parse(record, args) {
+            shuffle.emit(&key, &[]);
+        }
     };
 
     let (size, output) = (args.window, args.output.clone());
@@ -143,66 +149,28 @@ async fn run(args: &Args) -> Result<()> {
         .build()
         .await?;
 
-    let progress = show_progress(tasks.monitor());
+    let progress = report::progress(tasks.monitor());
     let ended = tokio::select! {
         done = async { tokio::try_join!(source.process(route), tasks.run()) } => done.map(drop),
         () = signal::stop() => Ok(()),
-        () = progress, if stderr().is_terminal() => Ok(()),
+        () = progress => Ok(()),
     };
     let (counts, closed) = tokio::join!(source.close(CLOSE_TIMEOUT), tasks.close(CLOSE_TIMEOUT));
     ended?;
-    // Whatever a last commit leaves out, the next owner does again.
-    for error in [
-        counts.as_ref().err().cloned(),
-        closed.err(),
-        aligner.close(CLOSE_TIMEOUT).await.err(),
-    ]
-    .into_iter()
-    .flatten()
-    {
-        eprintln!("window_count: while stopping: {error}");
-    }
-    if let Ok(counts) = counts {
-        eprintln!(
-            "this copy read {} events: {} malformed, {} far-future, {} late; {} came after their window had closed",
-            counts.read,
-            counts.skipped,
-            counts.far_future,
-            counts.late,
-            TOO_LATE.load(Relaxed)
-        );
-    }
+    report::ending(
+        counts,
+        TOO_LATE.load(Relaxed),
+        [closed, aligner.close(CLOSE_TIMEOUT).await],
+    );
     Ok(())
-}
-
-async fn show_progress(monitor: Monitor) {
-    loop {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        let stats = monitor.stats();
-        let (counted, tasks, left) = (
-            stats.committed_records(),
-            stats.active(),
-            stats.restore_remaining(),
-        );
-        eprint!("\x1b[K{counted} events counted by tasks {tasks:?}; {left} left to restore\r");
-    }
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    tracing_subscriber::fmt()
-        .with_writer(stderr)
-        .with_max_level(tracing::Level::WARN)
-        .init();
+    report::warnings();
     let outcome = match std::env::args_os().len() {
         1 => demo::run().await,
         _ => run(&Args::parse()).await,
     };
-    outcome.map_or_else(
-        |error| {
-            eprintln!("window_count: {error}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    report::exit(outcome)
 }

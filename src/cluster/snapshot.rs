@@ -227,6 +227,34 @@ fn keep_newer(new: &mut TopicMetadata, old: &TopicMetadata) -> bool {
 }
 
 #[cfg(test)]
+impl Snapshot {
+    /// One topic whose partitions have these leaders and leader epochs.
+    pub fn of_one_topic(name: &str, leaders: &[(i32, i32)]) -> Self {
+        let partition = |(id, &(leader, leader_epoch)): (i32, &(i32, i32))| PartitionMetadata {
+            id,
+            leader: Some(leader),
+            leader_epoch,
+            replicas: vec![leader],
+            in_sync: vec![leader],
+        };
+        let topic = TopicMetadata {
+            name: name.into(),
+            id: Uuid::nil(),
+            internal: false,
+            partitions: (0..).zip(leaders).map(partition).collect(),
+        };
+        let entry = Entry {
+            topic: Some(Arc::new(topic)),
+            ..Entry::default()
+        };
+        Self {
+            topics: [(name.into(), entry)].into(),
+            ..Self::default()
+        }
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use kafka_protocol::messages::metadata_response::{
         MetadataResponseBroker, MetadataResponsePartition,

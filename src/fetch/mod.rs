@@ -13,6 +13,8 @@ mod reader;
 mod request;
 mod session;
 mod setters;
+#[cfg(test)]
+mod tests;
 mod wakeup;
 
 pub use event::{Event, ResetCause};
