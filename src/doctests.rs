@@ -26,3 +26,12 @@ mod observability {}
 
 #[doc = include_str!("../docs/security.md")]
 mod security {}
+
+#[doc = include_str!("../README.md")]
+mod readme {}
+
+#[doc = include_str!("../docs/consumer.md")]
+mod consumer {}
+
+#[doc = include_str!("../docs/tasks.md")]
+mod tasks {}

@@ -1,4 +1,21 @@
 //! A pure-Rust Kafka client for stream processing.
+//!
+//! Connect a [`Client`], and build the rest from it:
+//!
+//! | To | Use |
+//! |---|---|
+//! | Write records | [`Producer`] |
+//! | Read partitions of your choice | [`Consumer`] |
+//! | Share partitions in a group | [`GroupConsumer`] |
+//! | Read, process and write exactly once | [`Transformer`] |
+//! | Manage topics and groups | [`Admin`] |
+//! | Discover partitions and checkpoint a source | [`source`] |
+//! | Get watermarks, and keep partitions in step | [`time`], [`align`] |
+//! | Repartition by key, keeping event time | [`shuffle`] |
+//! | Keep state across rebalances | [`task`] |
+//!
+//! Each client does its I/O on a thread of its own, so these futures run on any executor, or with
+//! none through [`block_on`]. The manual is in the repository's `docs` folder.
 
 mod admin;
 pub mod align;
