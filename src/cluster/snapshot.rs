@@ -199,11 +199,7 @@ impl Entry {
             }
             // Without ids, epochs that stay low are the only sign of a re-created topic.
             Some(_) if new.id.is_nil() && convinced => {}
-            Some(old) => {
-                if keep_newer(&mut new, old) {
-                    self.doubted_since = Some(since);
-                }
-            }
+            Some(old) => self.doubted_since = keep_newer(&mut new, old).then_some(since),
             None => {}
         }
         if self.topic.as_deref() != Some(&new) {

@@ -19,7 +19,7 @@ mod wakeup;
 
 pub use event::{Event, ResetCause};
 pub(crate) use message::Assignment;
-pub(crate) use partition::{Hold, Status};
+pub(crate) use partition::Hold;
 pub(crate) use reader::Reader;
 pub(crate) use setters::fetch_setters;
 pub use wakeup::WakeupHandle;

@@ -4,8 +4,6 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use uuid::Uuid;
-
 use super::budget::{Budget, Credit};
 use super::event::{Event, ResetCause};
 use super::message::{Assignment, Bounds, Gauge, Item};
@@ -37,10 +35,8 @@ pub(crate) struct Status {
     pub leader_epoch: Option<i32>,
     /// The stop offset, once it is known.
     pub stop: Option<i64>,
-    pub topic_id: Option<Uuid>,
     /// As of the last fetch.
     pub high_watermark: Option<i64>,
-    pub last_stable: Option<i64>,
     /// Not held, at the high watermark, and recently told so by its broker. A partition behind an
     /// open transaction or a silent broker is not caught up.
     pub caught_up: bool,
@@ -152,9 +148,7 @@ impl Partition {
             } else {
                 None
             },
-            topic_id: self.assignment.topic_id,
             high_watermark: heard.map(|(marks, _)| marks.high_watermark),
-            last_stable: heard.map(|(marks, _)| marks.last_stable),
             caught_up: at_end && self.holds == 0,
             heard_at: heard.map(|(_, at)| at),
             held: self.holds != 0,

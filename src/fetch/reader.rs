@@ -163,11 +163,6 @@ impl Reader {
         self.announce_data = on;
     }
 
-    pub fn is_held(&self, partition: &TopicPartition, reason: Hold) -> bool {
-        self.get(partition)
-            .is_ok_and(|state| state.holds & reason.bit() != 0)
-    }
-
     /// In no particular order.
     pub fn assigned(&self) -> impl Iterator<Item = &TopicPartition> {
         self.generations.keys()

@@ -11,5 +11,5 @@ mod tls;
 mod transport;
 
 pub(crate) use address::Address;
-pub(crate) use connection::{Connection, Reply};
+pub(crate) use connection::Connection;
 pub(crate) use dial::{Dialer, Resolver, Security};

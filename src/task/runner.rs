@@ -51,7 +51,7 @@ impl Job {
             .map(move |topic| TopicPartition::new(topic.as_str(), task))
     }
 
-    async fn is_done(self, client: Client) -> Result<bool> {
+    async fn check_done(self, client: Client) -> Result<bool> {
         let committed = match Admin::new(&client).group_offsets(&self.application).await {
             Err(error) if error.is_retriable() => return Ok(false),
             committed => committed?,
@@ -580,7 +580,7 @@ impl<P: Processor> Tasks<P> {
                 setup
                     .client
                     .runtime()
-                    .spawn(self.job.clone().is_done(setup.client.clone())),
+                    .spawn(self.job.clone().check_done(setup.client.clone())),
             );
         }
     }

@@ -34,9 +34,9 @@ fn resources() -> (usize, usize, usize) {
 async fn cycle(kafka: &Cluster, topic: &str, number: usize) {
     let (stage, close, own_thread, silent) = (
         number % 5,
-        number % 2 == 0,
-        number % 3 != 0,
-        number % 7 == 0,
+        number.is_multiple_of(2),
+        !number.is_multiple_of(3),
+        number.is_multiple_of(7),
     );
     let id = unique("cycle");
     let connecting = Client::builder(kafka.bootstrap())

@@ -188,7 +188,7 @@ mod tests {
                 let expected: Vec<Entry> = model
                     .clone()
                     .into_iter()
-                    .filter(|(key, _)| range.contains(key))
+                    .filter(|(key, _)| RangeBounds::<Vec<u8>>::contains(&range, key))
                     .collect();
                 assert_eq!(
                     store
