@@ -14,7 +14,7 @@
 //! let payload = flink::to_vec(&("abc", 7));
 //! assert_eq!(payload, b"\x04abc\0\0\0\x07");
 //! assert_eq!(flink::from_slice::<(String, i32)>(&payload)?, ("abc".to_owned(), 7));
-//! # handover::Result::Ok(())
+//! # Ok::<(), handover::Error>(())
 //! ```
 
 use crate::error::{Error, ErrorKind, Result};

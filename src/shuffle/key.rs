@@ -128,7 +128,7 @@ fn encoded<'a>(key: &impl Encode, scratch: &'a mut Vec<u8>) -> &'a [u8] {
 /// assert_eq!(groups.group_of("a"), 81);
 /// assert_eq!(groups.owner(81, 3)?, 1);
 /// assert_eq!(groups.range(1, 3)?, 43..86);
-/// # handover::Result::Ok(())
+/// # Ok::<(), handover::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KeyGroups(u32);
