@@ -35,3 +35,9 @@ mod consumer {}
 
 #[doc = include_str!("../docs/tasks.md")]
 mod tasks {}
+
+#[doc = include_str!("../docs/groups.md")]
+mod groups {}
+
+#[doc = include_str!("../docs/transactions.md")]
+mod transactions {}

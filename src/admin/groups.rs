@@ -10,9 +10,9 @@ use crate::cluster::Coordinator;
 use crate::code::ErrorCode;
 use crate::config::GroupProtocol;
 use crate::error::{Error, Result};
-use crate::group::metadata::decode_assignment;
 use crate::types::TopicPartition;
 use crate::wire;
+use crate::wire::member::decode_assignment;
 
 /// One line of [`Admin::list_groups`].
 #[derive(Clone, Debug, PartialEq, Eq)]

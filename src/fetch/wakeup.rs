@@ -28,7 +28,7 @@ impl WakeupHandle {
     }
 
     /// Registers, then looks again, so that a wakeup in between is not missed.
-    pub(super) fn take_or_register(&self, cx: &Context<'_>) -> bool {
+    pub(crate) fn take_or_register(&self, cx: &Context<'_>) -> bool {
         self.0.1.register(cx.waker());
         self.0.0.swap(false, Ordering::SeqCst)
     }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
-use super::metadata::Partitions;
 use super::tenure::Tenure;
 use crate::error::Error;
 use crate::types::TopicPartition;
+use crate::wire::member::Partitions;
 
 pub(crate) type Tenures = Vec<Arc<Tenure>>;
 

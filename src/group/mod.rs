@@ -15,10 +15,13 @@ mod holdings;
 mod kip848;
 mod machine;
 mod member;
-pub(crate) mod metadata;
 mod tenure;
+#[cfg(test)]
+mod tests;
 mod topics;
 
+#[cfg(feature = "unstable")]
+pub(crate) use assignor::{Candidate, Counts};
 pub(crate) use commit::{Offsets, not_assigned, uncommitted};
 pub(crate) use holdings::{Notice, Tenures};
 pub(crate) use machine::Profile;

@@ -8,10 +8,10 @@ use tokio::sync::watch;
 
 use super::assignor::Counts;
 use super::machine::{Shapes, TopicNames, TopicShape};
-use super::metadata::MAX_TOPIC_NAME;
 use crate::cluster::{Cluster, Interest, Snapshot};
 use crate::code::ErrorCode;
 use crate::error::{Error, Result};
+use crate::wire::member::MAX_TOPIC_NAME;
 
 /// A subscription. Patterns are matched here rather than by the broker, so that they mean the same
 /// under both protocols.

@@ -120,7 +120,14 @@ impl Transformer {
     /// Cancel safe. A commit goes on in the background, and nothing can be sent until a later poll
     /// has returned.
     pub async fn poll(&mut self) -> Result<Step> {
-        poll_fn(|cx| self.poll_step(cx)).await
+        poll_fn(|cx| match self.poll_step(cx) {
+            // An outage can hold a commit up for any length of time, and must not hold up a shutdown.
+            Poll::Pending if !self.is_open() && self.wakeup_handle().take_or_register(cx) => {
+                Poll::Ready(Ok(Step::Input(Event::Wakeup)))
+            }
+            other => other,
+        })
+        .await
     }
 
     /// Adds a record to the open transaction. A failure that a rewind cures is not an error here:
@@ -137,7 +144,7 @@ impl Transformer {
         }
         if let Phase::Ending(_) = self.phase {
             return Err(Error::usage(
-                "cannot send: a cancelled poll is still committing; poll again first",
+                "cannot send: an interrupted poll is still committing; poll again first",
             ));
         }
         let sent = topic.send(message).await;
@@ -179,7 +186,8 @@ impl Transformer {
         });
     }
 
-    /// A handle with which any thread can end a poll that is waiting for input.
+    /// A handle with which any thread can end a poll. A commit that is under way goes on, as
+    /// it does when a poll is cancelled.
     pub fn wakeup_handle(&self) -> WakeupHandle {
         self.consumer.wakeup_handle()
     }

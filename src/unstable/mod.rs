@@ -1,5 +1,6 @@
 //! Internals for this repository's fuzzers, benchmarks and tests. No stability promise.
 
+pub mod group;
 pub mod parsers;
 pub mod produce;
 pub mod properties;

@@ -2,6 +2,7 @@
 
 pub(crate) mod frame;
 pub(crate) mod guard;
+pub(crate) mod member;
 mod versions;
 
 use std::time::Duration;

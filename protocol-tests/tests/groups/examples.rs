@@ -58,3 +58,19 @@ async fn the_transform_writes_each_record_once() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_worker_that_is_killed_has_committed_only_what_it_handled() {
+    let bed = Bed::new(GroupProtocol::Classic, 1).await;
+    bed.write([0], 50_000).await;
+    let process = start(&bed, "concurrent_handlers", &[]).await;
+    eventually(PATIENCE, async || bed.committed(0).await > Some(0)).await;
+    process.kill();
+    process.wait(PATIENCE).await;
+    let handled: BTreeSet<_> = process.lines().into_iter().collect();
+    let committed = bed.committed(0).await.unwrap();
+    assert!(
+        (0..committed)
+            .all(|offset| handled.contains(&format!("{}@{offset} handled", bed.partition(0))))
+    );
+}

@@ -11,9 +11,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use self::balance::{Class, balance};
-use super::metadata::{Claim, NO_GENERATION, Partitions, Subscription};
 use crate::config::Assignor;
 use crate::types::TopicPartition;
+use crate::wire::member::{Claim, NO_GENERATION, Partitions, Subscription};
 
 /// The number of partitions of each topic that exists.
 pub(crate) type Counts = BTreeMap<Arc<str>, i32>;

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 
+use super::by_topic;
 use crate::error::{Error, ErrorKind, Result};
 use crate::types::TopicPartition;
-use crate::wire::by_topic;
 
 /// The newest layout we know. Later ones only append fields, so they parse as this one.
 const VERSION: i16 = 3;

@@ -1,0 +1,42 @@
+//! What other members of a group write.
+
+use crate::config::Assignor::{CoPartitioned, CooperativeSticky, Range, RoundRobin, Sticky};
+use crate::group::{Candidate, Counts};
+use crate::wire::member::{Claim, Subscription, decode_assignment, encode_assignment};
+
+/// Parses `data` in every way that a member does. Panics if what parses does not survive a round
+/// trip, or if a leader given this subscription hands one partition to two members.
+pub fn member_metadata(data: &[u8]) {
+    if let Ok(share) = decode_assignment(data) {
+        assert_eq!(
+            decode_assignment(&encode_assignment(&share)).ok(),
+            Some(share)
+        );
+    }
+    if let Some(claim) = Claim::decode(data) {
+        assert_eq!(Claim::decode(&claim.encode()), Some(claim));
+    }
+    let Ok(theirs) = Subscription::decode(data) else {
+        return;
+    };
+    assert_eq!(
+        Subscription::decode(&theirs.encode()).ok().as_ref(),
+        Some(&theirs)
+    );
+
+    let counts: Counts = theirs.topics.iter().cloned().zip(1..5).collect();
+    let ours = Subscription {
+        user_data: None,
+        generation: 1,
+        ..theirs.clone()
+    };
+    let members = [("theirs", theirs), ("ours", ours)].map(|(id, subscription)| Candidate {
+        member_id: id.into(),
+        instance_id: None,
+        subscription,
+    });
+    for assignor in [Range, RoundRobin, Sticky, CooperativeSticky, CoPartitioned] {
+        let shares = assignor.assign(&members, &counts);
+        assert!(shares[0].is_disjoint(&shares[1]));
+    }
+}
