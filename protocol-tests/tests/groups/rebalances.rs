@@ -100,7 +100,7 @@ async fn partitions_that_do_not_move_keep_flowing(protocol: GroupProtocol) {
     }
     assert!(!newcomer.seen().held.contains(&moving[0]));
 
-    hold(&mut slow, 2).await;
+    let _slow = bed.run_after_revoking(slow).await;
     newcomer.holds(2).await;
     assert_eq!(
         (steady.seen().held, steady.seen().revoked.len()),

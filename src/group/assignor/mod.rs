@@ -215,44 +215,43 @@ fn sticky(topics: &[Topic], claims: &Claims, members: usize) -> Vec<usize> {
     balance(&classes.collect::<Vec<_>>(), members).concat()
 }
 
-/// Shares out partition numbers among the members that read the most topics, which is all of them
-/// except while a changed subscription is being rolled out.
+/// Shares out partition numbers among the members with the widest subscription, which is all of them
+/// except while a change to it is being rolled out. Topics outside it are simply dealt.
 fn co_partitioned(topics: &[Topic], claims: &Claims, members: usize) -> Vec<usize> {
-    let mut breadth = vec![0; members];
-    topics
-        .iter()
-        .flat_map(Topic::members)
-        .for_each(|member| breadth[member] += 1);
-    let widest = breadth.iter().copied().max();
-    let numbers = topics.iter().map(|topic| topic.count).max().unwrap_or(0);
-    let holder = |number| {
-        topics
-            .iter()
-            .find_map(|topic| claims.holder(&topic.partition(number)))
+    let mut reads = vec![Vec::new(); members];
+    for (index, topic) in topics.iter().enumerate() {
+        for member in topic.members() {
+            reads[member].push(index);
+        }
+    }
+    let Some(widest) = reads.iter().max_by_key(|reads| (reads.len(), *reads)) else {
+        return Vec::new();
     };
+    let holder = |number| {
+        widest
+            .iter()
+            .find_map(|index| claims.holder(&topics[*index].partition(number)))
+    };
+    let numbers = widest
+        .iter()
+        .map(|index| topics[*index].count)
+        .max()
+        .unwrap_or(0);
     let class = Class {
         eligible: (0..members)
-            .filter(|m| Some(breadth[*m]) == widest)
+            .filter(|member| reads[*member] == *widest)
             .collect(),
         previous: (0..numbers).map(holder).collect(),
     };
     let by_number = balance(&[class], members).concat();
 
     let mut owners = Vec::new();
-    for topic in topics {
-        let subscribers = topic.members();
-        owners.extend(
-            by_number[..topic.count]
-                .iter()
-                .enumerate()
-                .map(|(number, owner)| {
-                    if subscribers.contains(owner) {
-                        *owner
-                    } else {
-                        subscribers[number % subscribers.len()]
-                    }
-                }),
-        );
+    for (index, topic) in topics.iter().enumerate() {
+        if widest.contains(&index) {
+            owners.extend(&by_number[..topic.count]);
+        } else {
+            owners.extend(topic.members().iter().cycle().take(topic.count));
+        }
     }
     owners
 }
