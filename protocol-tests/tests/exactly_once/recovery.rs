@@ -204,10 +204,8 @@ async fn a_member_that_was_expelled_cannot_commit_its_output(protocol: GroupProt
     let ended = |step: &Step| matches!(step, Step::Committed | Step::Rewound(_));
     let (ending, ()) = tokio::join!(copy_until(&mut zombie, &output, ended), takeover);
     assert!(matches!(ending, Step::Rewound(_)), "{ending:?}");
-    assert!(matches!(
-        step(&mut zombie, &output).await,
-        Step::Committing | Step::Input(Event::Lost(_))
-    ));
+    let input = copy_until(&mut zombie, &output, |step| matches!(step, Step::Input(_))).await;
+    assert!(matches!(input, Step::Input(Event::Lost(_))), "{input:?}");
     drop(silence);
     stage.verify(200, PATIENCE).await;
 }
