@@ -365,8 +365,12 @@ impl Transformer {
             (Phase::Failed(error), _) | (_, Some(Ok(Step::Rewound(error)))) => Err(error.clone()),
             _ => Ok(()),
         };
-        rewound(self)?;
-        if self.doom.is_some() {
+        // The application's own abort is no failure, whether or not it has run yet.
+        let aborted = match rewound(self) {
+            Err(why) if why.kind() == ErrorKind::Aborted => true,
+            other => other.map(|()| self.doom.is_some())?,
+        };
+        if aborted {
             return Ok(());
         }
         self.consumer.group.promote();

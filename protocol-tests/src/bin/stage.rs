@@ -96,5 +96,9 @@ async fn main() -> handover::Result<()> {
         }
     }
     println!("offered {sent}");
-    stage.close(Duration::from_secs(30)).await
+    // A rebalance or an outage can refuse the last commit, which leaves that work to a successor.
+    if let Err(error) = stage.close(Duration::from_secs(30)).await {
+        eprintln!("{error}");
+    }
+    Ok(())
 }
