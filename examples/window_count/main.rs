@@ -105,7 +105,7 @@ fn quick_takeover(consumer: GroupConsumerBuilder) -> GroupConsumerBuilder {
 }
 
 async fn run(args: &Args) -> Result<()> {
-    let Args { app, .. } = args;
+    let (app, stop) = (&args.app, tokio::spawn(signal::stop()));
     let client = Client::connect(&args.bootstrap).await?;
     client.metadata(&[&args.input]).await?;
     Admin::new(&client)
@@ -152,7 +152,7 @@ async fn run(args: &Args) -> Result<()> {
     let progress = report::progress(tasks.monitor());
     let ended = tokio::select! {
         done = async { tokio::try_join!(source.process(route), tasks.run()) } => done.map(drop),
-        () = signal::stop() => Ok(()),
+        _ = stop => Ok(()),
         () = progress => Ok(()),
     };
     let (counts, closed) = tokio::join!(source.close(CLOSE_TIMEOUT), tasks.close(CLOSE_TIMEOUT));

@@ -270,7 +270,10 @@ impl Clock {
                 let watermark = self
                     .event_time
                     .stamp(batch, self.tracker.frontier().emitted());
-                self.tracker.handle_records(batch.partition(), watermark);
+                // Records with no believable time must not keep a partition from going idle.
+                if watermark != NO_WATERMARK {
+                    self.tracker.handle_records(batch.partition(), watermark);
+                }
             }
             Event::End(partition) => self.tracker.handle_end(partition),
             _ => {}

@@ -35,6 +35,8 @@ pub(crate) struct GroupReader {
     owned: HashMap<TopicPartition, Owned>,
     /// Gained, and announced once their committed offsets are in.
     arriving: Option<(Tenures, Task<Result<Committed>>)>,
+    /// `Finished` was kept back for partitions that were arriving, and that may never come.
+    finish_owed: bool,
     /// Announced as revoking, and yielded by the next poll.
     leaving: Tenures,
     /// The batch that the application has now.
@@ -100,6 +102,7 @@ impl GroupReader {
             },
             owned: HashMap::new(),
             arriving: None,
+            finish_owed: false,
             leaving: Tenures::new(),
             delivered: None,
             errors: VecDeque::new(),
@@ -133,8 +136,16 @@ impl GroupReader {
             if let Poll::Ready(event) = self.poll_arrival(cx) {
                 return Poll::Ready(event);
             }
+            if self.arriving.is_none()
+                && std::mem::take(&mut self.finish_owed)
+                && self.reader.is_finished()
+            {
+                return Poll::Ready(Ok(Event::Finished));
+            }
             match self.reader.poll_event(cx) {
-                Poll::Ready(Ok(Event::Finished)) if self.arriving.is_some() => {}
+                Poll::Ready(Ok(Event::Finished)) if self.arriving.is_some() => {
+                    self.finish_owed = true
+                }
                 Poll::Ready(event) => {
                     return Poll::Ready(event.inspect(|event| self.observe(event)));
                 }

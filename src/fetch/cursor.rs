@@ -305,6 +305,10 @@ impl Cursor {
             self.follower_failures = 0;
         }
         if records.is_empty() {
+            // This leader has accepted the position, so a later one must be asked about it.
+            self.seen_epoch = self
+                .seen_epoch
+                .or(Some(self.leader_epoch).filter(|epoch| *epoch >= 0));
             return false;
         }
         let (mut whole, mut next, mut damaged) = (0, offset, false);
@@ -338,6 +342,7 @@ impl Cursor {
         let stream = BatchStream::new(records, aborted);
         self.outbox.push(Item::Data(Data {
             stream,
+            topic_id: self.topic_id,
             _backlog: backlog,
             credit: credit.clone(),
         }));

@@ -95,6 +95,8 @@ pub(super) struct Bounds {
 #[derive(Debug)]
 pub(super) struct Data {
     pub stream: BatchStream,
+    /// A numeric start is announced before its topic's id is known.
+    pub topic_id: Uuid,
     // Before `credit`, whose drop wakes the driver to look at the backlog.
     pub _backlog: Backlog,
     /// Shared by all that pin the same frame.

@@ -161,7 +161,15 @@ impl Partition {
         if self.ended || self.failed {
             return true;
         }
+        if let (Item::Reset(_, ResetCause::Truncated), Some(&Item::Started(bounds))) =
+            (&item, self.items.front())
+        {
+            self.begin(bounds);
+        }
         match item {
+            Item::Data(ref data) if !data.topic_id.is_nil() => {
+                self.assignment.topic_id.get_or_insert(data.topic_id);
+            }
             // What waits may be from the part that was cut, while the position is not.
             Item::Reset(to, ResetCause::Truncated)
                 if self.position.is_some_and(|at| at < to.position) =>

@@ -234,7 +234,12 @@ async fn epoch_ends(
         end.as_ref().is_ok_and(|end| Some(*end) < asked.position)
     };
     if questions.iter().zip(&answers).any(cut) {
-        cluster.refreshed().await;
+        // An epoch newer than the leader's may mean a deposed leader, which takes some rounds to find out.
+        let ahead =
+            |a: &Asked| matches!(a.question, Question::EpochEnd(epoch) if epoch > a.leader_epoch);
+        for _ in 0..if questions.iter().any(ahead) { 8 } else { 1 } {
+            cluster.refreshed().await;
+        }
     }
     Ok(answers)
 }

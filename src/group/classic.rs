@@ -465,7 +465,9 @@ impl Machine for Classic {
     fn leave(&mut self, why: Error, holdings: &mut Holdings) {
         self.restart(why, holdings);
         // A static member just falls silent, and its share waits one session timeout for its return.
-        let silent = self.member_id.is_empty() || self.profile.settings.instance_id.is_some();
+        // If it owes the group a second round, only leaving brings that round about.
+        let silent = self.member_id.is_empty()
+            || (self.profile.settings.instance_id.is_some() && !self.rejoin);
         self.enter(if silent { Phase::Out } else { Phase::Leaving });
     }
 

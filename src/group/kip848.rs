@@ -36,6 +36,8 @@ pub(crate) struct Kip848 {
     /// Ours to choose, and kept for life.
     member_id: String,
     presence: Presence,
+    /// Whether we have left in order to join: a broker that still lists us may refuse a new join.
+    evicting: bool,
     epoch: i32,
     subscribed: Option<TopicNames>,
     names: HashMap<Uuid, Arc<str>>,
@@ -73,6 +75,7 @@ impl Kip848 {
             profile,
             member_id,
             presence: Presence::In,
+            evicting: false,
             epoch: JOIN_EPOCH,
             subscribed: None,
             names: HashMap::new(),
@@ -96,7 +99,8 @@ impl Kip848 {
                 .is_some_and(|id| target.contains(&(*id, p.partition())))
         };
         holdings.revoke_unless(wanted);
-        if holdings.is_revoking() {
+        // A heartbeat that is out, or lost, lists less than we would hold, and the broker would take the rest as released.
+        if holdings.is_revoking() || self.sent.is_some() || self.told.is_none() {
             return;
         }
         // Ids that have no name yet stay in the target until metadata brings one.
@@ -185,6 +189,13 @@ impl Kip848 {
                 error = error.advise(format_args!("the broker says: {detail}"));
             }
             return match code {
+                ErrorCode::UNRELEASED_INSTANCE_ID | ErrorCode::FENCED_MEMBER_EPOCH
+                    if self.epoch == JOIN_EPOCH && !self.evicting =>
+                {
+                    (self.evicting, self.told) = (true, None);
+                    self.presence = Presence::Leaving { asked: false };
+                    Ok(())
+                }
                 ErrorCode::FENCED_MEMBER_EPOCH | ErrorCode::UNKNOWN_MEMBER_ID => {
                     self.restart(error.clone(), holdings);
                     Err(error)
@@ -200,7 +211,7 @@ impl Kip848 {
         if let Some(member_id) = reply.member_id.filter(|id| !id.is_empty()) {
             self.member_id = member_id.to_string();
         }
-        self.epoch = reply.member_epoch;
+        (self.epoch, self.evicting) = (reply.member_epoch, false);
         let interval =
             Duration::from_millis(reply.heartbeat_interval_ms.max(0) as u64).max(MIN_INTERVAL);
         self.next_heartbeat = Some(sent + interval);
@@ -298,6 +309,9 @@ impl Machine for Kip848 {
             }
             _ => Ok(()),
         };
+        if self.evicting && self.presence == Presence::Out {
+            self.presence = Presence::In;
+        }
         outcome.inspect_err(|_| self.told = None)
     }
 
@@ -332,6 +346,7 @@ impl Machine for Kip848 {
 
     fn leave(&mut self, why: Error, holdings: &mut Holdings) {
         let known = self.epoch != JOIN_EPOCH || self.sent.is_some();
+        self.evicting = false;
         self.forget(why, holdings);
         self.presence = if known {
             Presence::Leaving { asked: false }

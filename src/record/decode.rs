@@ -134,7 +134,8 @@ impl BatchStream {
         range: &Range<i64>,
     ) -> Result<Option<Visible>, Fault> {
         // Not even checked, so that seeking past a damaged batch works. Markers still count.
-        if header.next_offset() <= range.start && !header.is_control() && header.count >= 0 {
+        let behind = header.base_offset < range.start && header.next_offset() <= range.start;
+        if behind && !header.is_control() && header.count >= 0 {
             return Ok(None);
         }
         if crc32c::crc32c(&self.bytes[CHECKED_FROM..header.size]) != header.crc {

@@ -158,6 +158,16 @@ fn a_flipped_bit_names_the_batch_and_the_way_past_it() {
 }
 
 #[test]
+fn a_batch_whose_damage_puts_its_end_behind_the_position_is_not_passed_over() {
+    let mut wire = data(5, 3, None);
+    wire[23] ^= 0x80;
+    assert_eq!(
+        decode(&wire, &[], 5..99).unwrap_err().kind(),
+        ErrorKind::Corrupt
+    );
+}
+
+#[test]
 fn old_message_formats_are_refused_by_name() {
     let error = decode(&patched(data(0, 1, None), 16, &[1]), &[], ALL).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);

@@ -52,6 +52,9 @@ impl Promise {
 pub(crate) struct Outbox {
     /// Flink fails on a watermark that does not rise, and cannot see what else a marker says.
     only_rising: bool,
+    /// What every partition had been told when the lane was opened.
+    saved: Promise,
+
     promise: Promise,
     /// The last marker to each partition; `None` where this lane must still introduce itself.
     sent: Vec<Option<Promise>>,
@@ -65,6 +68,7 @@ impl Outbox {
     pub fn new(partitions: u32, only_rising: bool, saved: Promise) -> Self {
         Self {
             only_rising,
+            saved,
             promise: saved,
             sent: vec![only_rising.then_some(saved); partitions as usize],
             cursor: 0,
@@ -129,10 +133,7 @@ impl Outbox {
 
     /// What every partition has been told, which is what may be saved.
     pub fn settled(&self) -> Promise {
-        let lowest = self
-            .sent
-            .iter()
-            .map(|sent| sent.unwrap_or(Promise::NOTHING));
+        let lowest = self.sent.iter().map(|sent| sent.unwrap_or(self.saved));
         match lowest.min_by_key(|sent| sent.watermark) {
             Some(lowest) if lowest.watermark < self.promise.watermark => lowest,
             _ => self.promise,

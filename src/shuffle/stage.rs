@@ -20,7 +20,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Event, WakeupHandle};
 use crate::record::{Batch, Record, RecordTime};
 use crate::runtime::Task;
-use crate::time::NO_WATERMARK;
+use crate::time::{Activity, NO_WATERMARK};
 use crate::transform::{Step, Transformer};
 use crate::types::{Checkpoint, TopicPartition};
 
@@ -103,8 +103,10 @@ impl ShuffleStage {
         if self.mid_step {
             self.transformer.abort();
         }
+        // Returning in the middle of a commit would leave nobody to abort it if it failed.
+        let mut committing = false;
         loop {
-            let step = match &mut self.others {
+            let step = match self.others.as_mut().filter(|_| !committing) {
                 None => self.transformer.poll().await?,
                 Some(others) => tokio::select! {
                     step = self.transformer.poll() => step?,
@@ -117,6 +119,7 @@ impl ShuffleStage {
             // Until the rewind that was asked for, only what has been settled already can come.
             let rewinding =
                 std::mem::replace(&mut self.mid_step, true) && !matches!(step, Step::Rewound(_));
+            committing = matches!(step, Step::Committing);
             let woken = matches!(step, Step::Input(Event::Wakeup));
             self.handle(step, &mut route).await?;
             self.mid_step = rewinding;
@@ -156,6 +159,12 @@ impl ShuffleStage {
         if self.mid_step {
             self.transformer.abort();
         } else {
+            let client = self.job.client.clone();
+            if self.transformer.is_open()
+                && let Some(sent) = client.runtime().timeout(timeout / 4, self.announce()).await
+            {
+                self.transformer.absorb(sent)?;
+            }
             self.mark_lanes()?;
             self.counts.add(self.uncommitted);
         }
@@ -281,6 +290,15 @@ impl ShuffleStage {
 
     /// Held lanes announce like any other, or they would stall the readers.
     async fn announce(&mut self) -> Result<()> {
+        // Lanes wake before any watermark rises, or readers would pass their backlog.
+        for (input, slot) in &mut self.lanes {
+            let progress = self.transformer.consumer.group.reader.time_progress(input);
+            if progress.is_some_and(|progress| progress.activity == Activity::Active)
+                && self.transformer.processed(input).is_some()
+            {
+                slot.lane.announce(NO_WATERMARK, Activity::Active).await?;
+            }
+        }
         for (input, slot) in &mut self.lanes {
             // A marker is fenced only through its lane's offset, so it waits until there is one.
             let progress = self.transformer.consumer.group.reader.time_progress(input);

@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::produce::ProducerBuilder;
 use crate::shuffle::{Layout, ShuffleTopic};
 use crate::transform::{Transformer, TransformerBuilder};
-use crate::types::{Isolation, Stop};
+use crate::types::{Isolation, OffsetReset, Stop};
 
 pub(super) type Factory<P> = Box<dyn FnMut(i32) -> P + Send>;
 
@@ -192,7 +192,12 @@ impl<P: Processor> TasksBuilder<P> {
         let transformer = self
             .transformer
             .topics(&topics)
-            .consumer(|consumer| consumer.explicit_marks(true));
+            .consumer(|consumer| consumer.explicit_marks(true))
+            // Every record and marker of a shuffle counts, whatever the client's default.
+            .consumer(|consumer| match self.shuffle {
+                Some(_) => consumer.offset_reset(OffsetReset::Earliest),
+                None => consumer,
+            });
         let mut transformer = transformer.build().await?;
         let layout = self.shuffle.map(|(_, run)| Layout {
             partitions: count.cast_unsigned(),

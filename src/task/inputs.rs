@@ -32,6 +32,8 @@ pub(super) struct Plain {
     positions: BTreeMap<TopicPartition, Option<Checkpoint>>,
     queue: VecDeque<(TopicPartition, Arrival)>,
     frontier: Frontier<TopicPartition>,
+    /// The committed watermark, which stands even before it has been given again.
+    floor: i64,
 }
 
 /// The event time in a plain partition's offset metadata: `t1:PARTITION_WATERMARK:TASK_WATERMARK`.
@@ -99,6 +101,7 @@ impl Inputs {
             positions: committed,
             queue: VecDeque::new(),
             frontier,
+            floor,
         }))
     }
 
@@ -147,14 +150,12 @@ impl Inputs {
             Self::Plain(plain) => return Ok(plain.next_unit()),
             Self::Shuffle(_, inbox) => inbox,
         };
-        loop {
-            return Ok(match inbox.next_step()? {
-                Some(shuffle::Step::Records(batch)) => Some(Unit::Shuffled(batch)),
-                Some(shuffle::Step::Watermark(watermark)) => Some(Unit::Watermark(watermark)),
-                Some(shuffle::Step::NewRun(_)) => continue,
-                None => None,
-            });
-        }
+        Ok(match inbox.next_step()? {
+            Some(shuffle::Step::Records(batch)) => Some(Unit::Shuffled(batch)),
+            Some(shuffle::Step::Watermark(watermark)) => Some(Unit::Watermark(watermark)),
+            Some(shuffle::Step::NewRun(_)) => Some(Unit::Watermark(NO_WATERMARK)),
+            None => None,
+        })
     }
 
     /// The last watermark that `next_unit` gave.
@@ -176,7 +177,7 @@ impl Inputs {
         let checkpoint = |(partition, at): (&TopicPartition, &Option<Checkpoint>)| {
             let saved = SavedTime {
                 partition: plain.frontier.get(partition)?.watermark,
-                task: plain.frontier.emitted(),
+                task: plain.frontier.emitted().max(plain.floor),
             };
             Some((partition.clone(), at.clone()?.with_metadata(saved.write())))
         };
@@ -267,6 +268,7 @@ mod tests {
             saved.into_iter().map(|(p, at)| (p, Some(at))).collect(),
         )
         .unwrap();
+        assert_eq!(restored.checkpoints()[1].1.metadata(), "t1:10:30");
         assert_eq!(
             watermarks(&mut restored, &[("b", 20, Activity::Active)]),
             [30]

@@ -24,7 +24,7 @@ pub trait Processor: Send + 'static {
 
     /// Says that no further record at or before `watermark` is expected in this task, and gives
     /// `i64::MAX` at the end of a bounded input. The last watermark comes again after a rebalance or
-    /// a rewind.
+    /// a rewind, and `i64::MIN` says that a shuffle's writers have begun a new run.
     ///
     /// # Cancel safety
     /// As for [`record`](Self::record).

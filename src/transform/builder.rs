@@ -89,7 +89,8 @@ impl TransformerBuilder {
         let mut fencer = None;
         if exactly_once {
             let family = Family::new(&client, &prefix.unwrap_or_default(), &consumer.group_id);
-            let (id, gained) = (family.new_id(), Arc::<Notify>::default());
+            let id = family.new_id(consumer.group.instance_id.as_deref());
+            let gained = Arc::<Notify>::default();
             (consumer.client_id, consumer.gained) = (Some(id.clone()), Some(gained.clone()));
             producer = producer.transactional_id(&id);
             fencer = Some(client.runtime().spawn(family.watch(id, gained)));

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use kafka_protocol::messages::ListTransactionsRequest;
+use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
 
 use crate::admin::Admin;
@@ -32,8 +33,19 @@ impl Family {
         }
     }
 
-    pub fn new_id(&self) -> String {
-        format!("{}{}", self.stem, unique_id())
+    /// A static member's is the same in every life, because the broker keeps the client id of its first.
+    pub fn new_id(&self, instance: Option<&str>) -> String {
+        let of_instance = |instance| {
+            Sha256::digest(instance)[..16]
+                .iter()
+                .map(|byte| format!("{byte:02x}"))
+                .collect()
+        };
+        format!(
+            "{}{}",
+            self.stem,
+            instance.map_or_else(unique_id, of_instance)
+        )
     }
 
     /// The exact shape keeps out the ids of a group whose name merely starts with ours.

@@ -228,6 +228,11 @@ impl Transformer {
                 self.doom.get_or_insert(error);
                 Ok(())
             }
+            // Without a transaction, nothing else keeps the input from being committed past it.
+            Err(error) if !self.cycle.exactly_once => {
+                self.doom.get_or_insert(error.clone());
+                Err(error)
+            }
             other => other,
         }
     }

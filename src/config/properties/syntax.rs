@@ -36,6 +36,14 @@ pub(super) fn parse(text: &str) -> Result<Vec<Entry>> {
             while continued {
                 value.pop();
                 let next = lines.next().map_or("", |(line, _)| line);
+                // The next key may hold a password, which an error about this value would quote.
+                if split(next)
+                    .is_some_and(|(key, _)| key.contains('.') && keys::find(key).is_some())
+                {
+                    return Err(refuse(
+                        "ends with `\\`, which would join the next key to its value",
+                    ));
+                }
                 continued = continues(next);
                 value += next;
             }

@@ -252,6 +252,7 @@ fn a_mangled_secret_is_never_repeated() {
         "sasl.password=first-half\ns3cret==".into(),
         "acks=all\\\nsasl.password=s3cret".into(),
         "client.id=a\\\nsasl.password=s3cret".into(),
+        "security.protocol=SSL\nssl.truststore.location=a\\\nssl.truststore.password=s3cret".into(),
         "sasl.pasword=s3cret\nbasic.auth.user.info=u:s3cret".into(),
         "security.protocol=SSL\nssl.key.location=-----BEGIN s3cret".into(),
     ] {

@@ -229,6 +229,10 @@ impl Sender {
                     partition.not_before = None;
                 }
             }
+            // A second closer waits in the inbox until the failures have been counted.
+            again @ Command::Stop(..) if self.stop.is_some() => {
+                self.shared.inbox.lock().commands.push(again)
+            }
             Command::Stop(cause, done) => self.stop = Some((cause, done)),
         }
     }

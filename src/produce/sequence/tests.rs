@@ -36,11 +36,9 @@ impl Broker {
             Some(_) if stamp.producer_epoch > *epoch && batch.0 == 0 => recent.clear(),
             Some(_) if stamp.producer_epoch > *epoch => return Answer::OutOfOrder,
             Some(_) if recent.contains(&batch) => return Answer::Written,
-            Some(&(first, count)) => {
-                if (i64::from(first) + i64::from(count)) % (1 << 31) != i64::from(batch.0) {
-                    return Answer::OutOfOrder;
-                }
-            }
+            Some(&(first, count))
+                if (i64::from(first) + i64::from(count)) % (1 << 31) == i64::from(batch.0) => {}
+            Some(_) => return Answer::OutOfOrder,
         }
         *epoch = stamp.producer_epoch;
         recent.push_back(batch);
