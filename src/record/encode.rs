@@ -240,6 +240,7 @@ impl Sealed {
 }
 
 /// The marker that a broker writes to end a transaction, at base offset 0.
+#[cfg(any(test, feature = "testing"))]
 pub(crate) fn control_batch(
     producer_id: i64,
     producer_epoch: i16,

@@ -39,7 +39,9 @@ pub(crate) struct BatchHeader {
     pub(super) base_timestamp: i64,
     pub max_timestamp: i64,
     pub producer_id: i64,
+    #[cfg_attr(not(feature = "testing"), allow(dead_code))]
     pub producer_epoch: i16,
+    #[cfg_attr(not(feature = "testing"), allow(dead_code))]
     pub base_sequence: i32,
     pub count: i32,
 }

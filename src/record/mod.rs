@@ -17,7 +17,9 @@ mod tests;
 pub use batch::{Batch, OwnedRecord, Records};
 pub(crate) use compress::Compressor;
 pub(crate) use decode::{BatchStream, Decoder};
-pub(crate) use encode::{BatchEncoder, Fields, HeaderList, Sealed, Stamp, control_batch};
+#[cfg(any(test, feature = "testing"))]
+pub(crate) use encode::control_batch;
+pub(crate) use encode::{BatchEncoder, Fields, HeaderList, Sealed, Stamp};
 pub(crate) use header::BatchHeader;
 pub use stamps::RecordTime;
 pub(crate) use stamps::Stamps;

@@ -5,7 +5,8 @@ use std::time::Duration;
 use handover::{
     Checkpoint, ErrorKind, Event, GroupProtocol, Message, Producer, Step, Stop, TopicPartition,
 };
-use protocol_tests::proxy::ApiKey;
+use kafka_protocol::messages::TxnOffsetCommitRequest;
+use protocol_tests::proxy::{ApiKey, Seen};
 use protocol_tests::{PATIENCE, within};
 
 use crate::bed::Stage;
@@ -69,13 +70,23 @@ async fn an_idle_member_commits_only_when_output_or_metadata_changes() {
     .await;
     stage.verify(100, PATIENCE).await;
 
-    let requests = |api| stage.kafka.proxy().requests(&stage.id(0), api).len();
-    let before = requests(ApiKey::TxnOffsetCommit);
+    // A request that meets the last transaction's end is refused and sent again.
+    let accepted = || {
+        let proxy = stage.kafka.proxy();
+        let requests = proxy.requests(&stage.id(0), ApiKey::TxnOffsetCommit);
+        let replies = requests
+            .iter()
+            .filter_map(Seen::reply::<TxnOffsetCommitRequest>);
+        replies
+            .filter(|reply| reply.topics[0].partitions[0].error_code == 0)
+            .count()
+    };
+    let before = accepted();
     let committed = |step: &Step| matches!(step, Step::Committed);
     for _ in 0..3 {
         copy_until(&mut member, &output, committed).await;
     }
-    assert_eq!(requests(ApiKey::TxnOffsetCommit), before);
+    assert_eq!(accepted(), before);
 
     let partition = TopicPartition::new(stage.input.as_str(), 0);
     let offset = member.committed(&partition).unwrap().offset();
@@ -102,7 +113,7 @@ async fn an_idle_member_commits_only_when_output_or_metadata_changes() {
         .await
         .unwrap();
     copy_until(&mut member, &output, committed).await;
-    assert_eq!(requests(ApiKey::TxnOffsetCommit), before + 2);
+    assert_eq!(accepted(), before + 2);
 }
 
 #[tokio::test]

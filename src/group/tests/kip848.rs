@@ -117,6 +117,7 @@ fn a_re_created_topic_is_revoked_and_gained_once_its_id_is_known() {
     rig.poll();
     assert!(rig.machine.lacks_metadata() && rig.held().is_empty());
     rig.describe(new_id, 1);
+    rig.answer(Lane::Heartbeat, Ok(reply(ErrorCode::NONE, None)));
     rig.poll();
     assert_eq!(rig.notices(), "revoking [0, 1], gained [0]");
 }
