@@ -26,6 +26,7 @@ install_tools() {
   command -v cc >/dev/null || missing+=(build-essential)
   command -v openssl >/dev/null || missing+=(openssl)
   command -v setpriv >/dev/null || missing+=(util-linux)
+  python3 -m pip --version &>/dev/null || missing+=(python3-pip)
   ((${#missing[@]})) || return 0
   ((EUID == 0)) || sudo=(sudo -n)
   if [[ ${1:-} != again ]] && command -v apt-get >/dev/null && "${sudo[@]}" true 2>/dev/null; then
@@ -34,7 +35,7 @@ install_tools() {
       install_tools again
     return
   fi
-  echo "The tests need Linux with JDK 17 or later, Maven, kcat, OpenSSL and a C compiler." >&2
+  echo "The tests need Linux with JDK 17 or later, Maven, kcat, pip, OpenSSL and a C compiler." >&2
   echo "On Debian 12, Ubuntu 24.04 or later: sudo apt-get install ${missing[*]}" >&2
   return 1
 }

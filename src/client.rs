@@ -221,6 +221,24 @@ impl ClientBuilder {
         self
     }
 
+    /// Whether sockets use TCP keepalive. Default true.
+    pub fn keepalive(mut self, keepalive: bool) -> Self {
+        self.settings.client.keepalive = keepalive;
+        self
+    }
+
+    /// The size of each socket's send buffer. By default the kernel tunes it.
+    pub fn socket_send_bytes(mut self, bytes: usize) -> Self {
+        self.settings.client.send_buffer_bytes = Some(bytes);
+        self
+    }
+
+    /// The size of each socket's receive buffer. By default the kernel tunes it.
+    pub fn socket_receive_bytes(mut self, bytes: usize) -> Self {
+        self.settings.client.receive_buffer_bytes = Some(bytes);
+        self
+    }
+
     /// Replaces the system's DNS lookup. `resolve` gets each broker's advertised host and port before
     /// every connection, and may block. The addresses that it returns are tried in order.
     ///

@@ -14,7 +14,9 @@ use kafka_protocol::messages::{DeleteRecordsRequest, GroupId, OffsetCommitReques
 use super::{Admin, check};
 use crate::cluster::{CommittedQuery, Coordinator, OffsetQuery};
 use crate::code::ErrorCode;
-use crate::error::{Error, Result};
+use crate::config::{ConsumerSettings, Settings};
+use crate::error::{Error, ErrorKind, Result};
+use crate::fetch::locate;
 use crate::types::{Checkpoint, Isolation, Start, TopicPartition};
 use crate::wire;
 
@@ -56,7 +58,8 @@ impl PartitionLag {
 }
 
 impl Admin {
-    /// The offset at which a reader of each partition would begin for `start`.
+    /// The offset at which a reader of each partition would begin for `start`. A time is checked
+    /// against the records, so it needs the right to read them.
     ///
     /// # Cancel safety
     /// Cancel safe: it only reads.
@@ -80,10 +83,24 @@ impl Admin {
             Start::Offset(offset) => Ok(partitions.iter().map(|p| (p.clone(), offset)).collect()),
             Start::Timestamp(time) => {
                 // The ends come first, so that a record written in between is not passed over.
-                let mut offsets = ask(OffsetQuery::Latest).await?;
-                let found = ask(OffsetQuery::Timestamp(time)).await?;
-                offsets.extend(found.into_iter().filter(|(_, offset)| *offset >= 0));
-                Ok(offsets)
+                let ends = ask(OffsetQuery::Latest).await?;
+                let Settings {
+                    client, consumer, ..
+                } = self.client.settings();
+                let settings = ConsumerSettings {
+                    isolation,
+                    ..consumer.clone()
+                };
+                let located = locate(&self.client, settings, ends, time);
+                let located = self
+                    .client
+                    .runtime()
+                    .timeout(client.api_timeout, located)
+                    .await;
+                located.unwrap_or_else(|| {
+                    let message = format!("could not read the records at time {time} within default.api.timeout.ms ({:?})", client.api_timeout);
+                    Err(Error::new(ErrorKind::Timeout, message).retriable(true))
+                })
             }
         }
     }

@@ -31,7 +31,6 @@ pub enum Assignor {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct GroupSettings {
-    pub group_id: Option<String>,
     pub instance_id: Option<String>,
     pub protocol: GroupProtocol,
     /// In order of preference.
@@ -50,7 +49,6 @@ pub(crate) struct GroupSettings {
 impl Default for GroupSettings {
     fn default() -> Self {
         Self {
-            group_id: None,
             instance_id: None,
             protocol: GroupProtocol::Classic,
             assignors: vec![Assignor::CooperativeSticky],

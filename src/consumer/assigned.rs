@@ -171,7 +171,7 @@ impl Consumer {
     /// Waits for the next event. Once every partition has reached its stop, it keeps returning
     /// [`Event::Finished`].
     ///
-    /// Outages are waited out. An error that names a [partition](Error::partition) concerns only
+    /// Outages are waited out. An error that names a [partition](crate::Error::partition) concerns only
     /// that one, and polling may go on.
     ///
     /// # Cancel safety

@@ -6,6 +6,7 @@ mod codes;
 mod cursor;
 mod driver;
 mod event;
+mod locate;
 mod message;
 mod partition;
 mod plan;
@@ -18,6 +19,7 @@ mod tests;
 mod wakeup;
 
 pub use event::{Event, ResetCause};
+pub(crate) use locate::locate;
 pub(crate) use message::Assignment;
 pub(crate) use partition::Hold;
 pub(crate) use reader::Reader;

@@ -388,7 +388,7 @@ impl Driver {
                     handoff: Some(Handoff::new(
                         tenures,
                         drain,
-                        closing.timeout / 4 * 3 - drain,
+                        (closing.timeout / 4 * 3).saturating_sub(drain),
                     )),
                     result: Ok(()),
                     closing,

@@ -32,9 +32,6 @@ pub(crate) use topics::Topics;
 
 /// A name that no other member anywhere has.
 pub(crate) fn unique_id() -> String {
-    use std::hash::BuildHasher;
-
-    // Unlike `fastrand`, which an application may seed, these keys come from the operating system.
-    let keys = std::hash::RandomState::new();
-    format!("{:016x}{:016x}", keys.hash_one(0), keys.hash_one(1))
+    // Not `fastrand`, which an application may seed.
+    uuid::Uuid::new_v4().simple().to_string()
 }

@@ -5,7 +5,7 @@ use bytes::{BufMut, Bytes};
 use super::batch::Batch;
 use super::compress::Compressor;
 use super::decode::{BatchStream, Decoder};
-use super::header::{BatchHeader, CHECKED_FROM, CODECS, CONTROL, MAGIC, PREFIX, TRANSACTIONAL};
+use super::header::{BatchHeader, CHECKED_FROM, CODECS, MAGIC, PREFIX, TRANSACTIONAL};
 use super::varint;
 use super::view::{Header, Record};
 use crate::types::{Compression, Isolation, TopicPartition};
@@ -129,6 +129,7 @@ impl BatchEncoder {
     }
 
     /// Ends the batch, uncompressed.
+    #[cfg(any(test, feature = "testing", feature = "unstable"))]
     pub fn seal(self) -> Sealed {
         self.seal_with(Bytes::from)
     }
@@ -262,5 +263,9 @@ pub(crate) fn control_batch(
         base_sequence: -1,
         transactional: true,
     };
-    [&sealed.header_with(stamp, CONTROL)[..], &sealed.body].concat()
+    [
+        &sealed.header_with(stamp, super::header::CONTROL)[..],
+        &sealed.body,
+    ]
+    .concat()
 }

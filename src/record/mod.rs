@@ -22,5 +22,5 @@ pub(crate) use encode::control_batch;
 pub(crate) use encode::{BatchEncoder, Fields, HeaderList, Sealed, Stamp};
 pub(crate) use header::BatchHeader;
 pub use stamps::RecordTime;
-pub(crate) use stamps::Stamps;
+pub(crate) use stamps::{Stamps, is_behind};
 pub use view::{Header, Headers, Record, TimestampType};

@@ -26,6 +26,12 @@ impl RecordTime {
     }
 }
 
+/// Whether a record is late. `i64::MIN` stands for no watermark yet.
+#[inline]
+pub(crate) fn is_behind(time: i64, watermark: i64) -> bool {
+    time <= watermark && watermark != i64::MIN
+}
+
 #[derive(Clone)]
 pub(crate) struct Stamps {
     /// One per record, or empty if event time is Kafka's timestamp.
@@ -61,7 +67,7 @@ impl Batch {
             let time = match stamps.extracted.get(index).copied().unwrap_or(kafka) {
                 None => RecordTime::Missing,
                 Some(time) if time > stamps.ceiling => RecordTime::FarFuture(time),
-                Some(time) if time <= stamps.watermark => RecordTime::Late(time),
+                Some(time) if is_behind(time, stamps.watermark) => RecordTime::Late(time),
                 Some(time) => RecordTime::OnTime(time),
             };
             (record, time)

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::frame::Frame;
-use crate::record::{Batch, Record};
+use crate::record::{Batch, Record, is_behind};
 use crate::types::TopicPartition;
 
 /// Consecutive records of one shuffle partition, with no watermark between them. Never empty.
@@ -45,11 +45,6 @@ impl ShuffleBatch {
             })
         })
     }
-}
-
-#[inline]
-pub(super) fn is_behind(timestamp: i64, watermark: i64) -> bool {
-    timestamp <= watermark && watermark != crate::time::NO_WATERMARK
 }
 
 impl fmt::Debug for ShuffleBatch {

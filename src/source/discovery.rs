@@ -1,7 +1,6 @@
 //! The workers of a discovery. They ask the cluster and return values, and keep no state.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::future::poll_fn;
 use std::sync::Arc;
 
 use super::ledger::Listing;
@@ -12,8 +11,8 @@ use crate::client::Client;
 use crate::cluster::{OffsetQuery, TopicMetadata};
 use crate::config::ConsumerSettings;
 use crate::error::{Error, ErrorKind, Result};
-use crate::fetch::{Assignment, Event, Reader};
-use crate::types::{Isolation, OffsetReset, Start, Stop, TopicPartition};
+use crate::fetch::locate;
+use crate::types::{Isolation, TopicPartition};
 
 type Resolved = BTreeMap<TopicPartition, i64>;
 
@@ -125,7 +124,15 @@ impl Discovery {
                     .await?
             }
             Offsets::Latest => self.ask(partitions, OffsetQuery::Latest, isolation).await?,
-            Offsets::Timestamp(time) => self.locate(partitions, *time, isolation).await?,
+            Offsets::Timestamp(time) => {
+                // The ends come first, or records written in between would be passed over.
+                let ends = self.ask(partitions, OffsetQuery::Latest, isolation).await?;
+                let settings = ConsumerSettings {
+                    isolation,
+                    ..self.fetch.clone()
+                };
+                locate(&self.client, settings, ends, *time).await?
+            }
             Offsets::Committed => Resolved::new(),
             Offsets::Explicit(given) => partitions
                 .iter()
@@ -148,44 +155,6 @@ impl Discovery {
             });
         }
         Ok((found, absent))
-    }
-
-    /// A broker's lookup by time also matches transaction markers, which carry the wall clock, so this
-    /// reads on from there to a record.
-    async fn locate(
-        &self,
-        partitions: &[TopicPartition],
-        time: i64,
-        isolation: Isolation,
-    ) -> Result<Resolved> {
-        // The ends come first, or records written in between would be passed over.
-        let mut found = self.ask(partitions, OffsetQuery::Latest, isolation).await?;
-        let settings = ConsumerSettings {
-            isolation,
-            offset_reset: OffsetReset::Earliest,
-            fetch_min_bytes: 1,
-            partition_fetch_bytes: self.fetch.partition_fetch_bytes.min(256 << 10),
-            ..self.fetch.clone()
-        };
-        let mut reader = Reader::new(&self.client, settings)?;
-        for (partition, end) in &found {
-            reader.assign(
-                partition.clone(),
-                Assignment::new(Start::Timestamp(time), Stop::Offset(*end)),
-            );
-        }
-        while reader.assigned().next().is_some() {
-            let settled = match poll_fn(|cx| reader.poll_event(cx)).await? {
-                Event::Records(batch) => {
-                    found.insert(batch.partition().clone(), batch.first_offset());
-                    batch.partition().clone()
-                }
-                Event::End(partition) => partition,
-                _ => continue,
-            };
-            reader.remove(&settled);
-        }
-        Ok(found)
     }
 
     async fn ask(

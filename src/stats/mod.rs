@@ -99,7 +99,7 @@ figures! {
         records_failed,
         /// Records that readers have delivered.
         records_consumed,
-        /// Rebalances that group members have been through.
+        /// Times that a group member has gained partitions or been asked to give some up.
         rebalances,
     }
     levels {

@@ -10,7 +10,7 @@ use super::context::Context;
 use super::inputs::{Inputs, Unit};
 use super::processor::{Input, Processor};
 use crate::error::Result;
-use crate::time::{NO_WATERMARK, RecordTime};
+use crate::record::is_behind;
 
 /// A task asks for an early commit when it has this much uncommitted.
 const COMMIT_AT_BYTES: usize = 4 << 20;
@@ -131,11 +131,8 @@ async fn process<P: Processor>(
         Unit::Watermark(watermark) => processor.watermark(watermark, &mut context).await?,
         Unit::Plain(batch) => {
             for (record, time) in batch.timed() {
-                let time = match time {
-                    RecordTime::OnTime(time) | RecordTime::Late(time) => Some(time),
-                    _ => None,
-                };
-                let late = watermark != NO_WATERMARK && time.is_some_and(|time| time <= watermark);
+                let time = time.millis();
+                let late = time.is_some_and(|time| is_behind(time, watermark));
                 let input = Input {
                     partition: batch.partition(),
                     record,

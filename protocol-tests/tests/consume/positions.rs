@@ -72,6 +72,14 @@ async fn a_time_range_is_not_fooled_by_the_wall_clock_of_transaction_markers() {
     })
     .await;
 
+    let admin = handover::Admin::new(&scene.client().await);
+    let found = admin.list_offsets(
+        [scene.partition(0)],
+        Start::Timestamp(4000),
+        Isolation::ReadCommitted,
+    );
+    assert_eq!(found.await.unwrap()[&scene.partition(0)], 4);
+
     let mut consumer = scene.consumer().await;
     for (from, to, expected) in [
         (4000, 6000, vec![4, 6]),

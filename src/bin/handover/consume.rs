@@ -15,8 +15,8 @@ use crate::format::write_json;
 /// The part of a partition that the flags ask for.
 #[derive(Clone, Copy)]
 struct Span {
-    start: Option<i64>,
-    stop: Option<i64>,
+    start: Option<Start>,
+    stop: Stop,
 }
 
 type Spans = BTreeMap<TopicPartition, Span>;
@@ -68,33 +68,27 @@ async fn spans(client: &Client, args: &Consume) -> Result<Spans, Exit> {
             partition.clone(),
             Span {
                 start: None,
-                stop: args.exit.then_some(end),
+                stop: if args.exit {
+                    Stop::Offset(end)
+                } else {
+                    Stop::Never
+                },
             },
         )
     };
     let mut spans: Spans = ends.iter().map(whole).collect();
     for &offset in &args.offsets {
-        let timed = match offset {
-            Offset::StartTime(time) | Offset::StopTime(time) => {
-                look_up(Start::Timestamp(time)).await?
-            }
-            _ => BTreeMap::new(),
-        };
         for (partition, span) in &mut spans {
             let (first, end) = (firsts[partition], ends[partition]);
-            let wanted = match offset {
-                Offset::Beginning => first,
-                Offset::End => end,
-                Offset::At(offset) => offset,
-                Offset::BeforeEnd(count) => end - count,
-                Offset::StartTime(_) | Offset::StopTime(_) => timed[partition],
-            };
-            let bound = if offset.is_stop() {
-                &mut span.stop
-            } else {
-                &mut span.start
-            };
-            *bound = Some(wanted.max(first).min(end));
+            let at = |offset: i64| Some(Start::Offset(offset.max(first).min(end)));
+            match offset {
+                Offset::Beginning => span.start = at(first),
+                Offset::End => span.start = at(end),
+                Offset::At(offset) => span.start = at(offset),
+                Offset::BeforeEnd(count) => span.start = at(end - count),
+                Offset::StartTime(time) => span.start = Some(Start::Timestamp(time)),
+                Offset::StopTime(time) => span.stop = Stop::Timestamp(time),
+            }
         }
     }
     Ok(spans)
@@ -108,8 +102,7 @@ async fn alone(
 ) -> Result<(), Exit> {
     let mut consumer = Consumer::builder(client).build()?;
     for (partition, Span { start, stop }) in spans {
-        let start = start.map_or(Start::Earliest, Start::Offset);
-        consumer.assign(partition, start, stop.map_or(Stop::Never, Stop::Offset));
+        consumer.assign(partition, start.unwrap_or(Start::Earliest), stop);
     }
     while printer.left > 0 {
         match interrupt.or(consumer.poll()).await?? {
@@ -154,7 +147,7 @@ async fn in_group(
                 Event::Assigned(partitions) => {
                     for partition in partitions {
                         if let Some(start) = spans.remove(&partition).and_then(|span| span.start) {
-                            member.seek(&partition, Start::Offset(start))?;
+                            member.seek(&partition, start)?;
                         }
                     }
                 }

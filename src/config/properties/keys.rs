@@ -77,7 +77,6 @@ const SETTINGS: &[Key] = settings! {
     "max.decompressed.bytes" => count: consumer.max_decompressed_bytes;
     "client.rack" => optional_text: consumer.rack;
 
-    "group.id" => optional_text: group.group_id;
     "group.instance.id" => optional_text: group.instance_id;
     "group.protocol" => group_protocol: group.protocol;
     "partition.assignment.strategy" => assignors: group.assignors;
@@ -117,7 +116,7 @@ const OTHERS: &[Key] = keys! {
     Effect::Harmless => [
         "client.dns.lookup", "api.version.request", "api.version.fallback.ms",
         "broker.version.fallback", "key.serializer", "value.serializer", "key.deserializer",
-        "value.deserializer",
+        "value.deserializer", "group.id",
     ],
     Effect::Ignored("sends are retried until `delivery.timeout.ms`") => [
         "retries" | "message.send.max.retries",

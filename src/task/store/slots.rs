@@ -136,8 +136,8 @@ impl Stores {
                 continue;
             };
             // An offset that is too low only makes a later catch-up apply these writes again.
-            let offset =
-                last_offset(&kind.changelog).map_or(mark.offset, |last| mark.offset.max(last + 1));
+            let offset = last_offset(&kind.changelog)
+                .map_or(mark.offset, |last| mark.offset.max(last.saturating_add(1)));
             open.write(
                 &changes,
                 Mark {

@@ -7,6 +7,9 @@ use handover::{
 use workload::modes::{self, Reader, Writer};
 use workload::{CLOSE_TIMEOUT, COMMIT_INTERVAL, Fields, Input, Result, Tally, measured};
 
+/// What the peers ask of each partition by default.
+const PARTITION_BYTES: usize = 1 << 20;
+
 pub fn serve() -> Result {
     workload::serve(|job| modes::run::<Out, In>(job, transform))
 }
@@ -81,13 +84,17 @@ impl Reader for In {
     fn start(client: Client, job: &Fields) -> Result<Self> {
         let (topic, group, wait) = (job.text("topic"), job.text("group"), job.millis("wait"));
         if group.is_empty() {
-            let mut consumer = Consumer::builder(&client).fetch_max_wait(wait).build()?;
+            let mut consumer = Consumer::builder(&client)
+                .fetch_max_wait(wait)
+                .partition_fetch_bytes(PARTITION_BYTES)
+                .build()?;
             block_on(consumer.assign_topic(topic, Start::Offset(0), Stop::Never))?;
             return Ok(Self::Assigned(consumer.into()));
         }
         let member = GroupConsumer::builder(&client, group)
             .topics([topic])
-            .fetch_max_wait(wait);
+            .fetch_max_wait(wait)
+            .partition_fetch_bytes(PARTITION_BYTES);
         Ok(Self::Member(member.build()?.into()))
     }
 
@@ -126,7 +133,11 @@ fn transform(job: &Fields) -> Result {
     let builder = Transformer::builder(&connect(job)?, job.text("group"))
         .topics([job.text("topic")])
         .commit_interval(COMMIT_INTERVAL)
-        .consumer(|consumer| consumer.fetch_max_wait(job.millis("wait")))
+        .consumer(|consumer| {
+            consumer
+                .fetch_max_wait(job.millis("wait"))
+                .partition_fetch_bytes(PARTITION_BYTES)
+        })
         .producer(|producer| configure(producer, job));
     let mut started = None;
     measured(|| {
