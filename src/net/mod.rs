@@ -7,7 +7,7 @@ mod dial;
 mod pump;
 #[cfg_attr(feature = "tls", path = "tls/mod.rs")]
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
-mod tls;
+pub(crate) mod tls;
 mod transport;
 
 pub(crate) use address::Address;

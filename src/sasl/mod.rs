@@ -1,6 +1,6 @@
 //! The client's side of each SASL mechanism, with no I/O.
 
-mod scram;
+pub(crate) mod scram;
 #[cfg(test)]
 mod tests;
 

@@ -34,7 +34,7 @@ pub(super) fn nonce() -> Result<String> {
     Ok(BASE64.encode(bytes))
 }
 
-pub(super) fn start(hash: ScramHash, login: &Login, nonce: String) -> Step {
+pub(crate) fn start(hash: ScramHash, login: &Login, nonce: String) -> Step {
     let username = login.username.replace('=', "=3D").replace(',', "=2C");
     let extension = if login.delegated {
         ",tokenauth=true"

@@ -38,7 +38,7 @@ pub(super) struct Plain {
 
 /// The event time in a plain partition's offset metadata: `t1:PARTITION_WATERMARK:TASK_WATERMARK`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct SavedTime {
+pub(crate) struct SavedTime {
     pub partition: i64,
     pub task: i64,
 }
@@ -75,7 +75,7 @@ impl SavedTime {
         }
     }
 
-    fn write(self) -> String {
+    pub fn write(self) -> String {
         format!("t1:{}:{}", self.partition, self.task)
     }
 }

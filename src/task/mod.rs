@@ -6,13 +6,13 @@
 
 mod builder;
 mod context;
-mod inputs;
+pub(crate) mod inputs;
 mod lifecycle;
 mod monitor;
 mod processor;
 mod runner;
 mod shell;
-mod store;
+pub(crate) mod store;
 
 pub use builder::TasksBuilder;
 pub use context::Context;

@@ -5,5 +5,7 @@ pub mod parsers;
 pub mod produce;
 pub mod properties;
 pub mod record;
+#[cfg(feature = "key-stores")]
+pub mod security;
 pub mod shuffle;
 pub mod source;

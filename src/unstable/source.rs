@@ -1,4 +1,4 @@
-//! The source's decoders and its ledger, for fuzzers and benchmarks.
+//! The decoders of what sources and tasks store, and the source's ledger, for fuzzers and benchmarks.
 
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
@@ -10,7 +10,9 @@ use crate::source::{
     EnumeratorEvent, Ledger, Listing, Plan, ReaderSnapshot, Snapshot, Split, SplitUpdate,
     Subscription, Work,
 };
-use crate::{OffsetReset, Result};
+use crate::task::inputs::SavedTime;
+use crate::task::store::changelog::Mark;
+use crate::{Checkpoint, OffsetReset, Result, TopicPartition};
 
 fn plan(readers: NonZeroUsize) -> Result<Plan> {
     Ok(Plan {
@@ -24,7 +26,16 @@ fn plan(readers: NonZeroUsize) -> Result<Plan> {
 
 /// Gives `data` to the decoder of each stored format, as it is and with a right checksum appended.
 /// Whatever is accepted must be written back byte for byte, and a snapshot must restore.
+/// A task's saved time is text with many spellings, so only its meaning must survive.
 pub fn decode(data: &[u8]) {
+    let read_time = |text: String| {
+        let checkpoint = Checkpoint::new(0).with_metadata(text);
+        SavedTime::read(&TopicPartition::new("topic", 0), Some(&checkpoint)).ok()
+    };
+    if let Some(time) = read_time(String::from_utf8_lossy(data).into_owned()) {
+        assert_eq!(read_time(time.write()), Some(time));
+    }
+
     let checksummed = [data, &crc32c::crc32c(data).to_be_bytes()].concat();
     for bytes in [data, &checksummed] {
         let written = [
@@ -32,6 +43,7 @@ pub fn decode(data: &[u8]) {
             ReaderSnapshot::from_bytes(bytes).map(|snapshot| snapshot.to_bytes()),
             SplitUpdate::from_bytes(bytes).map(|update| update.to_bytes()),
             Report::decode(bytes).map(|report| report.encode()),
+            Mark::decode(bytes).map(|mark| mark.encode()),
         ];
         for written in written.into_iter().flatten() {
             assert_eq!(written, bytes);

@@ -19,7 +19,7 @@ struct Entry<'a> {
 }
 
 /// As in Java, a store opens without its password, but is then not checked for tampering.
-pub(super) fn read(
+pub(crate) fn read(
     bytes: &[u8],
     password: Option<&str>,
     purpose: Purpose,

@@ -17,7 +17,7 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// What one file holds.
 #[derive(Default)]
-pub(super) struct Contents {
+pub(crate) struct Contents {
     /// With a key, its chain from the leaf up.
     pub certificates: Vec<CertificateDer<'static>>,
     pub key: Option<PrivateKeyDer<'static>>,
@@ -25,7 +25,7 @@ pub(super) struct Contents {
 
 /// What a file is opened for. One store may serve both ends.
 #[derive(Clone, Copy)]
-pub(super) enum Purpose<'a> {
+pub(crate) enum Purpose<'a> {
     Trust,
     Identity { key_password: Option<&'a str> },
 }

@@ -1,9 +1,9 @@
 //! TLS through rustls: its configuration, the handshake, and what its failures mean.
 
 #[cfg(feature = "key-stores")]
-mod jks;
-mod material;
-mod pem;
+pub(crate) mod jks;
+pub(crate) mod material;
+pub(crate) mod pem;
 #[cfg_attr(not(feature = "key-stores"), path = "no_stores.rs")]
 mod stores;
 mod verify;

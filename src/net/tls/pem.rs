@@ -12,7 +12,7 @@ use super::stores;
 pub(super) const CONVERT_KEY: &str =
     "convert it with `openssl pkcs8 -topk8 -v2 aes-256-cbc -in OLD.key -out NEW.key`";
 
-pub(super) fn read(text: &str, purpose: Purpose) -> Result<Contents, String> {
+pub(crate) fn read(text: &str, purpose: Purpose) -> Result<Contents, String> {
     if !text.contains("-----BEGIN ") {
         return Err("it is not PEM, PKCS#12 or JKS".into());
     }

@@ -91,7 +91,7 @@ const FORMAT: Format = Format {
 
 /// Says that a store equals its changelog up to an offset.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Mark {
+pub(crate) struct Mark {
     pub changelog: TopicPartition,
     pub topic_id: [u8; 16],
     /// The next offset to apply.

@@ -1,6 +1,6 @@
 //! Key-value stores, each a committed prefix of its changelog with the uncommitted writes on top.
 
-mod changelog;
+pub(crate) mod changelog;
 mod directory;
 #[cfg(feature = "disk-store")]
 mod disk;

@@ -1,0 +1,58 @@
+//! The fuzz target for key files and for a broker's side of SCRAM. It panics on a fault.
+
+use crate::config::{Login, ScramHash};
+use crate::net::tls::material::Purpose;
+use crate::net::tls::{jks, pem};
+use crate::sasl::scram;
+
+const PASSWORD: &str = "secret";
+const NONCE: &str = "nonce";
+
+/// Reads the input as a JKS store, as PEM text, and as a SCRAM challenge with a signature on the next line.
+pub fn parse(data: &[u8]) {
+    key_store(data);
+    pem_text(&String::from_utf8_lossy(data));
+    login(data);
+}
+
+/// Without the store's password its digest is not checked, so mutations reach the key.
+fn key_store(bytes: &[u8]) {
+    let identity = Purpose::Identity {
+        key_password: Some(PASSWORD),
+    };
+    for purpose in [Purpose::Trust, identity] {
+        let read = |password| {
+            jks::read(bytes, password, purpose).map(|found| (found.certificates, found.key))
+        };
+        let (checked, unchecked) = (read(Some(PASSWORD)), read(None));
+        assert!(checked.is_err() || checked == unchecked);
+        if let (Ok((_, key)), Purpose::Trust) = (unchecked, purpose) {
+            assert!(key.is_none());
+        }
+    }
+}
+
+/// No key password: decrypting is not our code, and takes as long as the file says.
+fn pem_text(text: &str) {
+    let trusted = pem::read(text, Purpose::Trust).ok();
+    assert!(trusted.as_ref().is_none_or(|found| found.key.is_none()));
+    if let Ok(identity) = pem::read(text, Purpose::Identity { key_password: None }) {
+        assert_eq!(
+            trusted.map(|found| found.certificates),
+            Some(identity.certificates)
+        );
+    }
+}
+
+/// The fuzzer cannot compute a signature, so no login may succeed.
+fn login(data: &[u8]) {
+    let mut replies = data.splitn(2, |byte| *byte == b'\n');
+    let mut reply = || replies.next().unwrap_or_default();
+    let hash = [ScramHash::Sha256, ScramHash::Sha512][data.len() % 2];
+    let (state, _) = scram::start(hash, &Login::new("user", PASSWORD), NONCE.into());
+    if let Ok(step) = state.handle_reply(reply()) {
+        let (state, proof) = step.expect("a challenge does not end a login");
+        assert!(proof.starts_with(format!("c=biws,r={NONCE}").as_bytes()));
+        assert!(state.handle_reply(reply()).is_err());
+    }
+}
