@@ -1,11 +1,12 @@
 //! Backfills a busy and a quiet topic, without alignment and with it, and prints the event-time skew.
 //!
-//!     cargo run --example aligned_backfill -- --bootstrap HOST:PORT
+//!     cargo run --example aligned_backfill [-- --bootstrap HOST:PORT]
 //!
 //! It creates both topics and deletes them afterwards. A join or a window over the two would have to
 //! keep the whole skew in its state.
 
-use std::process::ExitCode;
+mod common;
+
 use std::time::Duration;
 
 use clap::Parser;
@@ -19,9 +20,8 @@ const SECONDS: i64 = 6 * 3600;
 /// Backfills a busy and a quiet topic, without alignment and with it, and prints the event-time skew.
 #[derive(Parser)]
 struct Args {
-    /// Brokers, as HOST:PORT[,...]
-    #[arg(long)]
-    bootstrap: String,
+    #[command(flatten)]
+    kafka: common::Kafka,
     /// How far one topic may run ahead of the other, in seconds
     #[arg(long, default_value_t = 300)]
     max_drift: u64,
@@ -68,16 +68,16 @@ async fn skew(client: &Client, topics: &[String; 2], aligner: Option<&Aligner>) 
     }
 }
 
-async fn run(args: Args) -> Result<()> {
-    let client = Client::connect(args.bootstrap).await?;
+#[tokio::main]
+async fn main() -> Result<()> {
+    let mut args = Args::parse();
+    let client = args.kafka.connect().await?;
     let topics = ["busy", "quiet"].map(|name| format!("backfill-{name}-{}", std::process::id()));
     fill(&client, &topics[0], 100, 16 << 10).await?;
     fill(&client, &topics[1], 10_000, 1 << 10).await?;
     println!("backlog: {SECONDS} s");
-    println!(
-        "skew without alignment: {} s",
-        skew(&client, &topics, None).await?
-    );
+    let unaligned = skew(&client, &topics, None).await?;
+    println!("skew without alignment: {unaligned} s");
     let aligner = Aligner::new(Duration::from_secs(args.max_drift));
     let aligned = skew(&client, &topics, Some(&aligner)).await?;
     println!(
@@ -88,11 +88,4 @@ async fn run(args: Args) -> Result<()> {
         Admin::new(&client).delete_topic(topic).await?;
     }
     Ok(())
-}
-
-fn main() -> ExitCode {
-    let result = handover::block_on(run(Args::parse()));
-    result
-        .inspect_err(|error| eprintln!("error: {error}"))
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

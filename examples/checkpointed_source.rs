@@ -1,10 +1,12 @@
 //! Copies a topic's values into a file, exactly once, however often it is killed.
 //!
-//!     cargo run --example checkpointed_source -- --bootstrap HOST:PORT --topic orders --dir copy --readers 3
+//!     cargo run --example checkpointed_source [-- --bootstrap HOST:PORT --topic TOPIC --dir DIR --readers 3]
 //!
-//! Kill it and start it again, with any number of readers. A checkpoint is the length of the output
-//! together with the source's snapshot, written in one atomic step. A restart cuts the output back to
-//! that length and restores the source, so the two always agree.
+//! On a real cluster, kill it and start it again, with any number of readers. A checkpoint is the
+//! length of the output together with the source's snapshot, written in one atomic step. A restart
+//! cuts the output back to that length and restores the source, so the two always agree.
+
+mod common;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -14,8 +16,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
-use handover::source::{ReaderSnapshot, Snapshot, Source, SplitReader, Subscription};
-use handover::{Client, Event};
+use handover::Event;
+use handover::source::{Offsets, ReaderSnapshot, Snapshot, Source, SplitReader, Subscription};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
@@ -23,16 +25,16 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 
 /// Copies a topic's values into DIR/output, one per line, exactly once, however often it is killed.
 #[derive(Parser)]
+#[command(mut_arg("bootstrap", |bootstrap| bootstrap.requires("dir")))]
 struct Args {
-    /// Brokers, as HOST:PORT[,...]
-    #[arg(long)]
-    bootstrap: String,
+    #[command(flatten)]
+    kafka: common::Kafka,
     /// The topic to copy
-    #[arg(long)]
+    #[arg(long, default_value = "orders")]
     topic: String,
     /// Where the output and the checkpoint are kept
-    #[arg(long)]
-    dir: PathBuf,
+    #[arg(long, requires = "bootstrap")]
+    dir: Option<PathBuf>,
     /// How many readers share the partitions
     #[arg(long, default_value_t = 1)]
     readers: usize,
@@ -49,15 +51,19 @@ struct State {
 
 async fn copy(index: usize, mut reader: SplitReader, state: Arc<Mutex<State>>) -> Result<()> {
     loop {
-        if let Event::Records(batch) = reader.poll().await? {
-            let mut lines = Vec::new();
-            for record in &batch {
-                lines.extend_from_slice(record.value().unwrap_or_default());
-                lines.push(b'\n');
+        match reader.poll().await? {
+            Event::Records(batch) => {
+                let mut lines = Vec::new();
+                for record in &batch {
+                    lines.extend_from_slice(record.value().unwrap_or_default());
+                    lines.push(b'\n');
+                }
+                let mut state = state.lock().await;
+                state.output.write_all(&lines)?;
+                state.progress[index] = reader.snapshot();
             }
-            let mut state = state.lock().await;
-            state.output.write_all(&lines)?;
-            state.progress[index] = reader.snapshot();
+            Event::Finished => return Ok(()),
+            _ => {}
         }
     }
 }
@@ -83,20 +89,23 @@ fn load(path: &Path) -> Result<Option<(u64, Snapshot)>> {
     )))
 }
 
-async fn run(args: Args) -> Result<()> {
-    let (checkpoint, output) = (args.dir.join("checkpoint"), args.dir.join("output"));
-    let output = fs::create_dir_all(&args.dir)
+async fn run(mut args: Args, dir: &Path) -> Result<()> {
+    let (checkpoint, output) = (dir.join("checkpoint"), dir.join("output"));
+    let output = fs::create_dir_all(dir)
         .and_then(|()| File::options().create(true).append(true).open(&output))
         .map_err(|error| format!("could not open {}: {error}", output.display()))?;
     output
         .try_lock()
-        .map_err(|error| format!("could not lock {}: {error}", args.dir.display()))?;
+        .map_err(|error| format!("could not lock {}: {error}", dir.display()))?;
     let saved = load(&checkpoint).map_err(|error| format!("{}: {error}", checkpoint.display()))?;
 
-    let client = Client::connect(args.bootstrap).await?;
+    let client = args.kafka.connect().await?;
     let mut builder = Source::builder(&client, Subscription::topics([args.topic]))
         .readers(args.readers)
         .discovery_interval(Duration::from_secs(5));
+    if args.kafka.is_in_memory() {
+        builder = builder.stop(Offsets::Latest);
+    }
     if let Some(group) = &args.group {
         builder = builder.group_id(group);
     }
@@ -110,7 +119,7 @@ async fn run(args: Args) -> Result<()> {
         _ => {
             return Err(format!(
                 "the output in {} does not match a checkpoint",
-                args.dir.display()
+                dir.display()
             )
             .into());
         }
@@ -129,9 +138,9 @@ async fn run(args: Args) -> Result<()> {
         tasks.spawn(copy(index, reader, state.clone()));
     }
     let mut last = None;
-    loop {
+    while !tasks.is_empty() {
         tokio::select! {
-            Some(failed) = tasks.join_next() => return failed?,
+            Some(ended) = tasks.join_next() => ended??,
             () = tokio::time::sleep(Duration::from_millis(500)) => {}
         }
         let (length, snapshot) = {
@@ -153,11 +162,25 @@ async fn run(args: Args) -> Result<()> {
             last = Some(snapshot);
         }
     }
+    Ok(())
+}
+
+/// The in-memory cluster is gone after this run, so its checkpoints are of no use to the next.
+async fn demonstrate(args: Args) -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    run(args, dir.path()).await?;
+    print!("{}", fs::read_to_string(dir.path().join("output"))?);
+    Ok(())
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    match run(Args::parse()).await {
+    let args = Args::parse();
+    let outcome = match args.dir.clone() {
+        Some(dir) => run(args, &dir).await,
+        None => demonstrate(args).await,
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");

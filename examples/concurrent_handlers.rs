@@ -1,29 +1,41 @@
 //! Handles records concurrently, in order for each key, and commits only what is finished.
 //!
-//!     cargo run --example concurrent_handlers -- localhost:9092 GROUP TOPIC
+//!     cargo run --example concurrent_handlers [-- --bootstrap HOST:PORT --group GROUP --topic TOPIC]
 
-mod shutdown;
+mod common;
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use handover::{Ack, Client, Event, GroupConsumer, OwnedRecord};
+use clap::Parser;
+use handover::{Ack, Event, GroupConsumer, OwnedRecord};
 use tokio::sync::mpsc;
 
 const HANDLERS: usize = 8;
 
+/// Handles the records of a topic concurrently, in order for each key.
+#[derive(Parser)]
+struct Args {
+    #[command(flatten)]
+    kafka: common::Kafka,
+    /// Copies in the same group share the partitions
+    #[arg(long, default_value = "handlers")]
+    group: String,
+    /// The topic to read
+    #[arg(long, default_value = "orders")]
+    topic: String,
+}
+
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let [_, bootstrap, group, topic] = &std::env::args().collect::<Vec<_>>()[..] else {
-        eprintln!("usage: concurrent_handlers HOST:PORT GROUP TOPIC");
-        std::process::exit(2);
-    };
-    let client = Client::connect(bootstrap).await?;
-    let mut consumer = GroupConsumer::builder(&client, group)
-        .topics([topic])
+    let mut args = Args::parse();
+    let client = args.kafka.connect().await?;
+    let mut consumer = GroupConsumer::builder(&client, args.group)
+        .topics([args.topic])
+        .stop(args.kafka.stop())
         .max_poll_records(100)
         .build()?;
-    shutdown::on_signal(consumer.wakeup_handle());
+    common::wake_on_signal(consumer.wakeup_handle());
 
     // The queues are bounded, so slow handlers slow the reading down.
     let queues: [_; HANDLERS] = std::array::from_fn(|_| {
@@ -44,11 +56,12 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
                         .await?;
                 }
             }
-            Event::Wakeup => break,
+            Event::Wakeup | Event::Finished => break,
             // A revocation waits for outstanding acknowledgements by itself.
             _ => {}
         }
     }
+    // This waits for them too.
     Ok(consumer.close(Duration::from_secs(30)).await?)
 }
 

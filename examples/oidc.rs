@@ -3,6 +3,8 @@
 //!
 //!     cargo run --example oidc -- client.properties
 //!
+//! It needs a real cluster, since the in-memory one has no SASL.
+//!
 //! The file may be in Java's form, with `clientId` and `clientSecret` in `sasl.jaas.config`, or in
 //! librdkafka's:
 //!

@@ -1,20 +1,26 @@
 //! Writes a few records to a topic and reads the topic back.
 //!
-//! `cargo run --example produce_consume -- localhost:9092`
+//!     cargo run --example produce_consume [-- --bootstrap HOST:PORT]
 
-use std::time::Duration;
+mod common;
 
-use handover::{Admin, Client, Consumer, Event, Message, NewTopic, Producer, Start, Stop};
+use clap::Parser;
+use common::CLOSE_TIMEOUT;
+use handover::{Admin, Consumer, Event, Message, NewTopic, Producer, Start, Stop};
 
 const TOPIC: &str = "greetings";
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Writes a few records to the topic `greetings` and reads it back.
+#[derive(Parser)]
+struct Args {
+    #[command(flatten)]
+    kafka: common::Kafka,
+}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> handover::Result<()> {
-    let bootstrap = std::env::args()
-        .nth(1)
-        .or(std::env::var("KAFKA_BOOTSTRAP").ok());
-    let client = Client::connect(bootstrap.unwrap_or("localhost:9092".into())).await?;
+    let mut args = Args::parse();
+    let client = args.kafka.connect().await?;
     Admin::new(&client)
         .ensure_topic(NewTopic::new(TOPIC))
         .await?;
@@ -22,9 +28,8 @@ async fn main() -> handover::Result<()> {
     let producer = Producer::builder(&client).build()?;
     let topic = producer.topic(TOPIC).await?;
     for (language, greeting) in [("en", "hello"), ("fr", "bonjour"), ("sw", "jambo")] {
-        topic
-            .send(Message::new().key(language).value(greeting))
-            .await?;
+        let message = Message::new().key(language).value(greeting);
+        topic.send(message).await?;
     }
     // Waits for the acknowledgements, and fails if any record did.
     producer.close(CLOSE_TIMEOUT).await?;
@@ -39,11 +44,7 @@ async fn main() -> handover::Result<()> {
                 for record in &batch {
                     let key = String::from_utf8_lossy(record.key().unwrap_or_default());
                     let value = String::from_utf8_lossy(record.value().unwrap_or_default());
-                    println!(
-                        "{} @ {}: {key} = {value}",
-                        batch.partition(),
-                        record.offset()
-                    );
+                    println!("{}@{} {key} = {value}", batch.partition(), record.offset());
                 }
             }
             Event::Finished => return consumer.close(CLOSE_TIMEOUT).await,

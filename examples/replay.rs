@@ -1,40 +1,42 @@
 //! Prints the records of a time range, one per line, and exits.
 //!
-//!     cargo run --example replay -- --bootstrap HOST:PORT --topic orders \
-//!         --from 1700000000000 --to 1700003600000
+//!     cargo run --example replay [-- --bootstrap HOST:PORT --topic TOPIC --from MILLIS --to MILLIS]
+//!
+//! On the sample records, try `--from 1704067260000 --to 1704067320000`.
+
+mod common;
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
+use handover::Event;
 use handover::source::{Offsets, Source, Subscription};
-use handover::{Client, Event};
 
 /// Prints the records of a time range, one per line, and exits.
 #[derive(Parser)]
 struct Args {
-    /// Brokers, as HOST:PORT[,...]
-    #[arg(long)]
-    bootstrap: String,
+    #[command(flatten)]
+    kafka: common::Kafka,
     /// A topic to read; may be repeated
-    #[arg(long, required = true)]
+    #[arg(long, default_value = "orders")]
     topic: Vec<String>,
     /// Each partition starts at its first record at or after this time, in epoch milliseconds
     #[arg(long)]
-    from: i64,
+    from: Option<i64>,
     /// And stops before its first record at or after this time
     #[arg(long)]
-    to: i64,
+    to: Option<i64>,
 }
 
-async fn replay(args: Args) -> Result<(), Box<dyn std::error::Error>> {
-    if args.from > args.to {
+async fn replay(mut args: Args) -> Result<(), Box<dyn std::error::Error>> {
+    if args.from.zip(args.to).is_some_and(|(from, to)| from > to) {
         return Err("--from is after --to".into());
     }
-    let client = Client::connect(args.bootstrap).await?;
+    let client = args.kafka.connect().await?;
     let (_, mut readers) = Source::builder(&client, Subscription::topics(args.topic))
-        .start(Offsets::Timestamp(args.from))
-        .stop(Offsets::Timestamp(args.to))
+        .start(args.from.map_or(Offsets::Earliest, Offsets::Timestamp))
+        .stop(args.to.map_or(Offsets::Latest, Offsets::Timestamp))
         .build()
         .await?;
     let mut out = BufWriter::new(io::stdout());

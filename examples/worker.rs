@@ -1,26 +1,36 @@
 //! An at-least-once worker that stops cleanly on Ctrl-C or SIGTERM.
 //!
-//!     cargo run --example worker -- localhost:9092 GROUP TOPIC
+//!     cargo run --example worker [-- --bootstrap HOST:PORT --group GROUP --topic TOPIC]
 //!
-//! Start several to see them share the partitions.
+//! Start several on one cluster to see them share the partitions.
 
-mod shutdown;
+mod common;
 
-use std::time::Duration;
+use clap::Parser;
+use handover::{Event, GroupConsumer};
 
-use handover::{Client, Event, GroupConsumer};
+/// Prints the records of a topic, as a member of a group.
+#[derive(Parser)]
+struct Args {
+    #[command(flatten)]
+    kafka: common::Kafka,
+    /// Copies in the same group share the partitions
+    #[arg(long, default_value = "worker")]
+    group: String,
+    /// The topic to read
+    #[arg(long, default_value = "orders")]
+    topic: String,
+}
 
 #[tokio::main]
 async fn main() -> handover::Result<()> {
-    let [_, bootstrap, group, topic] = &std::env::args().collect::<Vec<_>>()[..] else {
-        eprintln!("usage: worker HOST:PORT GROUP TOPIC");
-        std::process::exit(2);
-    };
-    let client = Client::connect(bootstrap).await?;
-    let mut consumer = GroupConsumer::builder(&client, group)
-        .topics([topic])
+    let mut args = Args::parse();
+    let client = args.kafka.connect().await?;
+    let mut consumer = GroupConsumer::builder(&client, args.group)
+        .topics([args.topic])
+        .stop(args.kafka.stop())
         .build()?;
-    shutdown::on_signal(consumer.wakeup_handle());
+    common::wake_on_signal(consumer.wakeup_handle());
 
     loop {
         // Asking for more is what marks the last batch as processed. A crash before then repeats it.
@@ -34,9 +44,9 @@ async fn main() -> handover::Result<()> {
             Event::Assigned(partitions) => eprintln!("assigned {partitions:?}"),
             Event::Revoking(partitions) => eprintln!("handing on {partitions:?}"),
             Event::Lost(partitions) => eprintln!("lost {partitions:?}"),
-            Event::Wakeup => break,
+            Event::Wakeup | Event::Finished => break,
             _ => {}
         }
     }
-    consumer.close(Duration::from_secs(10)).await
+    consumer.close(common::CLOSE_TIMEOUT).await
 }

@@ -204,7 +204,7 @@ impl ClientBuilder {
     }
 
     /// The largest reply that is accepted. Default 256 MiB.
-    pub fn max_frame_bytes(mut self, bytes: usize) -> Self {
+    pub fn max_reply_bytes(mut self, bytes: usize) -> Self {
         self.settings.client.max_frame_bytes = bytes;
         self
     }

@@ -16,6 +16,11 @@
 //!
 //! Each client does its I/O on a thread of its own, so these futures run on any executor, or with
 //! none through [`block_on`]. The manual is in the repository's `docs` folder.
+//!
+//! The only foreign types in the API are `Bytes` from bytes 1, the `Stream` trait of futures-core
+//! 0.3 and, with the `rustls-023` feature, that release's `ClientConfig`.
+
+#![warn(missing_debug_implementations, unnameable_types)]
 
 mod admin;
 pub mod align;

@@ -144,8 +144,10 @@ impl<T> Drop for Task<T> {
 /// Runs any of this crate's futures on the calling thread. This is the blocking API: no async
 /// runtime is needed, because each client does its I/O on a thread of its own.
 ///
-/// ```no_run
-/// let client = handover::block_on(handover::Client::connect("localhost:9092"))?;
+/// ```
+/// # let cluster = handover::testing::Cluster::start()?;
+/// # let bootstrap = cluster.bootstrap();
+/// let client = handover::block_on(handover::Client::connect(bootstrap))?;
 /// # Ok::<(), handover::Error>(())
 /// ```
 pub fn block_on<T>(future: impl IntoFuture<Output = T>) -> T {

@@ -131,6 +131,8 @@ pub enum OffsetReset {
 }
 
 /// Which transactional records a reader sees.
+///
+/// The protocol has only these two, so a `match` needs no other arm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isolation {
     /// Only committed ones. Reading waits behind an open transaction.

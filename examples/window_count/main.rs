@@ -5,9 +5,10 @@
 //! ```
 
 mod args;
+#[path = "../common/mod.rs"]
+mod common;
 mod demo;
 mod report;
-mod signal;
 
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -15,14 +16,13 @@ use std::time::Duration;
 
 use args::Args;
 use clap::Parser;
+use common::CLOSE_TIMEOUT;
 use handover::align::Aligner;
 use handover::shuffle::{Emitter, ShuffleStage, ShuffleTopic};
 use handover::task::{Context, Input, OnDisk, Processor, Tasks};
 use handover::time::EventTime;
 use handover::{Admin, Client, GroupConsumerBuilder, Message, NewTopic, Record, Result};
 use serde_json::{Value, json};
-
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 static TOO_LATE: AtomicU64 = AtomicU64::new(0);
 
@@ -48,7 +48,7 @@ fn number(bytes: &[u8]) -> i64 {
 impl Processor for Windows {
     async fn record(&mut self, event: Input<'_>, context: &mut Context) -> Result<()> {
         let start = event
-            .time()
+            .event_time()
             .unwrap_or_default()
             .div_euclid(self.size)
             .saturating_mul(self.size);
@@ -105,13 +105,13 @@ fn quick_takeover(consumer: GroupConsumerBuilder) -> GroupConsumerBuilder {
 }
 
 async fn run(args: &Args) -> Result<()> {
-    let (app, stop) = (&args.app, tokio::spawn(signal::stop()));
+    let (app, stop) = (&args.app, tokio::spawn(common::signal()));
     let client = Client::connect(&args.bootstrap).await?;
     client.metadata(&[&args.input]).await?;
     Admin::new(&client)
         .ensure_topic(NewTopic::new(&args.output))
         .await?;
-    let shuffle = ShuffleTopic::new(&format!("{app}-shuffle"), args.partitions)?;
+    let shuffle = ShuffleTopic::new(format!("{app}-shuffle"), args.partitions)?;
 
     let fields = args.clone();
     let event_time = EventTime::extract(move |_, record| Some(parse(record, &fields)?.1))
@@ -141,7 +141,7 @@ async fn run(args: &Args) -> Result<()> {
         open_from: i64::MIN,
     };
     let mut tasks = Tasks::builder(&client, app, windows)
-        .shuffle(shuffle, source.run())
+        .shuffle(shuffle, source.run_number())
         .store("windows", OnDisk::new())
         .state_dir(&args.state_dir)
         .bounded(args.bounded)
@@ -151,14 +151,14 @@ async fn run(args: &Args) -> Result<()> {
 
     let progress = report::progress(tasks.monitor());
     let ended = tokio::select! {
-        done = async { tokio::try_join!(source.process(route), tasks.run()) } => done.map(drop),
+        done = async { tokio::try_join!(source.run(route), tasks.run()) } => done.map(drop),
         _ = stop => Ok(()),
         () = progress => Ok(()),
     };
-    let (counts, closed) = tokio::join!(source.close(CLOSE_TIMEOUT), tasks.close(CLOSE_TIMEOUT));
+    let (stats, closed) = tokio::join!(source.close(CLOSE_TIMEOUT), tasks.close(CLOSE_TIMEOUT));
     ended?;
     report::ending(
-        counts,
+        stats,
         TOO_LATE.load(Relaxed),
         [closed, aligner.close(CLOSE_TIMEOUT).await],
     );

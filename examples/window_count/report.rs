@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use handover::Result;
-use handover::shuffle::StageCounts;
+use handover::shuffle::StageStats;
 use handover::task::Monitor;
 
 pub fn warnings() {
@@ -31,8 +31,10 @@ pub async fn progress(monitor: Monitor) {
 }
 
 /// A failure while stopping loses nothing: the next owner redoes whatever a last commit left out.
-pub fn ending(counts: Result<StageCounts>, too_late: u64, closed: [Result<()>; 2]) {
-    let reported = counts.map(|StageCounts { read, skipped, far_future, late, .. }| {
+pub fn ending(stats: Result<StageStats>, too_late: u64, closed: [Result<()>; 2]) {
+    let reported = stats.map(|stats| {
+ let (read, skipped) = (stats.read(), stats.skipped());
+let (far_future, late) = (stats.far_future(), stats.late());
         eprintln!(
             "this copy read {read} events: {skipped} malformed, {far_future} far-future, {late} late; \
              {too_late} came after their window had closed"

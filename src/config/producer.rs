@@ -5,6 +5,8 @@ use std::time::Duration;
 use crate::types::Compression;
 
 /// Which replicas must have a record before it counts as written.
+///
+/// The protocol has only these three, so a `match` needs no other arm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Acks {
     /// None: the broker does not answer, so losses go unnoticed.

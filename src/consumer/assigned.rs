@@ -21,11 +21,10 @@ use crate::types::{Isolation, Start, Stop, TopicPartition};
 /// It fetches ahead in the background, within one byte budget. The position moves only when
 /// [`poll`](Self::poll) returns.
 ///
-/// ```no_run
-/// use handover::{Client, Consumer, Event, Start, Stop};
+/// ```
+/// use handover::{Consumer, Event, Start, Stop};
 ///
-/// # async fn run() -> handover::Result<()> {
-/// let client = Client::connect("localhost:9092").await?;
+/// # async fn sample(client: handover::Client) -> handover::Result<()> {
 /// let mut consumer = Consumer::builder(&client).build()?;
 /// consumer.assign_topic("orders", Start::Earliest, Stop::Latest).await?;
 /// loop {
@@ -36,6 +35,7 @@ use crate::types::{Isolation, Start, Stop, TopicPartition};
 ///     }
 /// }
 /// # }
+/// # handover::unstable::sample::run(&["orders"], async |c| sample(c.clone()).await);
 /// ```
 pub struct Consumer {
     reader: TimedReader,

@@ -23,10 +23,10 @@ use crate::types::{Checkpoint, GroupMembership, Start, TopicPartition};
 /// A batch counts as processed when you come back for more, and only what is processed is
 /// committed, so this loop is at-least-once as it stands:
 ///
-/// ```no_run
+/// ```
 /// use handover::{Event, GroupConsumer};
 ///
-/// # async fn run(client: handover::Client) -> handover::Result<()> {
+/// # async fn sample(client: handover::Client) -> handover::Result<()> {
 /// let mut consumer = GroupConsumer::builder(&client, "billing").topics(["orders"]).build()?;
 /// loop {
 ///     if let Event::Records(batch) = consumer.poll().await? {
@@ -34,6 +34,7 @@ use crate::types::{Checkpoint, GroupMembership, Start, TopicPartition};
 ///     }
 /// }
 /// # }
+/// # handover::unstable::sample::run_group("billing", &["orders"], async |c| sample(c.clone()).await);
 /// ```
 ///
 /// End with [`close`](Self::close). Dropping it also leaves the group, in the background, and

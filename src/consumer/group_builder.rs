@@ -92,7 +92,9 @@ impl GroupConsumerBuilder {
     }
 
     /// Makes the member static: if it comes back under this id within the session timeout, it gets
-    /// its partitions again and the others are not disturbed.
+    /// its partitions again and the others are not disturbed. Under [`GroupProtocol::Consumer`] that
+    /// holds only if it had left: after a crash the broker refuses the id, with a fatal error, until
+    /// the old session has expired.
     pub fn instance_id(mut self, id: impl Into<String>) -> Self {
         self.group.instance_id = Some(id.into());
         self

@@ -23,8 +23,8 @@ use crate::types::{Checkpoint, GroupMembership, TopicPartition};
 /// Clones share one buffer and one set of connections, and may be used from any thread. End with
 /// [`close`](Self::close): dropping the last clone and [`Topic`] fails whatever is still unsent.
 ///
-/// ```no_run
-/// # async fn example(client: handover::Client) -> handover::Result<()> {
+/// ```
+/// # async fn sample(client: handover::Client) -> handover::Result<()> {
 /// use handover::{Message, Producer};
 ///
 /// let producer = Producer::builder(&client).build()?;
@@ -32,6 +32,7 @@ use crate::types::{Checkpoint, GroupMembership, TopicPartition};
 /// orders.send(Message::new().key("order-17").value("paid")).await?;
 /// producer.close(std::time::Duration::from_secs(10)).await
 /// # }
+/// # handover::unstable::sample::run(&["orders"], async |c| sample(c.clone()).await);
 /// ```
 #[derive(Clone)]
 pub struct Producer(Arc<Inner>);

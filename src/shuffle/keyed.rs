@@ -50,7 +50,7 @@ pub struct KeyedReaderBuilder {
     placement: Placement,
     share: (u32, u32),
     range: (Start, Stop),
-    resume: Vec<(TopicPartition, Checkpoint)>,
+    restored: Vec<(TopicPartition, Checkpoint)>,
     check_keys: bool,
     hash_code: Arc<HashCode>,
 }
@@ -78,11 +78,11 @@ impl KeyedReaderBuilder {
     }
 
     /// Where earlier readers left off. Checkpoints of other shares are ignored.
-    pub fn resume(
+    pub fn restore(
         mut self,
         checkpoints: impl IntoIterator<Item = (TopicPartition, Checkpoint)>,
     ) -> Self {
-        self.resume.extend(checkpoints);
+        self.restored.extend(checkpoints);
         self
     }
 
@@ -130,7 +130,7 @@ impl KeyedReaderBuilder {
         let mut reader = TimedReader::new(Reader::new(&self.client, self.settings)?, self.time)?;
         let (start, stop) = self.range;
         for partition in &partitions {
-            let assignment = match self.resume.iter().rfind(|(saved, _)| saved == partition) {
+            let assignment = match self.restored.iter().rfind(|(saved, _)| saved == partition) {
                 Some((_, checkpoint)) => Assignment::resume(checkpoint, stop),
                 None => Assignment::new(start, stop),
             };
@@ -165,7 +165,7 @@ impl KeyedReader {
             placement,
             share: (0, 1),
             range: (Start::Earliest, Stop::Never),
-            resume: Vec::new(),
+            restored: Vec::new(),
             check_keys: false,
             hash_code: Arc::new(|record| Some(str::from_utf8(record.key()?).ok()?.hash_code())),
         }

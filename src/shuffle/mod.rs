@@ -34,8 +34,8 @@ pub(crate) use inbox::{Inbox, Layout, Step};
 pub use key::{Key, KeyGroups};
 pub use keyed::{KeyedReader, KeyedReaderBuilder, Placement};
 pub use reader::{ShuffleReader, ShuffleReaderBuilder};
-pub use records::{ShuffleBatch, ShuffleRecord};
-pub use stage::{Emitter, ShuffleStage, ShuffleStageBuilder, StageCounts};
+pub use records::{ShuffleBatch, ShuffleRecord, ShuffleRecords};
+pub use stage::{Emitter, ShuffleStage, ShuffleStageBuilder, StageStats};
 pub use topic::ShuffleTopic;
 pub use writer::{Lane, ShuffleWriter, ShuffleWriterBuilder};
 #[cfg(feature = "unstable")]

@@ -1,9 +1,10 @@
 //! The records that come out of a shuffle.
 
 use std::fmt;
+use std::iter::FusedIterator;
 
 use super::frame::Frame;
-use crate::record::{Batch, Record, is_behind};
+use crate::record::{Batch, Record, Records, is_behind};
 use crate::types::TopicPartition;
 
 /// Consecutive records of one shuffle partition, with no watermark between them. Never empty.
@@ -30,8 +31,39 @@ impl ShuffleBatch {
 
     /// The records, in the order they were written.
     #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = ShuffleRecord<'_>> + Clone {
-        self.batch.iter().filter_map(|record| {
+    pub fn iter(&self) -> ShuffleRecords<'_> {
+        ShuffleRecords {
+            records: self.batch.iter(),
+            partition_watermark: self.partition_watermark,
+            watermark: self.watermark,
+        }
+    }
+}
+
+impl<'a> IntoIterator for &'a ShuffleBatch {
+    type Item = ShuffleRecord<'a>;
+    type IntoIter = ShuffleRecords<'a>;
+
+    #[inline]
+    fn into_iter(self) -> ShuffleRecords<'a> {
+        self.iter()
+    }
+}
+
+/// The records of a [`ShuffleBatch`].
+#[derive(Clone, Debug)]
+pub struct ShuffleRecords<'a> {
+    records: Records<'a>,
+    partition_watermark: i64,
+    watermark: i64,
+}
+
+impl<'a> Iterator for ShuffleRecords<'a> {
+    type Item = ShuffleRecord<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<ShuffleRecord<'a>> {
+        self.records.find_map(|record| {
             let Ok(Frame::Record { timestamp, payload }) = Frame::decode(record.value()?) else {
                 return None;
             };
@@ -46,6 +78,8 @@ impl ShuffleBatch {
         })
     }
 }
+
+impl FusedIterator for ShuffleRecords<'_> {}
 
 impl fmt::Debug for ShuffleBatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -79,7 +113,7 @@ impl<'a> ShuffleRecord<'a> {
 
     /// The event time in epoch milliseconds, or Kafka's timestamp for a record written without one.
     #[inline]
-    pub fn timestamp(&self) -> i64 {
+    pub fn event_time(&self) -> i64 {
         self.timestamp
     }
 

@@ -2,6 +2,7 @@
 
 mod builder;
 mod emitter;
+mod stats;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 pub use self::builder::ShuffleStageBuilder;
 pub use self::emitter::Emitter;
+pub use self::stats::StageStats;
 use super::completion::committed_done;
 use super::job::{Job, Plan};
 use super::outbox::Promise;
@@ -35,8 +37,8 @@ pub struct ShuffleStage {
     plan: Plan,
     lanes: BTreeMap<TopicPartition, Slot>,
     emitter: Emitter,
-    counts: StageCounts,
-    uncommitted: StageCounts,
+    counts: StageStats,
+    uncommitted: StageStats,
     /// A step failed or was cancelled halfway, so its work must not be committed.
     mid_step: bool,
     /// Ends when every copy's lanes have finished.
@@ -47,33 +49,6 @@ struct Slot {
     lane: Lane,
     /// As of the partition's last batch. It is announced at the next commit.
     watermark: i64,
-}
-
-/// What one copy of a [`ShuffleStage`] has read and committed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct StageCounts {
-    /// Input records.
-    pub read: u64,
-    /// Shuffle records.
-    pub written: u64,
-    /// Input records behind their own partition's watermark. They are passed on, and a reader marks
-    /// those that are also behind the merged one.
-    pub late: u64,
-    /// Input records beyond [`EventTime::max_future`](crate::time::EventTime::max_future), which are dropped.
-    pub far_future: u64,
-    /// Input records with no event time, or for which the function emitted nothing.
-    pub skipped: u64,
-}
-
-impl StageCounts {
-    fn add(&mut self, more: Self) {
-        self.read += more.read;
-        self.written += more.written;
-        self.late += more.late;
-        self.far_future += more.far_future;
-        self.skipped += more.skipped;
-    }
 }
 
 impl ShuffleStage {
@@ -95,10 +70,7 @@ impl ShuffleStage {
     /// # Cancel safety
     /// Cancel safe: if it is cancelled halfway through a batch, the next call or `close` abandons
     /// the work since the last commit, which is then read again.
-    pub async fn process(
-        &mut self,
-        mut route: impl FnMut(Record<'_>, &mut Emitter),
-    ) -> Result<bool> {
+    pub async fn run(&mut self, mut route: impl FnMut(Record<'_>, &mut Emitter)) -> Result<bool> {
         if self.mid_step {
             self.transformer.abort();
         }
@@ -129,12 +101,12 @@ impl ShuffleStage {
     }
 
     /// What this copy has committed since it was built.
-    pub fn counts(&self) -> StageCounts {
+    pub fn stats(&self) -> StageStats {
         self.counts
     }
 
-    /// The run that the copies agreed on, for [`ShuffleReaderBuilder::run`](super::ShuffleReaderBuilder::run).
-    pub fn run(&self) -> u64 {
+    /// The run that the copies agreed on, for [`ShuffleReaderBuilder::run_number`](super::ShuffleReaderBuilder::run_number).
+    pub fn run_number(&self) -> u64 {
         self.plan.run
     }
 
@@ -144,17 +116,17 @@ impl ShuffleStage {
         self.plan.lanes.get(lane as usize).map(|(input, _)| input)
     }
 
-    /// A handle with which any thread can make [`process`](Self::process) return.
+    /// A handle with which any thread can make [`run`](Self::run) return.
     pub fn wakeup_handle(&self) -> WakeupHandle {
         self.transformer.wakeup_handle()
     }
 
-    /// Commits and leaves the group, and returns the final counts. The lanes stay open, for
+    /// Commits and leaves the group, and returns the final statistics. The lanes stay open, for
     /// whichever copy takes them over.
     ///
     /// # Cancel safety
     /// If cancelled, the last commit happens wholly or not at all, and the member leaves.
-    pub async fn close(mut self, timeout: Duration) -> Result<StageCounts> {
+    pub async fn close(mut self, timeout: Duration) -> Result<StageStats> {
         if self.mid_step {
             self.transformer.abort();
         } else {
@@ -194,7 +166,7 @@ impl ShuffleStage {
                 self.watch_others();
             }
             Step::Rewound(_) => {
-                self.uncommitted = StageCounts::default();
+                self.uncommitted = StageStats::default();
                 self.lanes.clear();
                 self.open_lanes(self.transformer.assignment()).await?;
             }

@@ -28,13 +28,14 @@ pub struct ShuffleTopic {
 
 impl ShuffleTopic {
     /// Describes a topic of 1 to 32,768 partitions; it need not exist yet.
-    pub fn new(name: &str, partitions: u32) -> Result<Self> {
+    pub fn new(name: impl Into<String>, partitions: u32) -> Result<Self> {
+        let name = name.into();
         let groups = KeyGroups::new(partitions)
             .map_err(|error| error.context(format!("shuffle topic `{name}`")))?;
         Ok(Self {
+            first_group: first_owner(&name, partitions),
             name: name.into(),
             groups,
-            first_group: first_owner(name, partitions),
             replication: None,
             retention: None,
         })

@@ -52,7 +52,7 @@ impl ShuffleWriterBuilder {
 
     /// Raise this when the input is rewound on purpose: readers then start event time again,
     /// instead of finding every record late. Default 0.
-    pub fn run(mut self, run: u64) -> Self {
+    pub fn run_number(mut self, run: u64) -> Self {
         self.run = run;
         self
     }

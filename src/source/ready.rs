@@ -27,12 +27,11 @@ pub(super) struct Feed {
 /// The coordinator of readers in one process. It discovers partitions in the background, and puts
 /// snapshots together. A job that takes no snapshots can drop it.
 ///
-/// ```no_run
+/// ```
 /// use handover::source::{Offsets, Source, Subscription};
-/// use handover::{Client, Event};
+/// use handover::Event;
 ///
-/// # async fn run() -> handover::Result<()> {
-/// let client = Client::connect("localhost:9092").await?;
+/// # async fn sample(client: handover::Client) -> handover::Result<()> {
 /// let (_, readers) = Source::builder(&client, Subscription::topics(["orders"]))
 ///     .stop(Offsets::Latest)
 ///     .readers(4)
@@ -50,6 +49,7 @@ pub(super) struct Feed {
 ///     });
 /// }
 /// # Ok(()) }
+/// # handover::unstable::sample::run(&["orders"], async |c| sample(c.clone()).await);
 /// ```
 #[derive(Clone, Debug)]
 pub struct Source {

@@ -20,8 +20,9 @@ enum Kind {
 
 impl Subscription {
     /// Every partition of these topics, which must exist. Discovery asks about no other topic.
-    pub fn topics(topics: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self(Kind::Topics(topics.into_iter().map(Into::into).collect()))
+    pub fn topics(topics: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let names = topics.into_iter().map(|topic| topic.as_ref().to_owned());
+        Self(Kind::Topics(names.collect()))
     }
 
     /// Every partition of the topics whose whole name matches a regular expression, now or later.

@@ -70,9 +70,9 @@ impl<P: Processor> TasksBuilder<P> {
         self
     }
 
-    /// Reads a shuffle instead, from its run `run` on. The first run is 0.
-    pub fn shuffle(mut self, topic: ShuffleTopic, run: u64) -> Self {
-        self.shuffle = Some((topic, run));
+    /// Reads a shuffle instead, from its run `run_number` on. The first run is 0.
+    pub fn shuffle(mut self, topic: ShuffleTopic, run_number: u64) -> Self {
+        self.shuffle = Some((topic, run_number));
         self
     }
 

@@ -65,7 +65,7 @@ impl<'a> Input<'a> {
     }
 
     /// Its event time in epoch milliseconds. `None` if it has none, or one too far in the future.
-    pub fn time(&self) -> Option<i64> {
+    pub fn event_time(&self) -> Option<i64> {
         self.time
     }
 

@@ -76,7 +76,7 @@ enum Phase {
 
 /// This process's share of an application's tasks. Copies with the same application name share the work.
 ///
-/// ```no_run
+/// ```
 /// use handover::task::{Context, InMemory, Input, Processor, Tasks};
 /// use handover::{Message, Result};
 ///
@@ -95,10 +95,11 @@ enum Phase {
 ///     }
 /// }
 ///
-/// # async fn run(client: handover::Client) -> Result<()> {
+/// # async fn sample(client: handover::Client) -> Result<()> {
 /// let tasks = Tasks::builder(&client, "distinct", |_task| Distinct).topics(["visits"]);
 /// tasks.store("seen", InMemory::new()).build().await?.run().await
 /// # }
+/// # handover::unstable::sample::run_group("distinct", &["visits", "first-visits"], async |c| sample(c.clone()).await);
 /// ```
 pub struct Tasks<P> {
     job: Job,

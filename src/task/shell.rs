@@ -149,7 +149,7 @@ async fn process<P: Processor>(
                     partition: batch.partition(),
                     record: record.kafka_record(),
                     value: Some(record.payload()),
-                    time: Some(record.timestamp()),
+                    time: Some(record.event_time()),
                     late: record.is_late_in_partition(),
                 };
                 processor.record(input, &mut context).await?;

@@ -53,10 +53,10 @@ pub enum Step {
 /// A group member and a producer that commit together: each input record affects the output
 /// exactly once. It aborts and rewinds by itself after a rebalance, a failure or being fenced.
 ///
-/// ```no_run
+/// ```
 /// use handover::{Event, Message, Step, Transformer};
 ///
-/// # async fn run(client: handover::Client) -> handover::Result<()> {
+/// # async fn sample(client: handover::Client) -> handover::Result<()> {
 /// let mut stage = Transformer::builder(&client, "shout").topics(["words"]).build().await?;
 /// let output = stage.topic("loud-words").await?;
 /// loop {
@@ -68,6 +68,7 @@ pub enum Step {
 ///     }
 /// }
 /// # }
+/// # handover::unstable::sample::run_group("shout", &["words", "loud-words"], async |c| sample(c.clone()).await);
 /// ```
 ///
 /// Dropping it commits nothing more.

@@ -5,6 +5,8 @@ pub mod parsers;
 pub mod produce;
 pub mod properties;
 pub mod record;
+#[cfg(feature = "testing")]
+pub mod sample;
 #[cfg(feature = "key-stores")]
 pub mod security;
 pub mod shuffle;

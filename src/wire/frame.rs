@@ -59,7 +59,7 @@ pub(crate) fn reply_len(
         return Err(Error::new(
             ErrorKind::TooLarge,
             format!(
-                "a reply of {len} bytes is over the limit of {max_frame}; raise max_frame_bytes (receive.message.max.bytes)"
+                "a reply of {len} bytes is over the limit of {max_frame}; raise max_reply_bytes (receive.message.max.bytes)"
             ),
         ));
     }

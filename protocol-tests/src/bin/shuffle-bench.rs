@@ -37,7 +37,7 @@ async fn main() -> Result<()> {
 
     let mut figures: [Vec<f64>; 5] = Default::default();
     for _ in 0..args.rounds {
-        let [plain, shuffled] = [(); 2].map(|()| ShuffleTopic::new(&unique("bench"), WIDTH));
+        let [plain, shuffled] = [(); 2].map(|()| ShuffleTopic::new(unique("bench"), WIDTH));
         let (plain, shuffled) = (plain?, shuffled?);
         plain.ensure(&client).await?;
         shuffled.ensure(&client).await?;
@@ -158,7 +158,7 @@ async fn read(client: &Client, topic: &ShuffleTopic, expected: usize) -> Result<
     loop {
         match reader.poll().await? {
             ShuffleEvent::Records(batch) => batch.iter().for_each(|record| {
-                black_box((record.key(), record.timestamp(), record.payload()));
+                black_box((record.key(), record.event_time(), record.payload()));
                 on_time += usize::from(!record.is_late());
             }),
             ShuffleEvent::Finished => break,

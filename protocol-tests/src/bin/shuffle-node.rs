@@ -44,7 +44,7 @@ async fn write(client: &Client, from: &str, to: &str, group: &str) -> Result<()>
     let stage = stage.topics([from]).event_time(event_time).consumer(quick);
     let mut stage = stage.commit_interval(COMMIT_INTERVAL).build().await?;
     stage
-        .process(|_, out| out.emit(&out.timestamp(), b""))
+        .run(|_, out| out.emit(&out.event_time(), b""))
         .await
         .map(drop)
 }
@@ -64,7 +64,7 @@ async fn read(client: &Client, from: &str, to: &str, group: &str, id: &str) -> R
                 ShuffleEvent::Records(batch) => {
                     let lines = batch
                         .iter()
-                        .map(|record| format!("record {}", record.timestamp()));
+                        .map(|record| format!("record {}", record.event_time()));
                     (batch.partition().partition(), lines.collect())
                 }
                 ShuffleEvent::PartitionWatermark {

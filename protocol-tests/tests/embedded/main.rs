@@ -3,6 +3,7 @@
 
 mod admin;
 mod bed;
+mod examples;
 mod groups;
 mod other_clients;
 mod records;

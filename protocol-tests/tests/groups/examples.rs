@@ -11,7 +11,7 @@ async fn start(bed: &Bed<'_>, name: &str, more: &[&str]) -> Process {
     Process::spawn(
         example(name)
             .await
-            .args([&bed.kafka.bootstrap(), &bed.group, &bed.topic])
+            .args(["--bootstrap", &bed.kafka.bootstrap(), "--group", &bed.group])
             .args(more),
     )
 }
@@ -26,7 +26,7 @@ async fn the_workers_commit_all_they_handled_when_told_to_stop() {
     for name in ["worker", "concurrent_handlers"] {
         let bed = Bed::new(GroupProtocol::Classic, 2).await;
         bed.write(0..2, 50).await;
-        let process = start(&bed, name, &[]).await;
+        let process = start(&bed, name, &["--topic", &bed.topic]).await;
         eventually(PATIENCE, async || process.lines().len() == 100).await;
         stop(&process).await;
         assert_eq!(
@@ -45,7 +45,8 @@ async fn the_transform_writes_each_record_once() {
     let bed = Bed::new(GroupProtocol::Classic, 2).await;
     let output = bed.kafka.topic(1).await;
     bed.write(0..2, 1).await;
-    let process = start(&bed, "exactly_once", &[&output]).await;
+    let topics = ["--input", &bed.topic, "--output", &output];
+    let process = start(&bed, "exactly_once", &topics).await;
     bed.await_committed(0, 1).await;
     bed.await_committed(1, 1).await;
     stop(&process).await;
@@ -63,7 +64,7 @@ async fn the_transform_writes_each_record_once() {
 async fn a_worker_that_is_killed_has_committed_only_what_it_handled() {
     let bed = Bed::new(GroupProtocol::Classic, 1).await;
     bed.write([0], 50_000).await;
-    let process = start(&bed, "concurrent_handlers", &[]).await;
+    let process = start(&bed, "concurrent_handlers", &["--topic", &bed.topic]).await;
     eventually(PATIENCE, async || bed.committed(0).await > Some(0)).await;
     process.kill();
     process.wait(PATIENCE).await;

@@ -194,7 +194,7 @@ async fn threads_without_a_runtime_share_one_producer_and_keep_their_order() {
 #[tokio::test]
 async fn the_example_reads_back_what_it_wrote() {
     let mut example = protocol_tests::example("produce_consume").await;
-    example.arg(KAFKA.get().await.bootstrap());
+    example.args(["--bootstrap", &KAFKA.get().await.bootstrap()]);
     let output = protocol_tests::Process::run(&example, "").await.success();
     assert_eq!(output.lines().count(), 3, "{output}");
     assert!(output.contains("fr = bonjour"), "{output}");

@@ -137,10 +137,10 @@ async fn a_batch_above_the_frame_cap_names_the_setting() {
     let (kafka, _, topic) = setup(&[]).await;
     let large = [JavaRecord::value(vec![7; 900_000])];
     kafka.java().await.produce(&topic, &[], &large).await;
-    let client = Client::builder(kafka.bootstrap()).max_frame_bytes(500_000);
+    let client = Client::builder(kafka.bootstrap()).max_reply_bytes(500_000);
     let client = client.connect().await.unwrap();
     let (_, error) = failure(Consumer::builder(&client), &topic).await;
-    assert_names(&error, ErrorKind::TooLarge, "max_frame_bytes");
+    assert_names(&error, ErrorKind::TooLarge, "max_reply_bytes");
 }
 
 #[tokio::test]
@@ -148,7 +148,7 @@ async fn a_backlog_of_small_batches_passes_under_a_frame_cap_below_the_fetch_lim
     let (kafka, _, topic) = setup(&[]).await;
     let records = vec![JavaRecord::value(vec![7; 10_000]); 100];
     kafka.java().await.produce(&topic, &[], &records).await;
-    let client = Client::builder(kafka.bootstrap()).max_frame_bytes(200_000);
+    let client = Client::builder(kafka.bootstrap()).max_reply_bytes(200_000);
     assert_eq!(
         read(&client.connect().await.unwrap(), &topic).await.len(),
         100

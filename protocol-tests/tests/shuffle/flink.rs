@@ -128,7 +128,9 @@ async fn flink_writes_and_our_readers_count_its_windows() {
                         let (key, time): (String, i64) =
                             flink::from_slice(record.payload()).unwrap();
                         assert!(
-                            own.contains(&group) && record.timestamp() == time && !record.is_late()
+                            own.contains(&group)
+                                && record.event_time() == time
+                                && !record.is_late()
                         );
                         *open.entry((group, key, time - time % WINDOW)).or_default() += 1;
                     }

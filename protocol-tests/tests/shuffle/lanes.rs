@@ -72,7 +72,7 @@ async fn readers_rescaled_with_timers_pending_own_each_key_once_and_fire_each_ti
 
         for index in 0..readers {
             let reader = ShuffleReader::builder(&client, topic.clone()).share(index, readers);
-            let mut reader = reader.resume(saved.clone()).build().await.unwrap();
+            let mut reader = reader.restore(saved.clone()).build().await.unwrap();
             let mut watermarks = Vec::new();
             while watermarks.last() != Some(&target) {
                 match next(&mut reader).await {
@@ -85,7 +85,7 @@ async fn readers_rescaled_with_timers_pending_own_each_key_once_and_fire_each_ti
                                 index
                             );
                             assert!(!record.is_late());
-                            timers.insert((batch.partition().clone(), record.timestamp()), key);
+                            timers.insert((batch.partition().clone(), record.event_time()), key);
                         }
                     }
                     ShuffleEvent::PartitionWatermark {
@@ -188,7 +188,7 @@ async fn a_rewound_input_is_on_time_in_a_new_run() {
     let old = lane.checkpoint(Checkpoint::new(0));
 
     let rerun = ShuffleWriter::builder(&client, topic.clone(), 1)
-        .run(1)
+        .run_number(1)
         .build()
         .await
         .unwrap();
@@ -202,7 +202,7 @@ async fn a_rewound_input_is_on_time_in_a_new_run() {
         "end finished run1 5 w5"
     );
     assert_eq!(
-        read_to(&mut reader().run(1).build().await.unwrap(), "w5").await,
+        read_to(&mut reader().run_number(1).build().await.unwrap(), "w5").await,
         "5 w5"
     );
 
@@ -246,7 +246,7 @@ async fn markers_that_were_deleted_give_an_error_and_not_a_hang() {
 
     let bare = (TopicPartition::new(topic.name(), 0), Checkpoint::new(2));
     let mut reader = ShuffleReader::builder(&client, topic)
-        .resume([bare])
+        .restore([bare])
         .build()
         .await
         .unwrap();

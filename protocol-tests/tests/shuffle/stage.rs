@@ -45,7 +45,7 @@ impl Job {
 
     async fn reader(&self, run: u64) -> ShuffleReader {
         ShuffleReader::builder(&self.client, self.topic.clone())
-            .run(run)
+            .run_number(run)
             .build()
             .await
             .unwrap()
@@ -58,7 +58,7 @@ fn event_time() -> EventTime {
 }
 
 fn route(record: Record<'_>, out: &mut Emitter) {
-    if out.timestamp() != 13 {
+    if out.event_time() != 13 {
         out.emit("key", record.value().unwrap());
     }
 }
@@ -66,7 +66,7 @@ fn route(record: Record<'_>, out: &mut Emitter) {
 /// Runs the stage until the reader has come to the word `last`.
 async fn run_to(stage: &mut ShuffleStage, reader: &mut ShuffleReader, last: &str) -> String {
     tokio::select! {
-        ended = stage.process(route) => panic!("the stage ended with {ended:?}"),
+        ended = stage.run(route) => panic!("the stage ended with {ended:?}"),
         words = read_to(reader, last) => words,
     }
 }
@@ -93,15 +93,15 @@ async fn a_bounded_run_counts_odd_events_and_ends_despite_an_empty_partition() {
         job.feed(0, &["40"]).await;
 
         let mut first = stage().aligner(&aligner).build().await.unwrap();
-        assert!(within(PATIENCE, first.process(route)).await.unwrap());
-        let counts = first.close(PATIENCE).await.unwrap();
+        assert!(within(PATIENCE, first.run(route)).await.unwrap());
+        let stats = first.close(PATIENCE).await.unwrap();
         assert_eq!(
             [
-                counts.read,
-                counts.written,
-                counts.late,
-                counts.far_future,
-                counts.skipped
+                stats.read(),
+                stats.written(),
+                stats.late(),
+                stats.far_future(),
+                stats.skipped()
             ],
             [7, 4, 1, 1, 2]
         );
@@ -109,13 +109,13 @@ async fn a_bounded_run_counts_odd_events_and_ends_despite_an_empty_partition() {
         assert_eq!(records(&words), ["10", "20", "5", "30"]);
 
         let mut again = stage().build().await.unwrap();
-        assert!(within(PATIENCE, again.process(route)).await.unwrap());
-        assert_eq!(again.close(PATIENCE).await.unwrap().read, 0);
+        assert!(within(PATIENCE, again.run(route)).await.unwrap());
+        assert_eq!(again.close(PATIENCE).await.unwrap().read(), 0);
         let unlike = job.stage().build().await.unwrap_err().to_string();
         assert_mentions(&unlike, &["run 0", "is bounded"]);
 
-        let mut next_run = stage().run(1).build().await.unwrap();
-        assert!(within(PATIENCE, next_run.process(route)).await.unwrap());
+        let mut next_run = stage().run_number(1).build().await.unwrap();
+        assert!(within(PATIENCE, next_run.run(route)).await.unwrap());
         let words = read_to(&mut job.reader(1).await, "finished").await;
         assert_eq!(records(&words).last(), Some(&"40"));
     }
@@ -175,7 +175,7 @@ async fn copies_on_tasks_of_their_own_share_a_bounded_run_and_all_end() {
         let stage = job.stage().bounded(true).consumer(quick);
         tokio::spawn(async move {
             let mut stage = stage.build().await?;
-            assert!(stage.process(route).await?);
+            assert!(stage.run(route).await?);
             stage.close(PATIENCE).await
         })
     };

@@ -10,7 +10,7 @@ pub async fn client() -> Client {
 }
 
 pub fn new_topic(partitions: u32) -> ShuffleTopic {
-    ShuffleTopic::new(&unique("shuffle"), partitions).unwrap()
+    ShuffleTopic::new(unique("shuffle"), partitions).unwrap()
 }
 
 /// A writer on a fresh topic, with all its lanes open.
@@ -40,7 +40,7 @@ pub async fn read_to(reader: &mut ShuffleReader, last: &str) -> String {
         match next(reader).await {
             ShuffleEvent::Records(batch) => words.extend(batch.iter().map(|record| {
                 let flag = if record.is_late() { "!" } else { "" };
-                format!("{}{flag}", record.timestamp())
+                format!("{}{flag}", record.event_time())
             })),
             ShuffleEvent::Watermark(i64::MAX) => words.push("end".into()),
             ShuffleEvent::Watermark(watermark) => words.push(format!("w{watermark}")),

@@ -16,7 +16,7 @@ impl Processor for Diary {
         tokio::task::yield_now().await;
         let line = format!(
             "{}{}",
-            input.time().unwrap(),
+            input.event_time().unwrap(),
             if input.is_late() { " late" } else { "" }
         );
         context.send(&self.0, Message::new().value(&line));

@@ -123,15 +123,6 @@ impl<'a> Job<'a> {
 }
 
 #[tokio::test]
-async fn with_no_arguments_it_checks_itself_on_the_in_memory_cluster() {
-    let summary = Process::spawn(&example("window_count").await)
-        .wait(3 * PATIENCE)
-        .await
-        .success();
-    assert!(summary.contains("hourly counts are right"), "{summary}");
-}
-
-#[tokio::test]
 async fn one_copy_counts_exactly_and_reports_bad_events() {
     let (job, directory) = (Job::new(kafka().await, 5000).await, tempdir().unwrap());
     let copy = job.start(directory.path(), &["--bounded"]).await;

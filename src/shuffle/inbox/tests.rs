@@ -49,7 +49,7 @@ pub fn describe(step: Step) -> Vec<String> {
             .map(|record| {
                 format!(
                     "{}{}",
-                    record.timestamp(),
+                    record.event_time(),
                     if record.is_late() { "!" } else { "" }
                 )
             })
@@ -187,10 +187,10 @@ fn no_on_time_record_is_ever_delivered_behind_a_watermark() {
                 Some(Step::Records(batch)) => {
                     for record in batch.iter() {
                         assert!(
-                            record.timestamp() > watermark && !record.is_late(),
+                            record.event_time() > watermark && !record.is_late(),
                             "seed {seed}"
                         );
-                        read.push(record.timestamp());
+                        read.push(record.event_time());
                     }
                 }
                 Some(Step::Watermark(new)) => {

@@ -27,7 +27,7 @@ pub struct ShuffleReaderBuilder {
     topic: ShuffleTopic,
     group: Option<GroupConsumerBuilder>,
     share: Option<(u32, u32)>,
-    resume: BTreeMap<TopicPartition, Checkpoint>,
+    restored: BTreeMap<TopicPartition, Checkpoint>,
     lanes: Option<u32>,
     run: u64,
     max_drift: Option<Duration>,
@@ -41,7 +41,7 @@ impl ShuffleReaderBuilder {
             topic,
             group: None,
             share: None,
-            resume: BTreeMap::new(),
+            restored: BTreeMap::new(),
             lanes: None,
             run: 0,
             max_drift: None,
@@ -66,11 +66,11 @@ impl ShuffleReaderBuilder {
 
     /// Without a group: where earlier readers left off, from their [`checkpoints`](ShuffleReader::checkpoints).
     /// Those of other shares are ignored, so after rescaling give every reader all of them.
-    pub fn resume(
+    pub fn restore(
         mut self,
         checkpoints: impl IntoIterator<Item = (TopicPartition, Checkpoint)>,
     ) -> Self {
-        self.resume.extend(checkpoints);
+        self.restored.extend(checkpoints);
         self
     }
 
@@ -81,7 +81,7 @@ impl ShuffleReaderBuilder {
     }
 
     /// Ignores the markers of earlier runs, so that their end is not taken for this one's. Default 0.
-    pub fn run(mut self, run: u64) -> Self {
+    pub fn run_number(mut self, run: u64) -> Self {
         self.run = run;
         self
     }
@@ -106,10 +106,10 @@ impl ShuffleReaderBuilder {
         };
         let mut inboxes = Inboxes::new(self.max_drift.map(millis));
         let input = match self.group {
-            Some(_) if self.share.is_some() || !self.resume.is_empty() => {
+            Some(_) if self.share.is_some() || !self.restored.is_empty() => {
                 return Err(Error::config(
                     "a shuffle reader in a `group` gets its share and checkpoints from there; \
-                     remove `share` and `resume`",
+                     remove `share` and `restore`",
                 ));
             }
             Some(mut member) => {
@@ -128,7 +128,7 @@ impl ShuffleReaderBuilder {
                 let reader = Reader::new(&self.client, self.settings)?;
                 let mut reader = TimedReader::new(reader, TimeSettings::default())?;
                 for partition in self.topic.share(index, readers)? {
-                    let saved = self.resume.get(&partition);
+                    let saved = self.restored.get(&partition);
                     let inbox = Inbox::new(partition.clone(), layout, saved)?;
                     let assignment = match saved.filter(|_| !inbox.is_rescanning()) {
                         Some(checkpoint) => Assignment::resume(checkpoint, Stop::Never),

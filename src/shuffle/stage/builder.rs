@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Emitter, ShuffleStage, StageCounts};
+use super::{Emitter, ShuffleStage, StageStats};
 use crate::align::Aligner;
 use crate::client::Client;
 use crate::consumer::GroupConsumerBuilder;
@@ -78,7 +78,7 @@ impl ShuffleStageBuilder {
 
     /// Begins this run, unless it or a later one has begun. Raise it after rewinding the group, or
     /// to go on from where a bounded run ended. Default 0.
-    pub fn run(mut self, run: u64) -> Self {
+    pub fn run_number(mut self, run: u64) -> Self {
         self.run = run;
         self
     }
@@ -149,7 +149,7 @@ impl ShuffleStageBuilder {
 
         let writer = ShuffleWriter::builder(&client, self.topic.clone(), plan.lanes.len() as u32)
             .producer(transformer.producer())
-            .run(plan.run)
+            .run_number(plan.run)
             .flink_readers(self.flink_readers);
         Ok(ShuffleStage {
             writer: writer.build().await?,
@@ -159,8 +159,8 @@ impl ShuffleStageBuilder {
             plan,
             lanes: BTreeMap::new(),
             emitter: Emitter::new(self.topic),
-            counts: StageCounts::default(),
-            uncommitted: StageCounts::default(),
+            counts: StageStats::default(),
+            uncommitted: StageStats::default(),
             mid_step: false,
             others: None,
         })

@@ -45,7 +45,7 @@ impl Emitter {
     }
 
     /// The input record's event time, in epoch milliseconds.
-    pub fn timestamp(&self) -> i64 {
+    pub fn event_time(&self) -> i64 {
         self.timestamp
     }
 

@@ -1,0 +1,148 @@
+//! Fails to compile if a public handle, or a future that it returns, cannot move between threads.
+//! Nothing here is run.
+
+#![expect(dead_code, reason = "the compiler makes the checks")]
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use handover::align::{Aligner, AlignerBuilder};
+use handover::shuffle::*;
+use handover::source::*;
+use handover::task::{Context, Monitor, Processor, Tasks, TasksBuilder};
+use handover::time::EventTime;
+use handover::*;
+
+const LIMIT: Duration = Duration::ZERO;
+
+fn send(_: impl Send) {}
+fn movable<T: Send + Debug + 'static>() {}
+fn shareable<T: Send + Sync + Debug + 'static>() {}
+
+macro_rules! check {
+    ($bound:ident: $($type:ty),+ $(,)?) => { $($bound::<$type>();)+ };
+}
+
+/// A value of any type, so that each call below can have a fresh receiver.
+fn any<T>() -> T {
+    unreachable!()
+}
+
+fn handles<P: Processor>() {
+    check!(shareable: Client, ClientBuilder, Properties, Tls, Sasl, Error, Stats, Admin);
+    check!(shareable: Producer, ProducerBuilder, Topic, Receipt, WakeupHandle);
+    check!(shareable: ConsumerBuilder, GroupConsumerBuilder, TransformerBuilder);
+    check!(shareable: Event, Step, Batch, OwnedRecord, Ack, GroupMembership);
+    check!(shareable: Source, SourceBuilder, Snapshot, ReaderSnapshot, SplitUpdate);
+    check!(shareable: EventTime, Aligner, AlignerBuilder, Monitor, testing::Cluster);
+    check!(shareable: ShuffleWriter, ShuffleWriterBuilder, ShuffleTopic, ShuffleEvent);
+    check!(shareable: ShuffleStageBuilder, ShuffleReaderBuilder, KeyedReaderBuilder);
+    check!(movable: Consumer, GroupConsumer, Transformer, Events<'static>);
+    check!(movable: Enumerator, SplitReader, ShuffleStage, ShuffleReader, KeyedReader, Lane);
+    check!(movable: Tasks<P>, TasksBuilder<P>, sync::Sender<Batch>, sync::Receiver<Batch>);
+}
+
+fn connecting(client: &Client) {
+    send(Client::connect(""));
+    send(any::<ClientBuilder>().connect());
+    send(client.metadata(&[]));
+    send(client.all_metadata());
+}
+
+fn managing(admin: &Admin, partition: &TopicPartition) {
+    send(admin.create_topic(any()));
+    send(admin.ensure_topic(any()));
+    send(admin.add_partitions("", 0));
+    send(admin.delete_topic(""));
+    send(admin.list_topics());
+    send(admin.describe_topic(""));
+    send(admin.topic_config(""));
+    send(admin.alter_topic_config("", &[]));
+    send(admin.list_offsets([], any(), any()));
+    send(admin.delete_records(partition, 0));
+    send(admin.list_groups());
+    send(admin.describe_group(""));
+    send(admin.delete_group(""));
+    send(admin.group_offsets(""));
+    send(admin.set_group_offsets("", []));
+    send(admin.reset_group_offsets("", [], any()));
+    send(admin.lag(""));
+    send(admin.ongoing_transactions());
+}
+
+fn producing(producer: Producer, topic: &Topic) {
+    send(producer.topic(""));
+    send(topic.send(any()));
+    send(producer.flush());
+    send(producer.init_transactions());
+    send(producer.send_offsets(any(), []));
+    send(producer.commit_transaction());
+    send(producer.abort_transaction());
+    send(producer.close(LIMIT));
+}
+
+fn consuming(mut consumer: Consumer, mut member: GroupConsumer, mut transformer: Transformer) {
+    send(consumer.assign_topic("", any(), any()));
+    send(consumer.poll());
+    send(consumer.close(LIMIT));
+
+    send(member.poll());
+    send(member.commit());
+    send(member.commit_offsets([]));
+    send(member.rewind());
+    send(member.close(LIMIT));
+
+    send(any::<TransformerBuilder>().build());
+    send(transformer.topic(""));
+    send(transformer.poll());
+    send(transformer.send(any(), any()));
+    send(transformer.close(LIMIT));
+}
+
+fn sourcing(source: &Source, mut enumerator: Enumerator, mut reader: SplitReader) {
+    send(any::<SourceBuilder>().build());
+    send(source.commit(any()));
+    send(enumerator.poll());
+    send(enumerator.commit(any()));
+    send(reader.poll());
+    send(reader.close(LIMIT));
+    send(any::<AlignerBuilder>().build());
+    send(any::<Aligner>().close(LIMIT));
+}
+
+fn shuffling(mut stage: ShuffleStage, mut lane: Lane, mut reader: ShuffleReader) {
+    send(ShuffleTopic::existing(any(), ""));
+    send(any::<ShuffleTopic>().ensure(any()));
+
+    send(any::<ShuffleStageBuilder>().build());
+    send(stage.run(|_, _| {}));
+    send(stage.close(LIMIT));
+
+    send(any::<ShuffleWriterBuilder>().build());
+    send(any::<ShuffleWriter>().lane(0, None));
+    send(lane.send("", 0, &[]));
+    send(lane.advance(0));
+    send(lane.idle());
+    send(lane.finish());
+
+    send(any::<ShuffleReaderBuilder>().build());
+    send(reader.poll());
+    send(reader.commit());
+    send(reader.close(LIMIT));
+
+    send(any::<KeyedReaderBuilder>().build());
+    send(any::<KeyedReader>().poll());
+    send(any::<KeyedReader>().close(LIMIT));
+}
+
+fn processing<P: Processor>(mut tasks: Tasks<P>, context: &mut Context) {
+    send(any::<TasksBuilder<P>>().build());
+    send(tasks.run());
+    send(tasks.close(LIMIT));
+    send(context.store(""));
+}
+
+fn handing_over(mut sender: sync::Sender<Batch>, mut receiver: sync::Receiver<Batch>) {
+    send(sender.produce(&mut None));
+    send(receiver.take());
+}
