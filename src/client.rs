@@ -205,7 +205,7 @@ impl ClientBuilder {
 
     /// The largest reply that is accepted. Default 256 MiB.
     pub fn max_reply_bytes(mut self, bytes: usize) -> Self {
-        self.settings.client.max_frame_bytes = bytes;
+        self.settings.client.max_reply_bytes = bytes;
         self
     }
 

@@ -20,7 +20,7 @@ pub(crate) struct ClientSettings {
     /// How long brokers must keep denying that a topic exists before we believe them.
     pub missing_topic_timeout: Duration,
     pub connection_max_idle: Duration,
-    pub max_frame_bytes: usize,
+    pub max_reply_bytes: usize,
     /// The most array elements in one reply.
     pub max_reply_elements: usize,
     pub auto_create_topics: bool,
@@ -45,7 +45,7 @@ impl Default for ClientSettings {
             metadata_max_age: Duration::from_secs(60),
             missing_topic_timeout: Duration::from_secs(3),
             connection_max_idle: Duration::from_secs(180),
-            max_frame_bytes: 256 << 20,
+            max_reply_bytes: 256 << 20,
             max_reply_elements: 4_000_000,
             auto_create_topics: false,
             keepalive: true,

@@ -52,7 +52,7 @@ impl Reader {
     pub fn new(client: &Client, mut settings: ConsumerSettings) -> Result<Self> {
         settings.validate()?;
         // Never ask for a reply that the frame cap would refuse. Half is left for the envelope.
-        let room = client.settings().client.max_frame_bytes.div_ceil(2);
+        let room = client.settings().client.max_reply_bytes.div_ceil(2);
         settings.fetch_max_bytes = settings.fetch_max_bytes.min(room);
         let budget = Budget::new(settings.buffer_bytes, client.counters().clone());
         let (commands, inbox) = mpsc::unbounded_channel();

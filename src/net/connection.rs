@@ -27,7 +27,7 @@ pub(super) struct Peer {
     pub address: Address,
     pub request_timeout: Duration,
     pub max_idle: Duration,
-    pub max_frame_bytes: usize,
+    pub max_reply_bytes: usize,
     pub max_reply_elements: usize,
     /// Whether the connection got any work done after its handshake.
     pub useful: AtomicBool,
@@ -73,7 +73,7 @@ impl Connection {
             max_idle: Some(settings.connection_max_idle)
                 .filter(|idle| !idle.is_zero())
                 .unwrap_or(Duration::MAX),
-            max_frame_bytes: settings.max_frame_bytes,
+            max_reply_bytes: settings.max_reply_bytes,
             max_reply_elements: settings.max_reply_elements,
             useful: AtomicBool::new(false),
         });

@@ -209,7 +209,7 @@ impl Pump {
                 .map_or(-1, |(correlation, ..)| *correlation);
             let Poll::Ready(rest) =
                 self.transport
-                    .poll_read(cx, expected, self.peer.max_frame_bytes)?
+                    .poll_read(cx, expected, self.peer.max_reply_bytes)?
             else {
                 return Ok(());
             };

@@ -12,7 +12,7 @@ use crate::cluster::{OffsetQuery, TopicMetadata};
 use crate::config::ConsumerSettings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::locate;
-use crate::types::{Isolation, TopicPartition};
+use crate::types::{Isolation, OffsetReset, TopicPartition};
 
 type Resolved = BTreeMap<TopicPartition, i64>;
 

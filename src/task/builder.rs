@@ -151,8 +151,7 @@ impl<P: Processor> TasksBuilder<P> {
     ///
     /// # Cancel safety
     /// Topics may be created even so.
-    pub async fn build(self) -> Result<Tasks<P>> {
-        let client = &self.client;
+    pub async fn build(mut self) -> Result<Tasks<P>> {
         let names = self.stores.iter().map(|(name, _)| name);
         for (index, name) in names.clone().enumerate() {
             check_name(name)?;
@@ -166,6 +165,7 @@ impl<P: Processor> TasksBuilder<P> {
         }
         check_name(&self.application)?;
         let (topics, count) = self.inputs().await?;
+        let client = &self.client;
         let root = self
             .state_dir
             .as_ref()
@@ -241,8 +241,8 @@ impl<P: Processor> TasksBuilder<P> {
         ))
     }
 
-    /// The input topics and their common partition count.
-    async fn inputs(&self) -> Result<(Vec<String>, i32)> {
+    /// The input topics and their common partition count. A shared borrow would not be `Send`.
+    async fn inputs(&mut self) -> Result<(Vec<String>, i32)> {
         let (first, others) = match (&self.shuffle, self.topics.split_first()) {
             (Some((shuffle, _)), None) => {
                 shuffle.ensure(&self.client).await?;

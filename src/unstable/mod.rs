@@ -1,5 +1,7 @@
 //! Internals for this repository's fuzzers, benchmarks and tests. No stability promise.
 
+#![allow(missing_debug_implementations)]
+
 pub mod group;
 pub mod parsers;
 pub mod produce;

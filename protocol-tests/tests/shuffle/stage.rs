@@ -140,7 +140,7 @@ async fn watermarks_follow_with_no_further_record_past_an_idle_partition_and_acr
         "50! 200 w199"
     );
     // Only the committed watermark could have told the new copy that the first record is late.
-    assert_eq!(stage.close(PATIENCE).await.unwrap().late, 1);
+    assert_eq!(stage.close(PATIENCE).await.unwrap().late(), 1);
 }
 
 #[tokio::test]
@@ -184,7 +184,7 @@ async fn copies_on_tasks_of_their_own_share_a_bounded_run_and_all_end() {
         tokio::spawn(async { read_to(&mut reader.build().await.unwrap(), "finished").await });
     let mut written = 0;
     for copy in [copy(), copy()] {
-        written += within(PATIENCE, copy).await.unwrap().unwrap().written;
+        written += within(PATIENCE, copy).await.unwrap().unwrap().written();
     }
     assert_eq!((written, records(&reader.await.unwrap()).len()), (6, 6));
 }
