@@ -26,8 +26,8 @@ mod admin;
 pub mod align;
 mod backoff;
 mod client;
+mod clock;
 mod cluster;
-mod code;
 mod config;
 mod consumer;
 #[cfg(doctest)]
@@ -36,6 +36,7 @@ mod error;
 mod fetch;
 mod group;
 mod net;
+mod pattern;
 mod placement;
 mod produce;
 mod record;
@@ -62,13 +63,12 @@ pub use admin::{
 };
 pub use client::{Client, ClientBuilder};
 pub use cluster::{BrokerMetadata, Metadata, PartitionMetadata, TopicMetadata};
-pub use code::ErrorCode;
 pub use config::{Acks, Assignor, GroupProtocol, KeyHash};
 pub use config::{Properties, Sasl, Tls, Token, TokenRequest, TokenSource};
-pub use consumer::{Consumer, ConsumerBuilder, Events};
+pub use consumer::{Consumer, ConsumerBuilder};
 pub use consumer::{GroupConsumer, GroupConsumerBuilder};
-pub use error::{Error, ErrorKind, Result};
-pub use fetch::{Event, ResetCause, WakeupHandle};
+pub use error::{Error, ErrorCode, ErrorKind, Result};
+pub use fetch::{Event, Events, ResetCause, WakeupHandle};
 pub use group::Ack;
 pub use produce::{
     Delivery, Message, PartitionContext, Partitioner, Producer, ProducerBuilder, Receipt, Topic,

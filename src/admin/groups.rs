@@ -7,9 +7,8 @@ use kafka_protocol::messages::{
 
 use super::Admin;
 use crate::cluster::Coordinator;
-use crate::code::ErrorCode;
 use crate::config::GroupProtocol;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorCode, Result};
 use crate::types::TopicPartition;
 use crate::wire;
 use crate::wire::member::decode_assignment;

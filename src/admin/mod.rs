@@ -1,6 +1,7 @@
 //! Managing topics and groups.
 
 mod configs;
+mod group_offsets;
 mod groups;
 mod offsets;
 mod topics;
@@ -11,13 +12,12 @@ use kafka_protocol::messages::ListTransactionsRequest;
 use kafka_protocol::protocol::StrBytes;
 
 pub use self::configs::TopicConfig;
+pub use self::group_offsets::PartitionLag;
 pub use self::groups::{GroupDescription, GroupListing, MemberDescription};
-pub use self::offsets::PartitionLag;
 pub use self::topics::NewTopic;
 use crate::client::Client;
 use crate::cluster::Cluster;
-use crate::code::ErrorCode;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorCode, Result};
 use crate::wire::{self, Api};
 
 /// Creates, inspects and deletes topics and groups. Cheap to make and to clone.

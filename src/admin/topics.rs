@@ -9,8 +9,7 @@ use kafka_protocol::messages::{CreatePartitionsRequest, CreateTopicsRequest, Del
 
 use super::Admin;
 use crate::cluster::{OffsetQuery, TopicMetadata};
-use crate::code::ErrorCode;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::types::Isolation;
 use crate::wire;
 

@@ -8,8 +8,7 @@ use kafka_protocol::messages::offset_fetch_request::{
 use kafka_protocol::messages::{GroupId, OffsetFetchRequest, OffsetFetchResponse};
 
 use super::Coordinator;
-use crate::code::ErrorCode;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::types::{Checkpoint, TopicPartition};
 use crate::wire;
 

@@ -8,8 +8,7 @@ use parking_lot::Mutex;
 
 use super::Cluster;
 use super::link::Link;
-use crate::code::ErrorCode;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorCode, Result};
 use crate::types::{Isolation, TopicPartition};
 use crate::wire;
 

@@ -9,8 +9,7 @@ use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use uuid::Uuid;
 
 use super::metadata::{BrokerMetadata, PartitionMetadata, TopicMetadata};
-use crate::code::ErrorCode;
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorCode, ErrorKind};
 use crate::net::Address;
 use crate::types::TopicPartition;
 

@@ -13,9 +13,8 @@ use tokio::sync::{Notify, watch};
 use super::any::AnyBroker;
 use super::snapshot::{Outcome, Snapshot};
 use crate::backoff::Backoff;
-use crate::code::ErrorCode;
 use crate::config::ClientSettings;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::net::Connection;
 use crate::wire;
 

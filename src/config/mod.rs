@@ -8,6 +8,7 @@ mod producer;
 mod properties;
 mod sasl;
 mod tls;
+mod token;
 
 pub(crate) use client::ClientSettings;
 pub(crate) use consumer::ConsumerSettings;
@@ -17,12 +18,13 @@ pub(crate) use opaque::{Secret, Supplied};
 pub(crate) use producer::ProducerSettings;
 pub use producer::{Acks, KeyHash};
 pub use properties::Properties;
+pub use sasl::Sasl;
 pub(crate) use sasl::{Bearer, Login, Mechanism, ScramHash};
-pub use sasl::{Sasl, Token, TokenRequest, TokenSource};
 #[cfg(feature = "tls")]
 pub(crate) use tls::Location;
 pub use tls::Tls;
 pub(crate) use tls::{Material, TlsVersion};
+pub use token::{Token, TokenRequest, TokenSource};
 
 /// A client's settings, and the defaults for what is built from it.
 #[derive(Clone, Debug, Default, PartialEq)]

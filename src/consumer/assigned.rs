@@ -5,13 +5,12 @@ use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use super::events::Events;
 use crate::align::{TimeSettings, TimedReader, time_setters};
 use crate::client::Client;
 use crate::cluster::OffsetQuery;
 use crate::config::ConsumerSettings;
 use crate::error::Result;
-use crate::fetch::{Assignment, Event, Hold, Reader, WakeupHandle, fetch_setters};
+use crate::fetch::{Assignment, Event, Events, Hold, Reader, WakeupHandle, fetch_setters};
 use crate::runtime::block_on;
 use crate::time::TimeProgress;
 use crate::types::{Isolation, Start, Stop, TopicPartition};

@@ -6,12 +6,11 @@ use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use super::events::Events;
 use super::group_builder::GroupConsumerBuilder;
 use super::group_reader::GroupReader;
 use crate::client::Client;
 use crate::error::{Error, ErrorKind, Result};
-use crate::fetch::{Event, Hold, WakeupHandle};
+use crate::fetch::{Event, Events, Hold, WakeupHandle};
 use crate::group::Ack;
 use crate::record::{Batch, OwnedRecord};
 use crate::runtime::block_on;

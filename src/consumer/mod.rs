@@ -1,13 +1,11 @@
 //! The consumers.
 
 mod assigned;
-mod events;
 mod group;
 mod group_builder;
 mod group_reader;
 
 pub use assigned::{Consumer, ConsumerBuilder};
-pub use events::Events;
 pub use group::GroupConsumer;
 pub use group_builder::GroupConsumerBuilder;
 pub(crate) use group_reader::GroupReader;

@@ -1,6 +1,6 @@
 //! What each error code means for Fetch and for OffsetForLeaderEpoch.
 
-use crate::code::ErrorCode;
+use crate::error::ErrorCode;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {

@@ -12,8 +12,7 @@ use super::event::ResetCause;
 use super::message::{Assignment, Backlog, Bounds, Data, Gauge, Item};
 use crate::backoff::Backoff;
 use crate::cluster::{OffsetQuery, Snapshot, no_such_partition};
-use crate::code::ErrorCode;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::record::{BatchHeader, BatchStream};
 use crate::types::{OffsetReset, Start, Stop, TopicPartition};
 

@@ -6,6 +6,7 @@ mod codes;
 mod cursor;
 mod driver;
 mod event;
+mod events;
 mod locate;
 mod message;
 mod partition;
@@ -19,6 +20,7 @@ mod tests;
 mod wakeup;
 
 pub use event::{Event, ResetCause};
+pub use events::Events;
 pub(crate) use locate::locate;
 pub(crate) use message::Assignment;
 pub(crate) use partition::Hold;

@@ -12,9 +12,8 @@ use super::message::{Chunk, Command, Generation, Item, Marks};
 use super::session::{Changes, Session, Want};
 use crate::backoff::Backoff;
 use crate::cluster::Snapshot;
-use crate::code::ErrorCode;
 use crate::config::ConsumerSettings;
-use crate::error::Result;
+use crate::error::{ErrorCode, Result};
 use crate::types::TopicPartition;
 
 /// A long poll blocks its socket, so it is kept short while another partition may soon want it.

@@ -20,9 +20,8 @@ use kafka_protocol::messages::{
 use super::assignor::{Candidate, Counts};
 use super::holdings::Holdings;
 use super::machine::{Lane, Machine, Profile, Reply, Request, Shapes, TopicNames, retry_or_fail};
-use crate::code::ErrorCode;
 use crate::config::Assignor;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::types::GroupMembership;
 use crate::wire::member::{
     Claim, NO_GENERATION, Subscription, decode_assignment, encode_assignment,

@@ -9,17 +9,13 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
-use kafka_protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
-use kafka_protocol::messages::{GroupId, OffsetCommitRequest, OffsetCommitResponse};
+use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use tokio::sync::oneshot;
 
 use super::tenure::Tenure;
-use crate::code::ErrorCode;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::types::{Checkpoint, GroupMembership, TopicPartition};
-use crate::wire::{by_topic, text, topic_name};
+use crate::wire::{offset_commit, text};
 
 /// The broker writes a commit as one record batch, and fails the whole of one near 1 MB.
 const MAX_REQUEST_BYTES: usize = 512 << 10;
@@ -189,26 +185,16 @@ impl Commit {
                 + checkpoint.metadata().len();
             fits
         });
-        let topics = by_topic(fitting.map(|(tenure, checkpoint)| {
-            let entry = OffsetCommitRequestPartition::default()
-                .with_partition_index(tenure.partition().partition())
-                .with_committed_offset(checkpoint.offset())
-                .with_committed_leader_epoch(checkpoint.leader_epoch().unwrap_or(-1))
-                .with_committed_metadata(Some(text(checkpoint.metadata())));
-            (tenure.partition().topic(), entry)
-        }));
-        let count = topics.iter().map(|(_, entries)| entries.len()).sum();
-        let topics = topics.into_iter().map(|(name, entries)| {
-            OffsetCommitRequestTopic::default()
-                .with_name(topic_name(name))
-                .with_partitions(entries)
-        });
-        let request = OffsetCommitRequest::default()
-            .with_group_id(GroupId(text(&member.group_id)))
+        let count = fitting.count();
+        let offsets = self
+            .offsets
+            .iter()
+            .take(count)
+            .map(|(tenure, checkpoint)| (tenure.partition(), checkpoint));
+        let request = offset_commit(&member.group_id, offsets)
             .with_generation_id_or_member_epoch(member.generation)
             .with_member_id(text(&member.member_id))
-            .with_group_instance_id(member.instance_id.as_deref().map(text))
-            .with_topics(topics.collect());
+            .with_group_instance_id(member.instance_id.as_deref().map(text));
         (request, count)
     }
 }

@@ -10,8 +10,7 @@ use super::machine::{Profile, Reply, Request};
 use super::topics::shapes;
 use crate::backoff::Backoff;
 use crate::cluster::{Cluster, Coordinator};
-use crate::code::ErrorCode;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::wire::Api;
 
 /// Work that the driver polls in place, if there is any.

@@ -16,9 +16,8 @@ use uuid::Uuid;
 
 use super::holdings::Holdings;
 use super::machine::{Lane, Machine, Profile, Reply, Request, Shapes, TopicNames, retry_or_fail};
-use crate::code::ErrorCode;
 use crate::config::Assignor;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorCode, Result};
 use crate::types::{GroupMembership, TopicPartition};
 use crate::wire::{millis, text};
 

@@ -13,9 +13,8 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::holdings::Holdings;
-use crate::code::ErrorCode;
 use crate::config::GroupSettings;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::types::GroupMembership;
 use crate::wire::text;
 

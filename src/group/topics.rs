@@ -9,8 +9,8 @@ use tokio::sync::watch;
 use super::assignor::Counts;
 use super::machine::{Shapes, TopicNames, TopicShape};
 use crate::cluster::{Cluster, Interest, Snapshot};
-use crate::code::ErrorCode;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorCode, Result};
+use crate::pattern::topic_pattern;
 use crate::wire::member::MAX_TOPIC_NAME;
 
 /// A subscription. Patterns are matched here rather than by the broker, so that they mean the same
@@ -40,14 +40,7 @@ impl Topics {
                 format_args!("subscribe to `{name}`"),
             ));
         }
-        let pattern = pattern.map(|pattern| {
-            let whole = Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")));
-            whole.map_err(|e| {
-                Error::config(format!(
-                    "the topic pattern `{pattern}` is not a regular expression: {e}"
-                ))
-            })
-        });
+        let pattern = pattern.map(topic_pattern);
         Ok(Self {
             names: names.iter().map(|name| name.as_str().into()).collect(),
             pattern: pattern.transpose()?,

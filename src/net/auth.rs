@@ -9,9 +9,8 @@ use kafka_protocol::messages::{
 use tokio::sync::Mutex;
 
 use super::transport::Transport;
-use crate::code::ErrorCode;
 use crate::config::{Bearer, ClientSettings, Mechanism, Token, TokenRequest};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::runtime::after;
 use crate::sasl::{Exchange, Step};
 use crate::wire::{self, Api, Versions};

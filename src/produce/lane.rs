@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed};
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
@@ -10,6 +10,7 @@ use super::message::Message;
 use super::pool::Pool;
 use super::receipt::{Outcome, Receipt};
 use super::shared::Shared;
+use crate::clock::{coarse_millis, epoch_millis};
 use crate::error::Error;
 use crate::record::{BatchEncoder, Sealed};
 use crate::types::TopicPartition;
@@ -117,7 +118,7 @@ impl Lane {
             room: buffer.capacity().min(limit),
             outcome: Outcome::new(self.partition.partition()),
             opened: Instant::now(),
-            opened_ms: precise_millis(),
+            opened_ms: epoch_millis(),
         });
         state.encoder.move_into(buffer);
         state.append(message, size).ok_or(Refusal::Full)
@@ -200,19 +201,3 @@ impl State {
         }
     }
 }
-
-fn precise_millis() -> i64 {
-    let since = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH);
-    since.map_or(0, |since| since.as_millis() as i64)
-}
-
-/// The kernel's time at its last tick, a few milliseconds old at most. It is a plain memory read.
-#[cfg(target_os = "linux")]
-#[inline]
-fn coarse_millis() -> i64 {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
-    now.tv_sec * 1000 + i64::from(now.tv_nsec as u32 / 1_000_000)
-}
-
-#[cfg(not(target_os = "linux"))]
-use precise_millis as coarse_millis;

@@ -13,6 +13,7 @@
 mod builder;
 mod gate;
 mod lane;
+mod layout;
 mod message;
 mod partitioner;
 mod pool;

@@ -8,11 +8,12 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::builder::ProducerBuilder;
 use super::gate::Step;
+use super::layout::TopicState;
 use super::sender::Sender;
 use super::sequence::{Mode, Origin};
 use super::session::{Job, Session};
 use super::shared::{AfterDrain, Command, Inbox, Shared, StepResult};
-use super::topic::{Topic, TopicState};
+use super::topic::Topic;
 use crate::client::Client;
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::Task;

@@ -1,32 +1,31 @@
 //! A transactional id's dealings with its coordinator and with groups, one job at a time.
 
+mod call;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
-use kafka_protocol::messages::txn_offset_commit_request::{
-    TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
-};
 use kafka_protocol::messages::{
     AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, EndTxnRequest, GroupId,
     InitProducerIdRequest, ProduceRequest, TransactionalId, TxnOffsetCommitRequest,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 
+use self::call::Call;
 use super::gate::Step;
 use super::sequence::Identity;
 use super::shared::{Command, Shared};
-use super::verdict::{self, Ruling};
+use super::verdict::{self};
 use crate::backoff::Backoff;
 use crate::client::Client;
 use crate::cluster::{Cluster, Coordinator};
-use crate::code::ErrorCode;
 use crate::config::ClientSettings;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorCode, Result};
 use crate::net::Connection;
 use crate::types::{Checkpoint, GroupMembership, TopicPartition};
-use crate::wire::{self, Api};
+use crate::wire::{self};
 
 /// A commit of about 1 MB fails as a whole, so offsets go in requests of about this size.
 const OFFSET_REQUEST_BYTES: usize = 512 << 10;
@@ -253,7 +252,7 @@ impl Session {
         let largest = offsets.iter().map(size).max().unwrap_or(1);
         for offsets in offsets.chunks((OFFSET_REQUEST_BYTES / largest).max(1)) {
             let build = |version, _: &Connection| {
-                offset_request(member, offsets, version)
+                wire::txn_offset_commit(member, offsets, version)
                     .with_transactional_id(self.id.clone())
                     .with_producer_id(id.into())
                     .with_producer_epoch(epoch)
@@ -351,100 +350,6 @@ impl Session {
     }
 }
 
-/// One request to a coordinator, with its retries.
-struct Call<'a> {
-    session: &'a Session,
-    coordinator: &'a Coordinator,
-    action: &'a str,
-    version_cap: i16,
-    /// False for a group's coordinator, which cannot tell fencing from a timed-out transaction.
-    may_fence: bool,
-    /// Some attempt may have taken effect without our hearing of it.
-    in_doubt: bool,
-}
-
-impl Call<'_> {
-    async fn run<R: Api>(
-        &mut self,
-        mut build: impl FnMut(i16, &Connection) -> R,
-        code: impl Fn(&R::Response) -> i16,
-    ) -> Result<R::Response> {
-        let Session {
-            cluster,
-            api_timeout,
-            ..
-        } = self.session;
-        let (mut brief, mut usual) = (self.session.brief.clone(), cluster.backoff());
-        let (mut last, mut awaiting_reply) = (None, false);
-        let attempts = async {
-            loop {
-                let attempt = async {
-                    let connection = self.coordinator.connection().await?;
-                    let version = connection.version_up_to::<R>(self.version_cap)?;
-                    let reply =
-                        connection.send(&build(version, &connection), version, Duration::ZERO)?;
-                    awaiting_reply = true;
-                    reply.await
-                };
-                let result = attempt.await;
-                awaiting_reply = false;
-                let (error, backoff) = match result {
-                    Err(error) => {
-                        self.in_doubt |= error.may_be_written();
-                        if !error.is_retriable() {
-                            return Err(error);
-                        }
-                        (error, &mut usual)
-                    }
-                    Ok(reply) => {
-                        let code = code(&reply);
-                        let Err(error) = self.coordinator.check(code, self.action) else {
-                            return Ok(reply);
-                        };
-                        match verdict::coordinator(ErrorCode::new(code)) {
-                            Ruling::Busy => (error, &mut brief),
-                            Ruling::Retry => {
-                                self.in_doubt = true;
-                                (error, &mut usual)
-                            }
-                            Ruling::Fenced if self.may_fence => return Err(self.fenced()),
-                            Ruling::Fenced | Ruling::Abort => return Err(error.retriable(false)),
-                            Ruling::Fatal => return Err(error.fatal()),
-                        }
-                    }
-                };
-                last = Some(error);
-                cluster.runtime().sleep(backoff.next_delay()).await;
-            }
-        };
-        let result = cluster.runtime().timeout(*api_timeout, attempts).await;
-        result.unwrap_or_else(|| {
-            self.in_doubt |= awaiting_reply;
-            // The next call must not queue behind a request that the broker is sitting on.
-            self.coordinator.forget();
-            let message = format!(
-                "could not {} for transactional id `{}` within default.api.timeout.ms ({api_timeout:?})",
-                self.action, self.session.id.0,
-            );
-            let error = Error::new(ErrorKind::Timeout, message);
-            Err(match last {
-                Some(cause) => error.advise(format_args!("the last failure was: {cause}")),
-                None => error,
-            })
-        })
-    }
-
-    fn fenced(&self) -> Error {
-        let action = format!(
-            "{} for transactional id `{}`",
-            self.action, self.session.id.0
-        );
-        Error::broker(ErrorCode::PRODUCER_FENCED, action)
-            .advise("or the transaction outlasted transaction.timeout.ms")
-            .fatal()
-    }
-}
-
 /// API versions alone do not tell, and a proxy may offer less than the cluster has.
 fn has_epoch_per_transaction(connection: &Connection) -> bool {
     connection.feature("transaction.version") >= 2
@@ -465,36 +370,4 @@ fn worst(codes: impl Iterator<Item = i16>) -> i16 {
         code => 2 + verdict::coordinator(code) as u8,
     };
     codes.max_by_key(gravity).unwrap_or(0)
-}
-
-fn offset_request(
-    member: &GroupMembership,
-    offsets: &[(TopicPartition, Checkpoint)],
-    version: i16,
-) -> TxnOffsetCommitRequest {
-    let partitions = offsets.iter().map(|(partition, checkpoint)| {
-        let entry = TxnOffsetCommitRequestPartition::default()
-            .with_partition_index(partition.partition())
-            .with_committed_offset(checkpoint.offset())
-            .with_committed_leader_epoch(checkpoint.leader_epoch().unwrap_or(-1))
-            .with_committed_metadata(Some(wire::text(checkpoint.metadata())));
-        (partition.topic(), entry)
-    });
-    let topics = wire::by_topic(partitions)
-        .into_iter()
-        .map(|(name, partitions)| {
-            TxnOffsetCommitRequestTopic::default()
-                .with_name(wire::topic_name(name))
-                .with_partitions(partitions)
-        });
-    let request = TxnOffsetCommitRequest::default()
-        .with_group_id(GroupId(wire::text(&member.group_id)))
-        .with_topics(topics.collect());
-    if version < 3 {
-        return request;
-    }
-    request
-        .with_generation_id(member.generation)
-        .with_member_id(wire::text(&member.member_id))
-        .with_group_instance_id(member.instance_id.as_deref().map(wire::text))
 }

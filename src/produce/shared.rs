@@ -9,10 +9,10 @@ use tokio::sync::{Notify, oneshot, watch};
 
 use super::gate::{Gate, Step};
 use super::lane::{Lane, Refusal};
+use super::layout::TopicState;
 use super::partitioner::Partitioner;
 use super::pool::Pool;
 use super::session::{Enrolment, Job};
-use super::topic::TopicState;
 use crate::client::Client;
 use crate::cluster::Cluster;
 use crate::config::ProducerSettings;

@@ -2,7 +2,7 @@
 //!
 //! Both follow the Java client's `Sender` and `TransactionManager`, except where a row says why not.
 
-use crate::code::ErrorCode as Code;
+use crate::error::ErrorCode as Code;
 
 /// What to do with a batch after a Produce reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

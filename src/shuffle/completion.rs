@@ -16,17 +16,15 @@ pub(crate) fn committed_done(
     client: &Client,
     group: &str,
     partitions: Vec<TopicPartition>,
-    is_done: impl Fn(&Checkpoint) -> bool + Send + Sync + 'static,
+    is_done: impl Fn(&TopicPartition, &Checkpoint) -> bool + Send + Sync + 'static,
 ) -> Task<Result<()>> {
     let (admin, group) = (Admin::new(client), group.to_owned());
     client.runtime().spawn(async move {
         loop {
             match admin.group_offsets(&group).await {
                 Ok(committed) => {
-                    if partitions
-                        .iter()
-                        .all(|partition| committed.get(partition).is_some_and(&is_done))
-                    {
+                    let has_ended = |p| committed.get(p).is_some_and(|at| is_done(p, at));
+                    if partitions.iter().all(has_ended) {
                         return Ok(());
                     }
                 }

@@ -29,6 +29,7 @@ mod topic;
 mod vectors;
 mod writer;
 
+pub(crate) use completion::committed_done;
 pub use event::ShuffleEvent;
 pub(crate) use inbox::{Inbox, Layout, Step};
 pub use key::{Key, KeyGroups};

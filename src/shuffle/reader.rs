@@ -261,7 +261,7 @@ impl ShuffleReader {
                 .laggard()
                 .map_or(self.layout.run, |inbox| inbox.delivered().0);
             let layout = Layout { run, ..self.layout };
-            let is_done = move |at: &Checkpoint| Inbox::is_done_at(layout, at);
+            let is_done = move |_: &TopicPartition, at: &Checkpoint| Inbox::is_done_at(layout, at);
             let all = self.topic.partitions().collect();
             self.ending = Ending::Waiting(committed_done(&client, &member.group_id, all, is_done));
         }

@@ -204,12 +204,7 @@ impl ShuffleStage {
                 }
             }
         }
-        let progress = self
-            .transformer
-            .consumer
-            .group
-            .reader
-            .time_progress(batch.partition());
+        let progress = self.transformer.reader().time_progress(batch.partition());
         slot.watermark = progress.map_or(NO_WATERMARK, |progress| progress.watermark);
         Ok(())
     }
@@ -249,9 +244,7 @@ impl ShuffleStage {
             let watermark = lane.watermark();
             if !lane.is_finished() {
                 self.transformer
-                    .consumer
-                    .group
-                    .reader
+                    .reader()
                     .restore_watermark(&input, watermark);
             }
             self.lanes.insert(input, Slot { lane, watermark });
@@ -263,7 +256,7 @@ impl ShuffleStage {
     async fn announce(&mut self) -> Result<()> {
         // Lanes wake before any watermark rises, or readers would pass their backlog.
         for (input, slot) in &mut self.lanes {
-            let progress = self.transformer.consumer.group.reader.time_progress(input);
+            let progress = self.transformer.reader().time_progress(input);
             if progress.is_some_and(|progress| progress.activity == Activity::Active)
                 && self.transformer.processed(input).is_some()
             {
@@ -272,7 +265,7 @@ impl ShuffleStage {
         }
         for (input, slot) in &mut self.lanes {
             // A marker is fenced only through its lane's offset, so it waits until there is one.
-            let progress = self.transformer.consumer.group.reader.time_progress(input);
+            let progress = self.transformer.reader().time_progress(input);
             if let (Some(progress), Some(_)) = (progress, self.transformer.processed(input)) {
                 slot.lane
                     .announce(progress.watermark, progress.activity)
@@ -283,7 +276,7 @@ impl ShuffleStage {
     }
 
     fn mark_lanes(&mut self) -> Result<()> {
-        self.transformer.consumer.group.promote();
+        self.transformer.promote();
         for (input, slot) in &self.lanes {
             if let Some(processed) = self.transformer.processed(input) {
                 self.transformer
@@ -303,7 +296,7 @@ impl ShuffleStage {
                 .iter()
                 .map(|(input, _)| input.clone())
                 .collect();
-            let is_done = move |at: &Checkpoint| at.metadata() == done;
+            let is_done = move |_: &TopicPartition, at: &Checkpoint| at.metadata() == done;
             self.others = Some(committed_done(
                 &self.job.client,
                 &self.group_id,

@@ -10,9 +10,8 @@ use super::ready::Feed;
 use super::snapshot::{ReaderSnapshot, Splits};
 use super::split::{Split, SplitUpdate};
 use crate::align::TimedReader;
-use crate::consumer::Events;
 use crate::error::Result;
-use crate::fetch::{Assignment, Event, Hold, ResetCause, WakeupHandle};
+use crate::fetch::{Assignment, Event, Events, Hold, ResetCause, WakeupHandle};
 use crate::time::TimeProgress;
 use crate::types::{Stop, TopicPartition};
 

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use regex_lite::Regex;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::pattern::topic_pattern;
 use crate::types::{OffsetReset, TopicPartition};
 
 /// The partitions that a source reads.
@@ -28,15 +29,7 @@ impl Subscription {
     /// Every partition of the topics whose whole name matches a regular expression, now or later.
     /// Kafka's internal topics never match.
     pub fn pattern(pattern: &str) -> Result<Self> {
-        // Checked bare as well, since `a)(b` would be valid between the parentheses.
-        Regex::new(pattern)
-            .and_then(|_| Regex::new(&format!("^(?:{pattern})$")))
-            .map(|regex| Self(Kind::Pattern(regex)))
-            .map_err(|why| {
-                Error::config(format!(
-                    "the topic pattern `{pattern}` is not a regular expression: {why}"
-                ))
-            })
+        Ok(Self(Kind::Pattern(topic_pattern(pattern)?)))
     }
 
     /// Exactly these partitions, which must exist.

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::job::Job;
 use super::monitor::Monitor;
 use super::processor::Processor;
-use super::runner::{Job, Tasks};
+use super::runner::Tasks;
 use super::store::{Engine, StateDir, StoreKind, StoreSetup};
 use crate::client::Client;
 use crate::cluster::OffsetQuery;
@@ -221,7 +222,7 @@ impl<P: Processor> TasksBuilder<P> {
                 .cluster()
                 .list_offsets(queries, Isolation::ReadUncommitted)
                 .await?;
-            transformer.consumer.group.stops.extend(
+            transformer.stop_at(
                 ends.into_iter()
                     .map(|(partition, end)| (partition, Stop::Offset(end))),
             );

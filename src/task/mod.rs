@@ -7,6 +7,7 @@
 mod builder;
 mod context;
 pub(crate) mod inputs;
+mod job;
 mod lifecycle;
 mod monitor;
 mod processor;

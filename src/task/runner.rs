@@ -1,5 +1,8 @@
 //! Runs the assigned tasks on one transformer's cycle of commits and rewinds.
 
+mod commit;
+mod input;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::future::poll_fn;
@@ -9,61 +12,23 @@ use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
 use super::builder::{Factory, TasksBuilder};
-use super::context::Context;
-use super::inputs::{Arrival, Inputs, SavedTime};
-use super::lifecycle::{Roster, whole_tasks};
+use super::inputs::Inputs;
+use super::job::Job;
+use super::lifecycle::Roster;
 use super::monitor::Monitor;
 use super::processor::Processor;
 use super::shell::{Rest, Shell};
-use super::store::{Released, StoreSetup, Stores};
-use crate::admin::Admin;
+use super::store::{Released, StoreSetup};
 use crate::client::Client;
 use crate::error::{Error, ErrorKind, Result};
-use crate::fetch::{Event, Hold};
-use crate::produce::{Message, Topic};
+use crate::fetch::Hold;
+use crate::produce::Topic;
 use crate::runtime::{Task, after};
-use crate::shuffle::Layout;
-use crate::time::{Activity, END_OF_TIME, TimeProgress};
+use crate::time::END_OF_TIME;
 use crate::transform::{Step, Transformer};
-use crate::types::{Start, TopicPartition};
 
 /// How often suspended tasks, old directories and the end of a bounded job are looked at.
 const CHORES_EVERY: Duration = Duration::from_millis(250);
-
-#[derive(Clone)]
-pub(super) struct Job {
-    pub application: String,
-    pub topics: Vec<String>,
-    pub count: i32,
-    pub layout: Option<Layout>,
-    pub bounded: bool,
-    pub exactly_once: bool,
-}
-
-impl Job {
-    pub fn partitions(&self) -> impl Iterator<Item = TopicPartition> {
-        (0..self.count).flat_map(|task| self.partitions_of(task))
-    }
-
-    fn partitions_of(&self, task: i32) -> impl Iterator<Item = TopicPartition> {
-        self.topics
-            .iter()
-            .map(move |topic| TopicPartition::new(topic.as_str(), task))
-    }
-
-    async fn check_done(self, client: Client) -> Result<bool> {
-        let committed = match Admin::new(&client).group_offsets(&self.application).await {
-            Err(error) if error.is_retriable() => return Ok(false),
-            committed => committed?,
-        };
-        let is_done = |p| {
-            committed
-                .get(&p)
-                .is_some_and(|at| Inputs::is_done_at(self.layout, &p, at))
-        };
-        Ok(self.partitions().all(is_done))
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -118,7 +83,7 @@ pub struct Tasks<P> {
     phase: Phase,
     next_chores: Instant,
     audits: Vec<Task<Result<()>>>,
-    done_check: Option<Task<Result<bool>>>,
+    done_check: Option<Task<Result<()>>>,
 }
 
 impl<P: Processor> Tasks<P> {
@@ -261,9 +226,8 @@ impl<P: Processor> Tasks<P> {
                 .map(|check| Pin::new(check).poll(cx))
             {
                 self.done_check = None;
-                if done?? {
-                    return Poll::Ready(Ok(None));
-                }
+                done??;
+                return Poll::Ready(Ok(None));
             }
         }
         self.transformer.poll_step(cx).map_ok(Some)
@@ -284,16 +248,14 @@ impl<P: Processor> Tasks<P> {
     }
 
     fn hold(&mut self, task: i32, on: bool) {
-        if if on {
-            self.held.insert(task)
-        } else {
-            self.held.remove(&task)
-        } {
+        let changed = match on {
+            true => self.held.insert(task),
+            false => self.held.remove(&task),
+        };
+        if changed {
             for partition in self.job.partitions_of(task) {
                 self.transformer
-                    .consumer
-                    .group
-                    .reader
+                    .reader()
                     .hold(&partition, Hold::Restore, on);
             }
         }
@@ -330,208 +292,10 @@ impl<P: Processor> Tasks<P> {
         Ok(())
     }
 
-    fn handle_event(&mut self, event: Event) -> Result<()> {
-        match event {
-            Event::Records(batch) => {
-                let partition = batch.partition().clone();
-                self.feed(&partition, Arrival::Records(batch));
-                self.feed_time(&partition);
-            }
-            Event::Progress {
-                partition,
-                position,
-            } => self.feed(&partition, Arrival::Position(position)),
-            Event::Reset {
-                partition,
-                position,
-                ..
-            } => match self.inputs(partition.partition()) {
-                Some(Inputs::Shuffle(_, inbox)) => return Err(inbox.reset(position)),
-                _ => self.feed(&partition, Arrival::Position(position)),
-            },
-            Event::End(partition) => {
-                self.feed(
-                    &partition,
-                    Arrival::Time(TimeProgress {
-                        watermark: END_OF_TIME,
-                        activity: Activity::Done,
-                    }),
-                );
-            }
-            Event::Assigned(partitions) => {
-                for task in whole_tasks(&partitions, &self.job.topics, self.job.count)? {
-                    self.start(task)?;
-                }
-            }
-            Event::Revoking(partitions) | Event::Lost(partitions) => {
-                partitions
-                    .iter()
-                    .for_each(|partition| self.suspend(partition.partition()));
-                whole_tasks(&partitions, &self.job.topics, self.job.count)?;
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn inputs(&mut self, task: i32) -> Option<&mut Inputs> {
-        Some(&mut self.shells.get_mut(&task)?.running.as_mut()?.inputs)
-    }
-
-    fn feed(&mut self, partition: &TopicPartition, arrival: Arrival) {
-        if let Some(inputs) = self.inputs(partition.partition()) {
-            inputs.push(partition, arrival);
-            self.busy.insert(partition.partition());
-        }
-    }
-
-    fn feed_time(&mut self, partition: &TopicPartition) {
-        if let Some(time) = self
-            .transformer
-            .consumer
-            .group
-            .reader
-            .time_progress(partition)
-        {
-            self.feed(partition, Arrival::Time(time));
-        }
-    }
-
-    /// Opens nothing and waits for nothing.
-    fn start(&mut self, task: i32) -> Result<()> {
-        let committed: BTreeMap<_, _> = self
-            .job
-            .partitions_of(task)
-            .map(|p| (p.clone(), self.transformer.committed(&p)))
-            .collect();
-        let inputs = Inputs::new(self.job.layout, committed.clone())?;
-        for (partition, at) in &committed {
-            match &inputs {
-                Inputs::Shuffle(_, inbox) if inbox.is_rescanning() => {
-                    self.transformer.consumer.seek(partition, Start::Earliest)?
-                }
-                Inputs::Shuffle(..) => {}
-                Inputs::Plain(_) => {
-                    let watermark = SavedTime::read(partition, at.as_ref())?.partition;
-                    self.transformer
-                        .consumer
-                        .group
-                        .reader
-                        .restore_watermark(partition, watermark);
-                }
-            }
-        }
-        let shell = self.shells.entry(task).or_insert_with(|| {
-            Shell::new(Context::new(
-                task,
-                Stores::new(&self.setup, task, self.closing.remove(&task)),
-            ))
-        });
-        shell.resume((self.factory)(task), inputs);
-        self.roster.assign(task);
-        self.busy.insert(task);
-        self.publish();
-        Ok(())
-    }
-
-    fn suspend(&mut self, task: i32) {
-        if let Some(shell) = self.shells.get_mut(&task) {
-            shell.suspend();
-        }
-        self.hold(task, false);
-        self.roster.suspend(task, Instant::now());
-        self.publish();
-    }
-
-    fn close_task(&mut self, task: i32) {
-        if let Some(mut shell) = self.shells.remove(&task) {
-            shell.suspend();
-            self.closing.extend(
-                shell
-                    .at_rest()
-                    .map(|context| (task, context.stores.released())),
-            );
-        }
-    }
-
     fn publish(&self) {
         self.setup.monitor.update(|stats| {
             (stats.active, stats.suspended) = (self.roster.active(), self.roster.suspended())
         });
-    }
-
-    /// Puts into the transaction the work of every task that is between two units.
-    async fn send_staged(&mut self) -> Result<()> {
-        let mut contexts = Vec::new();
-        for shell in self.shells.values_mut() {
-            let (context, Some(running)) = (shell.at_rest(), &mut shell.running) else {
-                continue;
-            };
-            (running.committing, running.owes_commit) = (context.is_some(), context.is_none());
-            if running.committing {
-                for (partition, checkpoint) in running.inputs.checkpoints() {
-                    self.transformer.mark(&partition, checkpoint)?;
-                }
-            }
-            contexts.extend(context);
-        }
-        for context in &mut contexts {
-            for (topic, message) in &context.output {
-                self.send(topic, message.message()).await?;
-            }
-            context.clear_output();
-        }
-        // Without a transaction, state that says "done" must not be written before the output is.
-        if !self.job.exactly_once
-            && let Err(error) = self.transformer.producer().flush().await
-        {
-            return self.transformer.absorb(Err(error));
-        }
-        for context in &mut contexts {
-            let task = context.task();
-            for (changelog, changes) in context.stores.uncommitted() {
-                for (key, value) in changes.iter() {
-                    self.send(
-                        changelog,
-                        Message::new()
-                            .partition(task)
-                            .key(key)
-                            .optional_value(value),
-                    )
-                    .await?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    async fn send(&mut self, topic: &Arc<str>, message: Message<'_>) -> Result<()> {
-        if !self.topics.contains_key(topic) {
-            match self.transformer.topic(topic).await {
-                Ok(handle) => self.topics.insert(topic.clone(), handle),
-                Err(error) => return self.transformer.absorb(Err(error)),
-            };
-        }
-        self.transformer.send(&self.topics[topic], message).await
-    }
-
-    /// Only now, with Kafka's commit done, may the stores' own storage have the writes.
-    fn persist(&mut self) -> Result<()> {
-        for (task, shell) in &mut self.shells {
-            let (Some(mut context), Some(running)) = (shell.at_rest(), &mut shell.running) else {
-                continue;
-            };
-            if std::mem::take(&mut running.committing) {
-                let records = std::mem::take(&mut running.uncommitted_records);
-                self.setup
-                    .monitor
-                    .update(|stats| stats.committed_records += records);
-                context
-                    .stores
-                    .persist(|changelog| self.topics.get(changelog)?.last_offset(*task))?;
-            }
-        }
-        Ok(())
     }
 
     fn do_chores(&mut self) {
@@ -562,9 +326,7 @@ impl<P: Processor> Tasks<P> {
             self.feed_time(&partition);
             let caught_up = self
                 .transformer
-                .consumer
-                .group
-                .reader
+                .reader()
                 .status(&partition)
                 .is_some_and(|status| status.caught_up);
             let Some(inputs) = self.inputs(partition.partition()) else {
@@ -577,12 +339,7 @@ impl<P: Processor> Tasks<P> {
             }
         }
         if self.job.bounded && all_ended && self.done_check.is_none() {
-            self.done_check = Some(
-                setup
-                    .client
-                    .runtime()
-                    .spawn(self.job.clone().check_done(setup.client.clone())),
-            );
+            self.done_check = Some(self.job.all_done(&setup.client));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Everything the brokers know, and what the request handlers share.
 
 use std::collections::BTreeMap;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use kafka_protocol::messages::{GroupId, TransactionalId};
 use kafka_protocol::protocol::StrBytes;
@@ -82,10 +82,4 @@ pub(super) fn require(condition: bool, otherwise: ErrorCode) -> Outcome {
 /// The outcome as the number on the wire.
 pub(super) fn code<T>(outcome: Outcome<T>) -> i16 {
     outcome.err().map_or(0, ErrorCode::get)
-}
-
-pub(super) fn epoch_millis() -> i64 {
-    SystemTime::UNIX_EPOCH
-        .elapsed()
-        .map_or(0, |elapsed| elapsed.as_millis() as i64)
 }

@@ -10,8 +10,9 @@ use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::*;
 
 use super::log::Producer;
-use super::state::{Call, Outcome, State, code, epoch_millis, require};
+use super::state::{Call, Outcome, State, code, require};
 use crate::ErrorCode;
+use crate::clock::epoch_millis;
 use crate::wire::text;
 
 /// Kafka's `transaction.max.timeout.ms`.

@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::NO_WATERMARK;
+use crate::clock::epoch_millis;
 use crate::record::{Batch, Record, Stamps};
 use crate::types::TopicPartition;
 
@@ -85,8 +86,7 @@ impl EventTime {
     /// they justify for its partition.
     pub(crate) fn stamp(&self, batch: &mut Batch, watermark: i64) -> i64 {
         let ceiling = self.max_future.map_or(i64::MAX, |ahead| {
-            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-            millis(now.saturating_add(ahead))
+            epoch_millis().saturating_add(millis(ahead))
         });
         let extracted = match &self.extractor {
             Some(extract) => batch

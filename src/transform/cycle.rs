@@ -2,9 +2,8 @@
 
 use crate::client::Client;
 use crate::cluster::Committed;
-use crate::code::ErrorCode;
 use crate::consumer::GroupReader;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::group::Offsets;
 use crate::produce::Producer;
 use crate::runtime::Task;

@@ -23,13 +23,14 @@ use tokio::time::Sleep;
 
 pub use self::builder::TransformerBuilder;
 use self::cycle::{Cycle, Ending, is_permanent};
+use crate::align::TimedReader;
 use crate::client::Client;
 use crate::consumer::GroupConsumer;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Event, WakeupHandle};
 use crate::produce::{Message, Producer, Topic};
 use crate::runtime::{Task, after};
-use crate::types::{Checkpoint, TopicPartition};
+use crate::types::{Checkpoint, Start, Stop, TopicPartition};
 
 /// What a [`Transformer`] has for the application next. One that keeps no state between records
 /// needs only `Input(Event::Records(_))`.
@@ -73,7 +74,7 @@ pub enum Step {
 ///
 /// Dropping it commits nothing more.
 pub struct Transformer {
-    pub(crate) consumer: GroupConsumer,
+    consumer: GroupConsumer,
     cycle: Cycle,
     phase: Phase,
     /// Steps that wait for the present commit or rewind to end.
@@ -191,6 +192,24 @@ impl Transformer {
     /// it does when a poll is cancelled.
     pub fn wakeup_handle(&self) -> WakeupHandle {
         self.consumer.wakeup_handle()
+    }
+
+    pub(crate) fn reader(&mut self) -> &mut TimedReader {
+        &mut self.consumer.group.reader
+    }
+
+    pub(crate) fn seek(&mut self, partition: &TopicPartition, start: Start) -> Result<()> {
+        self.consumer.seek(partition, start)
+    }
+
+    /// Ends these partitions there, whenever they are assigned.
+    pub(crate) fn stop_at(&mut self, stops: impl IntoIterator<Item = (TopicPartition, Stop)>) {
+        self.consumer.group.stops.extend(stops);
+    }
+
+    /// Counts everything delivered as processed.
+    pub(crate) fn promote(&mut self) {
+        self.consumer.group.promote();
     }
 
     /// Commits, counting the last batch as processed, and leaves the group. To stop halfway through

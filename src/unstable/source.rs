@@ -11,7 +11,7 @@ use crate::source::{
     Subscription, Work,
 };
 use crate::task::inputs::SavedTime;
-use crate::task::store::changelog::Mark;
+use crate::task::store::mark::Mark;
 use crate::{Checkpoint, OffsetReset, Result, TopicPartition};
 
 fn plan(readers: NonZeroUsize) -> Result<Plan> {

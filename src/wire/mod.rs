@@ -1,5 +1,6 @@
 //! Kafka's messages as bytes, with no I/O.
 
+mod commit;
 pub(crate) mod frame;
 pub(crate) mod guard;
 pub(crate) mod member;
@@ -12,6 +13,7 @@ use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::{Decodable, StrBytes};
 
 use crate::error::{Error, ErrorKind, Result};
+pub(crate) use commit::{offset_commit, txn_offset_commit};
 pub(crate) use versions::{Api, Versions};
 
 /// A request's body.

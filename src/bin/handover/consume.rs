@@ -9,8 +9,10 @@ use handover::{
 };
 
 use crate::args::{Consume, Offset};
-use crate::console::{CLOSE_TIMEOUT, Exit, Interrupt, Progress, note};
+use crate::console::{Exit, note};
 use crate::format::write_json;
+use crate::interrupt::{CLOSE_TIMEOUT, Interrupt};
+use crate::progress::Progress;
 
 /// The part of a partition that the flags ask for.
 #[derive(Clone, Copy)]

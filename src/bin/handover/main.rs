@@ -5,9 +5,11 @@ mod args;
 mod console;
 mod consume;
 mod format;
+mod interrupt;
 mod lines;
 mod metadata;
 mod produce;
+mod progress;
 
 use std::process::ExitCode;
 
@@ -16,7 +18,8 @@ use handover::{ClientBuilder, Properties};
 use tracing::Level;
 
 use crate::args::{Cli, Command, Connection};
-use crate::console::{Exit, Interrupt};
+use crate::console::Exit;
+use crate::interrupt::Interrupt;
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;

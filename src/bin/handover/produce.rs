@@ -8,8 +8,10 @@ use std::task::{Context, Poll};
 use handover::{Client, Error, ErrorKind, Header, Message, Producer, Properties, Receipt, Topic};
 
 use crate::args::Produce;
-use crate::console::{CLOSE_TIMEOUT, Exit, Interrupt, Progress, note};
+use crate::console::{Exit, note};
+use crate::interrupt::{CLOSE_TIMEOUT, Interrupt};
 use crate::lines::{self, Chunk};
+use crate::progress::Progress;
 
 const FAILURES_SHOWN: u64 = 10;
 /// The producer's budget counts bytes, so tiny records could pile up receipts without this.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::jaas::{self, Jaas};
 use super::values::{choice, flag, list};
 use super::{Entry, Properties, keys};
-use crate::config::sasl::TokenFile;
+use crate::config::token::TokenFile;
 use crate::config::{
     Bearer, ClientSettings, Login, Material, Mechanism, Sasl, ScramHash, Secret, Supplied, Tls,
     TlsVersion,

@@ -2,7 +2,7 @@ use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{HeartbeatResponse, JoinGroupResponse, SyncGroupResponse};
 
 use super::*;
-use crate::code::ErrorCode;
+use crate::error::ErrorCode;
 use crate::group::classic::Classic;
 use crate::types::TopicPartition;
 use crate::wire::member::{Subscription, encode_assignment};

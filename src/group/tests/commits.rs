@@ -6,7 +6,7 @@ use kafka_protocol::messages::offset_commit_response::{
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
 use super::*;
-use crate::code::ErrorCode;
+use crate::error::ErrorCode;
 use crate::group::Tenure;
 use crate::group::commit::CommitQueue;
 use crate::types::{Checkpoint, TopicPartition};

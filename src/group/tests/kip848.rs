@@ -2,7 +2,7 @@ use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, To
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 
 use super::*;
-use crate::code::ErrorCode;
+use crate::error::ErrorCode;
 use crate::group::kip848::Kip848;
 
 fn reply(code: ErrorCode, target: Option<(Uuid, Vec<i32>)>) -> Reply {

@@ -9,8 +9,7 @@ use kafka_protocol::messages::produce_response::{NodeEndpoint, PartitionProduceR
 
 use super::request::Sent;
 use super::{Outgoing, Sender, registered};
-use crate::code::ErrorCode;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::net::Address;
 use crate::produce::receipt::Written;
 use crate::produce::verdict::{self, Verdict};

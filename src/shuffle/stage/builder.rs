@@ -145,7 +145,7 @@ impl ShuffleStageBuilder {
             .lanes
             .iter()
             .filter_map(|(input, stop)| Some((input.clone(), Stop::Offset((*stop)?))));
-        transformer.consumer.group.stops.extend(stops);
+        transformer.stop_at(stops);
 
         let writer = ShuffleWriter::builder(&client, self.topic.clone(), plan.lanes.len() as u32)
             .producer(transformer.producer())

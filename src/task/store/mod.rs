@@ -1,10 +1,11 @@
 //! Key-value stores, each a committed prefix of its changelog with the uncommitted writes on top.
 
-pub(crate) mod changelog;
+mod changelog;
 mod directory;
 #[cfg(feature = "disk-store")]
 mod disk;
 mod engine;
+pub(crate) mod mark;
 mod restore;
 mod slots;
 mod view;

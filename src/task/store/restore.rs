@@ -4,9 +4,11 @@ use std::future::poll_fn;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use super::changelog::{Mark, StoreKind, StoreSetup, wall_clock};
+use super::changelog::{StoreKind, StoreSetup};
 use super::directory::Lease;
 use super::engine::{Changes, Location, Storage};
+use super::mark::Mark;
+use crate::clock::epoch_millis;
 use crate::cluster::OffsetQuery;
 use crate::config::ConsumerSettings;
 use crate::error::{Error, ErrorKind, Result};
@@ -124,7 +126,7 @@ impl Restore {
 
     /// The high watermark: the last stable offset could hide committed writes behind an open transaction.
     async fn log_end(&self) -> Result<Mark> {
-        let (cluster, synced_at) = (self.setup.client.cluster(), wall_clock());
+        let (cluster, synced_at) = (self.setup.client.cluster(), epoch_millis());
         let changelog = TopicPartition::new(self.kind().changelog.clone(), self.task);
         let ends = cluster
             .list_offsets(

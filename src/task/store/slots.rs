@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::changelog::{Mark, StoreSetup, wall_clock};
+use super::changelog::StoreSetup;
 use super::directory::{Lease, Released};
 use super::engine::Changes;
+use super::mark::Mark;
 use super::restore::{Opened, Restore};
 use super::view::Store;
+use crate::clock::epoch_millis;
 use crate::error::{Error, Result};
 use crate::runtime::{Task, block_on};
 
@@ -142,7 +144,7 @@ impl Stores {
                 &changes,
                 Mark {
                     offset,
-                    synced_at: wall_clock(),
+                    synced_at: epoch_millis(),
                     ..mark
                 },
             )?;

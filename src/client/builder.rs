@@ -1,109 +1,22 @@
-//! The handle that producers, consumers and the rest are built from.
+//! Configuring a client, and its first contact with the cluster.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use crate::cluster::{Cluster, Metadata};
+use super::{Client, Inner};
+use crate::cluster::Cluster;
 use crate::config::{Properties, Sasl, Settings, Tls, TokenSource};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::{Address, Dialer, Resolver, Security};
-use crate::runtime::{Runtime, ThreadGuard};
-use crate::stats::{Counters, Stats};
+use crate::runtime::Runtime;
+use crate::stats::Counters;
 
 /// How long `connect` retries, to get past a failed lookup or a broker that is just starting.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
 /// The most that `connect` takes, in connect timeouts, however many silent seeds there are.
 const CONNECT_STEPS: u32 = 2;
-
-/// A connection to one Kafka cluster: its settings, its metadata and one I/O thread.
-///
-/// Clones share all of that. It shuts down, without blocking, when the last clone and everything
-/// built from it have been dropped.
-#[derive(Clone)]
-pub struct Client(Arc<Inner>);
-
-struct Inner {
-    settings: Settings,
-    cluster: Cluster,
-    counters: Arc<Counters>,
-    #[cfg(feature = "metrics")]
-    _exporter: crate::runtime::Task<()>,
-    _thread: Option<ThreadGuard>,
-}
-
-impl Client {
-    /// Starts configuring a client for `bootstrap`, a comma-separated list of `host:port`.
-    pub fn builder(bootstrap: impl Into<String>) -> ClientBuilder {
-        let mut settings = Settings::default();
-        settings.client.bootstrap = bootstrap.into();
-        ClientBuilder::new(settings)
-    }
-
-    /// Connects with default settings; see [`ClientBuilder::connect`].
-    ///
-    /// # Cancel safety
-    /// Cancel safe: nothing is left behind.
-    pub async fn connect(bootstrap: impl Into<String>) -> Result<Self> {
-        Self::builder(bootstrap).connect().await
-    }
-
-    /// Describes the brokers and the named topics. A topic that is missing or forbidden is an error.
-    ///
-    /// # Cancel safety
-    /// Cancel safe: it only reads.
-    pub async fn metadata(&self, topics: &[&str]) -> Result<Metadata> {
-        let names: Vec<Arc<str>> = topics.iter().map(|&name| name.into()).collect();
-        let mut metadata = self.cluster().describe(Some(&names)).await?;
-        for &name in topics {
-            if metadata.topics.iter().all(|topic| topic.name() != name) {
-                metadata
-                    .topics
-                    .push(Arc::unwrap_or_clone(self.cluster().topic(name).await?));
-            }
-        }
-        metadata.topics.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(metadata)
-    }
-
-    /// Describes the brokers and every topic that this user may see.
-    ///
-    /// # Cancel safety
-    /// Cancel safe: it only reads.
-    pub async fn all_metadata(&self) -> Result<Metadata> {
-        self.cluster().describe(None).await
-    }
-
-    /// Throughput, latency, lag, retries and buffer use of everything built from this client.
-    pub fn stats(&self) -> Stats {
-        self.0.counters.snapshot()
-    }
-
-    pub(crate) fn settings(&self) -> &Settings {
-        &self.0.settings
-    }
-
-    pub(crate) fn cluster(&self) -> &Cluster {
-        &self.0.cluster
-    }
-
-    pub(crate) fn runtime(&self) -> &Runtime {
-        self.0.cluster.runtime()
-    }
-
-    pub(crate) fn counters(&self) -> &Arc<Counters> {
-        &self.0.counters
-    }
-}
-
-impl fmt::Debug for Client {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client")
-            .field("bootstrap", &self.0.settings.client.bootstrap)
-            .finish_non_exhaustive()
-    }
-}
 
 /// Configures a [`Client`].
 #[derive(Clone)]

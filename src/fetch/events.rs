@@ -6,8 +6,8 @@ use std::task::{Context, Poll, ready};
 
 use futures_core::Stream;
 
+use super::event::Event;
 use crate::error::Result;
-use crate::fetch::Event;
 
 type PollEvent<'a> = dyn FnMut(&mut Context<'_>) -> Poll<Result<Event>> + Send + 'a;
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use kafka_protocol::ResponseError;
 
-use crate::error::ErrorKind;
+use super::kind::ErrorKind;
 
 /// An error code from a broker. The constants carry Kafka's own names.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -1,0 +1,51 @@
+//! The broad causes of errors.
+
+/// What failed, coarsely. The message of the [`Error`] has the detail and the remedy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A setting is wrong or contradicts another.
+    Config,
+    /// A call's arguments are wrong, or it is not allowed in the current state.
+    Usage,
+    /// A host name did not resolve.
+    Dns,
+    /// A TCP connection could not be made, or broke.
+    Network,
+    /// The TLS handshake failed.
+    Tls,
+    /// SASL authentication failed.
+    Authentication,
+    /// The broker knows who we are and refused.
+    Authorization,
+    /// A deadline passed.
+    Timeout,
+    /// The peer sent something that is not the Kafka protocol.
+    Protocol,
+    /// The broker lacks a feature or version that the operation needs.
+    Unsupported,
+    /// The topic or partition does not exist.
+    UnknownTopic,
+    /// A record, frame or batch is over a limit.
+    TooLarge,
+    /// The producer's buffer has no room now; the record was not taken.
+    BufferFull,
+    /// A record batch or stored state is damaged, foreign or from a newer release.
+    Corrupt,
+    /// The position is not in the log, and no reset is allowed.
+    OffsetOutOfRange,
+    /// A newer producer or member took over.
+    Fenced,
+    /// The partition is no longer assigned to this member.
+    NotAssigned,
+    /// The application abandoned the transaction.
+    Aborted,
+    /// Local storage failed.
+    Storage,
+    /// The application's own code failed inside one of this crate's loops.
+    Application,
+    /// The object was closed.
+    Closed,
+    /// Any other refusal by a broker; see [`Error::code`].
+    Broker,
+}
