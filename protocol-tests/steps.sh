@@ -12,6 +12,19 @@ step() {
   echo "==> $name took $((SECONDS - began)) s"
 }
 
+# beside FUNCTION COMMAND...: runs both at once, prints the function's output last, and fails if either does.
+# Tests spend much of their time waiting for brokers, and this puts that time to use.
+beside() {
+  local log=target/$1.log status=0 background
+  mkdir -p target
+  "$1" >"$log" 2>&1 &
+  background=$!
+  "${@:2}" || status=$?
+  wait "$background" || status=$?
+  cat "$log"
+  return "$status"
+}
+
 # Installs what the tests need, where that takes no password; otherwise says how.
 install_tools() {
   if ! command -v cargo >/dev/null; then
