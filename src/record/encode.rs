@@ -10,6 +10,8 @@ use super::varint;
 use super::view::{Header, Record};
 use crate::types::{Compression, Isolation, TopicPartition};
 
+const WARM_BYTES: usize = 2048;
+
 /// What a record holds, apart from its timestamp and offset.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Fields<'a> {
@@ -81,6 +83,8 @@ impl HeaderList<'_> {
 #[derive(Debug, Default)]
 pub(crate) struct BatchEncoder {
     records: Vec<u8>,
+    /// How far the buffer has been brought into the cache.
+    warm: usize,
     count: i32,
     base_timestamp: i64,
     max_timestamp: i64,
@@ -105,6 +109,7 @@ impl BatchEncoder {
     pub fn move_into(&mut self, mut buffer: Vec<u8>) -> Vec<u8> {
         buffer.clear();
         buffer.extend_from_slice(&self.records);
+        self.warm = 0;
         std::mem::replace(&mut self.records, buffer)
     }
 
@@ -117,6 +122,9 @@ impl BatchEncoder {
         let timestamp_delta = timestamp.wrapping_sub(self.base_timestamp);
         let offset_delta = i64::from(self.count);
         let size = 1 + varint::size(timestamp_delta) + varint::size(offset_delta) + fields.size();
+        if self.records.len() + size > self.warm && size < WARM_BYTES / 4 {
+            self.warm_up();
+        }
         let out = &mut self.records;
         varint::write(out, size as i64);
         out.push(0);
@@ -126,6 +134,16 @@ impl BatchEncoder {
         varint::write_bytes(out, fields.value);
         fields.headers.write(out);
         self.count += 1;
+    }
+
+    /// The producer unlocks after each record, which waits for its stores. One fill fetches many cache
+    /// lines at once, where small records would each wait for their own.
+    #[cold]
+    fn warm_up(&mut self) {
+        let len = self.records.len();
+        self.warm = self.records.capacity().min(len + WARM_BYTES);
+        self.records.resize(self.warm, 0);
+        self.records.truncate(len);
     }
 
     /// Ends the batch, uncompressed.

@@ -16,6 +16,8 @@ use crate::scenario::{self, Kind, Route, Scenario};
 const WARM_UP: Duration = Duration::from_millis(2500);
 /// Batches in the topics that consumers read: about a thousand small records.
 const FILL_BATCH_BYTES: usize = 120_000;
+/// Well under what a broker accepts.
+const FILL_REQUEST_BYTES: usize = 32 << 20;
 /// A topic with more partitions takes too long to make afresh for every run.
 const MAX_FRESH_PARTITIONS: usize = 100;
 
@@ -115,7 +117,10 @@ impl<'a> Trial<'a> {
                 .with("partitions", partitions)
                 .with("count", count)
                 .with("batch", FILL_BATCH_BYTES)
-                .with("request", FILL_BATCH_BYTES * partitions);
+                .with(
+                    "request",
+                    (FILL_BATCH_BYTES * partitions).min(FILL_REQUEST_BYTES),
+                );
             self.floor(&job).await?;
         }
         (self.expected, self.topic) = (self.tally(count, busy), Some(topic));
@@ -134,6 +139,11 @@ impl<'a> Trial<'a> {
             })
             .collect();
         let mut jvm = None;
+        // Whoever came first would otherwise wait for the broker to compile this scenario's paths.
+        // A failure here shows again in the rounds.
+        if let Some(first) = rows.first() {
+            let _ = self.take_turn(first.client, &mut jvm, None).await;
+        }
         for round in 0..usize::from(rounds) {
             // Each round starts with another client, so that none always follows the same one.
             for turn in 0..rows.len() {
