@@ -21,7 +21,19 @@ use crate::{produce, wire};
 pub(super) struct Family {
     client: Client,
     group_id: String,
-    stem: String,
+    prefix: String,
+    /// Marks the group's ids whatever their prefix, which may differ from copy to copy. The group's
+    /// name cannot: `a-b` reads as group `b` with prefix `a`.
+    badge: String,
+}
+
+/// Sixteen hex digits.
+fn digest(text: &str) -> String {
+    let bytes = Sha256::digest(text);
+    bytes[..8]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 impl Family {
@@ -29,29 +41,20 @@ impl Family {
         Self {
             client: client.clone(),
             group_id: group_id.to_owned(),
-            stem: format!("{prefix}{group_id}-"),
+            prefix: prefix.to_owned(),
+            badge: format!("{group_id}-{}", digest(group_id)),
         }
     }
 
     /// A static member's is the same in every life, because the broker keeps the client id of its first.
     pub fn new_id(&self, instance: Option<&str>) -> String {
-        let of_instance = |instance| {
-            Sha256::digest(instance)[..16]
-                .iter()
-                .map(|byte| format!("{byte:02x}"))
-                .collect()
-        };
-        format!(
-            "{}{}",
-            self.stem,
-            instance.map_or_else(unique_id, of_instance)
-        )
+        let own = instance.map_or_else(|| digest(&unique_id()), digest);
+        format!("{}{}{own}", self.prefix, self.badge)
     }
 
-    /// The exact shape keeps out the ids of a group whose name merely starts with ours.
     fn includes(&self, id: &str) -> bool {
-        let rest = id.strip_prefix(&self.stem);
-        rest.is_some_and(|rest| rest.len() == 32 && rest.bytes().all(|b| b.is_ascii_hexdigit()))
+        let shared = id.get(..id.len().saturating_sub(16));
+        shared.is_some_and(|shared| shared.ends_with(&self.badge))
     }
 
     /// Sweeps each time partitions arrive. Brokers are asked apart, so one that is down holds up no other.
