@@ -482,10 +482,13 @@ impl<P: Processor> Tasks<P> {
             context.clear_output();
         }
         // Without a transaction, state that says "done" must not be written before the output is.
-        if !self.job.exactly_once
-            && let Err(error) = self.transformer.producer().flush().await
-        {
-            return self.transformer.absorb(Err(error));
+        if !self.job.exactly_once {
+            let flushed = self.transformer.producer().flush().await;
+            // The flush may have outlasted the session, and old state would overwrite the new owner's.
+            let owned = flushed.and_then(|()| self.transformer.consumer.group.membership());
+            if let Err(error) = owned {
+                return self.transformer.absorb(Err(error));
+            }
         }
         for context in &mut contexts {
             let task = context.task();
