@@ -167,3 +167,20 @@ fn blame(path: &Path, cause: redb::Error) -> Error {
         ),
     }
 }
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    /// Taking it for damage would wipe a good store, with no room to rebuild it.
+    #[test]
+    fn a_full_disk_is_named_and_is_not_damage() {
+        const ENOSPC: i32 = 28;
+        let full = redb::Error::Io(std::io::Error::from_raw_os_error(ENOSPC));
+        let error = blame(Path::new("state/store.redb"), full);
+        assert_eq!(error.kind(), ErrorKind::Storage);
+        for part in ["state/store.redb", "No space left on device"] {
+            assert!(error.to_string().contains(part), "{error}");
+        }
+    }
+}
