@@ -164,7 +164,7 @@ impl Inboxes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::shuffle::inbox::tests::{LAYOUT, data, describe, mark_of};
+    use crate::shuffle::inbox::tests::{LAYOUT, data, describe, mark_of, random_log};
     use crate::time::Activity::Active;
     use crate::unstable::shuffle::{Entry, batch_of};
 
@@ -258,5 +258,93 @@ mod tests {
         assert_eq!(inboxes.next_hold(), Some((partition(1), true)));
         read(&mut inboxes, 0, &[mark(1)]);
         assert_eq!(inboxes.next_hold(), Some((partition(1), false)));
+    }
+
+    /// What the property test knows of one partition.
+    struct Model {
+        log: Vec<Entry>,
+        unread: VecDeque<i64>,
+        next: usize,
+        watermark: i64,
+        held: bool,
+    }
+
+    /// Partitions get random batches in a random order unless they are held. With odd seeds they are
+    /// also taken away and given back, from their checkpoints.
+    #[test]
+    fn over_several_partitions_time_rises_with_the_slowest_and_holds_never_deadlock() {
+        for seed in 0..200 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (mut inboxes, moves) = (Inboxes::new(Some(rng.i64(0..30))), seed % 2 == 1);
+            let mut models = Vec::from_iter((0..rng.i32(2..5)).map(|number| {
+                add(&mut inboxes, number);
+                let (log, times) = random_log(&mut rng);
+                Model {
+                    log,
+                    unread: times.into(),
+                    next: 0,
+                    watermark: NO_WATERMARK,
+                    held: false,
+                }
+            }));
+            let index = |partition: &TopicPartition| partition.partition() as usize;
+            // Only the partition that was fed last can have records waiting.
+            let (mut emitted, mut fed) = (NO_WATERMARK, 0);
+            while emitted != END_OF_TIME {
+                let lowest = models.iter().map(|model| model.watermark).min().unwrap();
+                match inboxes.next_event().unwrap() {
+                    Some(ShuffleEvent::Records(batch)) => {
+                        let model = &mut models[fed];
+                        for record in batch.iter() {
+                            let time = record.event_time();
+                            assert_eq!(model.unread.pop_front(), Some(time), "seed {seed}");
+                            assert!(time > emitted && !record.is_late(), "seed {seed}");
+                        }
+                    }
+                    Some(ShuffleEvent::PartitionWatermark {
+                        partition,
+                        watermark,
+                    }) => {
+                        models[index(&partition)].watermark = watermark;
+                    }
+                    Some(ShuffleEvent::Watermark(watermark)) => {
+                        assert!(watermark > emitted && watermark == lowest, "seed {seed}");
+                        emitted = watermark;
+                    }
+                    Some(other) => panic!("seed {seed}: {other:?}"),
+                    None => {
+                        assert!(emitted >= lowest, "seed {seed}");
+                        while let Some((partition, held)) = inboxes.next_hold() {
+                            models[index(&partition)].held = held;
+                        }
+                        let open = (0..)
+                            .zip(&mut models)
+                            .filter(|(_, m)| !m.held && m.next < m.log.len());
+                        let chosen = rng.choice(Vec::from_iter(open));
+                        let (number, model) =
+                            chosen.unwrap_or_else(|| panic!("seed {seed} is stuck"));
+                        let end = rng.usize(model.next + 1..=model.log.len().min(model.next + 9));
+                        let batch = batch_of(model.next as i64, &model.log[model.next..end]);
+                        inboxes.feed(&partition(number)).unwrap().push(batch);
+                        (model.next, fed) = (end, number as usize);
+                    }
+                }
+                if moves && rng.u8(..20) == 0 {
+                    let moved = partition(rng.i32(0..models.len() as i32));
+                    let (model, saved) = (
+                        &mut models[index(&moved)],
+                        inboxes.inboxes[&moved].checkpoint(),
+                    );
+                    model.next = saved.as_ref().map_or(0, |at| at.offset() as usize);
+                    (model.watermark, model.held) = (NO_WATERMARK, false);
+                    let inbox = Inbox::new(moved.clone(), LAYOUT, saved.as_ref()).unwrap();
+                    inboxes.insert(moved, inbox);
+                }
+            }
+            assert!(
+                models.iter().all(|model| model.unread.is_empty()),
+                "seed {seed}"
+            );
+        }
     }
 }

@@ -221,7 +221,7 @@ fn no_on_time_record_is_ever_delivered_behind_a_watermark() {
 }
 
 /// A partition's log, and the times of its records.
-fn random_log(rng: &mut fastrand::Rng) -> (Vec<Entry>, Vec<i64>) {
+pub fn random_log(rng: &mut fastrand::Rng) -> (Vec<Entry>, Vec<i64>) {
     let count = rng.u32(1..5);
     let mut lanes =
         Vec::from_iter((0..count).map(|id| (id, Outbox::new(1, false, Promise::NOTHING))));
