@@ -2,9 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
-use handover::Isolation;
-use protocol_tests::{Cluster, JavaRecord, PATIENCE, Process, eventually, example, kafka, unique};
+use handover::{Admin, Client, Isolation};
+use kafka_protocol::messages::EndTxnRequest;
+use protocol_tests::proxy::Fault;
+use protocol_tests::{
+    Cluster, JavaRecord, PATIENCE, Process, eventually, eventually_some, example, kafka, unique,
+    within,
+};
 use serde_json::json;
 use tempfile::tempdir;
 
@@ -18,14 +24,18 @@ struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    /// The last of four partitions stays empty.
-    async fn new(kafka: &'a Cluster, events: i64) -> Self {
-        let mut job = Self {
+    async fn empty(kafka: &'a Cluster) -> Self {
+        Self {
             kafka,
             app: unique("windows"),
             input: kafka.topic(4).await,
             expected: BTreeMap::new(),
-        };
+        }
+    }
+
+    /// The last of four partitions stays empty.
+    async fn new(kafka: &'a Cluster, events: i64) -> Self {
+        let mut job = Self::empty(kafka).await;
         let (mut rng, mut records) = (fastrand::Rng::with_seed(8), Vec::new());
         for event in 0..events {
             let time = -50 * HOUR + event * 400 * HOUR / events - rng.i64(0..2 * HOUR);
@@ -55,6 +65,36 @@ impl<'a> Job<'a> {
             .produce(&job.input, &[("batch.size", "2000")], &records)
             .await;
         job
+    }
+
+    /// Writes an event for each key to each of the four partitions.
+    async fn send(&self, keys: &[impl AsRef<str>], time: i64) {
+        let events = keys.iter().flat_map(|key| {
+            let event = json!({ "carrier": key.as_ref(), "ts": time }).to_string();
+            (0..4).map(move |partition| JavaRecord::value(event.clone()).partition(partition))
+        });
+        let java = self.kafka.java().await;
+        java.produce(&self.input, &[], &Vec::from_iter(events))
+            .await;
+    }
+
+    /// The client ids in the groups of both halves, once each half is shared among `copies`.
+    async fn members(&self, copies: usize) -> Vec<String> {
+        let admin = Admin::new(&Client::connect(self.kafka.bootstrap()).await.unwrap());
+        let mut ids = Vec::new();
+        for group in [self.app.clone(), format!("{}-source", self.app)] {
+            let shared = eventually_some(PATIENCE, async || {
+                let group = admin.describe_group(&group).await.ok()?;
+                let working = group
+                    .members()
+                    .iter()
+                    .filter(|m| !m.assignment().is_empty());
+                let ids = Vec::from_iter(working.map(|member| member.client_id().to_owned()));
+                (ids.len() == copies).then_some(ids)
+            });
+            ids.extend(shared.await);
+        }
+        ids
     }
 
     fn output(&self) -> String {
@@ -168,7 +208,7 @@ async fn three_copies_count_exactly_through_kills_lost_state_and_a_broker_restar
     let job = Job::new(&kafka, 30_000).await;
     let directories = [(); 3].map(|()| tempdir().unwrap());
     // Slow fetches keep the job running for long enough to be disturbed.
-    let delay = protocol_tests::proxy::Fault::DelayReply(std::time::Duration::from_millis(30));
+    let delay = Fault::DelayReply(Duration::from_millis(30));
     let slow = kafka
         .proxy()
         .on("handover")
@@ -207,4 +247,86 @@ async fn three_copies_count_exactly_through_kills_lost_state_and_a_broker_restar
         copy.wait(4 * PATIENCE).await.success();
     }
     job.check().await;
+}
+
+#[tokio::test]
+async fn late_events_are_reported_and_count_only_while_their_window_is_open() {
+    let (mut job, directory) = (Job::empty(kafka().await).await, tempdir().unwrap());
+    job.send(&["UA"], 7 * HOUR).await;
+    // With two hours of disorder, this takes the watermark to the middle of hour 8.
+    job.send(&["UA"], 10 * HOUR + HOUR / 2).await;
+    let copy = job.start(directory.path(), &["--idle-timeout", "1h"]).await;
+    job.expected.insert(("UA".into(), 7 * HOUR), 4);
+    job.check().await;
+
+    job.send(&["UA"], 7 * HOUR + 1).await;
+    job.send(&["UA", "AA"], 8 * HOUR).await;
+    job.send(&["UA"], 12 * HOUR).await;
+    job.expected
+        .extend(["UA", "AA"].map(|key| ((key.into(), 8 * HOUR), 4)));
+    job.check().await;
+    copy.signal("TERM");
+    copy.wait(PATIENCE).await.success();
+    let report =
+        "read 24 events: 0 malformed, 0 far-future, 12 late; 4 came after their window had closed";
+    assert!(copy.stderr().contains(report), "{}", copy.stderr());
+}
+
+#[tokio::test]
+async fn a_damaged_store_is_rebuilt_with_a_warning_that_names_its_file() {
+    let (job, directory) = (Job::new(kafka().await, 20).await, tempdir().unwrap());
+    let file = directory.path().join(&job.app).join("0/windows/store.redb");
+    std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+    std::fs::write(&file, "not a database").unwrap();
+    let copy = job
+        .start(directory.path(), &["--bounded", "--partitions", "1"])
+        .await;
+    copy.wait(PATIENCE).await.success();
+    job.check().await;
+    let warning = format!(
+        "rebuilding local state from the changelog: {} is damaged",
+        file.display()
+    );
+    let log = copy.stderr();
+    assert!(
+        log.lines()
+            .any(|line| line.contains("WARN") && line.contains(&warning)),
+        "{log}"
+    );
+}
+
+#[tokio::test]
+async fn a_copy_killed_in_a_transaction_is_taken_over_within_15_seconds_on_a_stock_broker() {
+    // The bound is a promise about timeouts: a session takes 6 s to expire, and a transaction 60.
+    const TAKEOVER: Duration = Duration::from_secs(15);
+    let kafka = Cluster::builder().stock().start().await;
+    let (mut job, directories) = (
+        Job::empty(&kafka).await,
+        [(); 2].map(|()| tempdir().unwrap()),
+    );
+    let never_idle = ["--idle-timeout", "1h"];
+    let victim = job.start(directories[0].path(), &never_idle).await;
+    // A member's client id is its transactional id.
+    let ids = job.members(1).await;
+    let _survivor = job.start(directories[1].path(), &never_idle).await;
+    job.members(2).await;
+    let keys = Vec::from_iter((0..24).map(|key| format!("key-{key}")));
+    let window = |start| keys.iter().map(move |key| ((key.clone(), start), 4));
+    job.send(&keys, 0).await;
+    job.send(&keys, 3 * HOUR).await;
+    job.expected.extend(window(0));
+    job.check().await;
+
+    let its_own =
+        move |end: &EndTxnRequest| ids.iter().any(|id| id == end.transactional_id.as_str());
+    let unended = kafka
+        .proxy()
+        .on("")
+        .when(its_own)
+        .inject(Fault::DropRequest);
+    job.send(&keys, 6 * HOUR).await;
+    unended.await_hits(1).await;
+    victim.kill();
+    job.expected.extend(window(3 * HOUR));
+    within(TAKEOVER, job.check()).await;
 }
