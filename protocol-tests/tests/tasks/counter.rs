@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use handover::task::{
     Context, Engine, Input, Location, Monitor, OnDisk, Processor, Storage, TaskStats, Tasks,
     TasksBuilder,
 };
-use handover::{Assignor, Client, GroupProtocol, Isolation, Message, Result};
+use handover::{Assignor, Client, GroupConsumerBuilder, GroupProtocol, Isolation, Message, Result};
 use protocol_tests::{
     Cluster, JavaRecord, PATIENCE, eventually, init_tracing, kafka, unique, within,
 };
@@ -25,7 +26,30 @@ pub enum Rebalancing {
     Kip848,
 }
 
-pub struct Counter(String);
+impl Rebalancing {
+    pub fn configure(self, consumer: GroupConsumerBuilder) -> GroupConsumerBuilder {
+        let consumer = consumer
+            .session_timeout(SESSION)
+            .heartbeat_interval(Duration::from_millis(200));
+        match self {
+            Self::Eager => consumer.assignors([Assignor::Range]),
+            Self::Cooperative => consumer,
+            Self::Kip848 => consumer.protocol(GroupProtocol::Consumer),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Guarantee {
+    ExactlyOnce,
+    AtLeastOnce,
+}
+
+#[derive(Clone)]
+pub struct Counter {
+    output: String,
+    handled: Arc<AtomicUsize>,
+}
 
 impl Processor for Counter {
     async fn record(&mut self, input: Input<'_>, context: &mut Context) -> Result<()> {
@@ -37,9 +61,10 @@ impl Processor for Counter {
         let count = (count + 1).to_string();
         counts.put(key, &count);
         context.send(
-            &self.0,
+            &self.output,
             Message::new().partition(task).key(key).value(&count),
         );
+        self.handled.fetch_add(1, SeqCst);
         Ok(())
     }
 }
@@ -50,13 +75,24 @@ pub struct Job {
     pub input: String,
     pub output: String,
     pub tasks: i32,
+    /// For the clients of copies built from now on.
+    pub api_timeout: Duration,
     rebalancing: Rebalancing,
+    guarantee: Guarantee,
+    handled: Arc<AtomicUsize>,
+    /// Whether a failure without transactions may have repeated output, and if so how many of a
+    /// key's records it may have counted twice.
+    counted_twice: Option<usize>,
     /// How many records each partition has been given.
     sent: Vec<usize>,
 }
 
 impl Job {
     pub async fn new(rebalancing: Rebalancing, tasks: i32) -> Self {
+        Self::with(rebalancing, Guarantee::ExactlyOnce, tasks).await
+    }
+
+    pub async fn with(rebalancing: Rebalancing, guarantee: Guarantee, tasks: i32) -> Self {
         init_tracing();
         let kafka = kafka().await;
         let (input, output) = (kafka.topic(tasks).await, kafka.topic(tasks).await);
@@ -66,9 +102,23 @@ impl Job {
             input,
             output,
             tasks,
+            api_timeout: PATIENCE,
             rebalancing,
+            guarantee,
+            handled: Arc::default(),
+            counted_twice: None,
             sent: vec![0; tasks as usize],
         }
+    }
+
+    /// Records that any copy has been through, committed or not.
+    pub fn handled(&self) -> usize {
+        self.handled.load(SeqCst)
+    }
+
+    /// Relaxes the checks of an at-least-once job, and of no other.
+    pub fn allow_repeats(&mut self, counted_twice: usize) {
+        self.counted_twice = (self.guarantee == Guarantee::AtLeastOnce).then_some(counted_twice);
     }
 
     pub fn changelog(&self) -> String {
@@ -84,27 +134,23 @@ impl Job {
     ) -> TasksBuilder<Counter> {
         let client = Client::builder(self.kafka.bootstrap())
             .client_id(self.client_id(name))
+            .api_timeout(self.api_timeout)
             .connect()
             .await
             .unwrap();
-        let (output, rebalancing) = (self.output.clone(), self.rebalancing);
-        Tasks::builder(&client, &self.app, move |_| Counter(output.clone()))
+        let counter = Counter {
+            output: self.output.clone(),
+            handled: self.handled.clone(),
+        };
+        Tasks::builder(&client, &self.app, move |_| counter.clone())
+            .exactly_once(self.guarantee == Guarantee::ExactlyOnce)
             .topics([&self.input])
             .store("counts", engine)
             .store("untouched", Forbidden)
             .state_dir(directory)
             .suspend_timeout(10 * PATIENCE)
             .producer(|producer| producer.transactional_id(self.client_id(name)))
-            .consumer(|consumer| {
-                let consumer = consumer
-                    .session_timeout(SESSION)
-                    .heartbeat_interval(Duration::from_millis(200));
-                match rebalancing {
-                    Rebalancing::Eager => consumer.assignors([Assignor::Range]),
-                    Rebalancing::Cooperative => consumer,
-                    Rebalancing::Kip848 => consumer.protocol(GroupProtocol::Consumer),
-                }
-            })
+            .consumer(|consumer| self.rebalancing.configure(consumer))
     }
 
     pub fn client_id(&self, name: &str) -> String {
@@ -191,7 +237,15 @@ impl Job {
             })
         })
         .await;
-        assert_eq!(found, expected);
+        if let Some(twice) = self.counted_twice {
+            for (key, counts) in &mut found {
+                let due = expected[key].len();
+                counts.sort_unstable();
+                counts.dedup();
+                counts.retain(|count| !(due + 1..=due + twice).contains(count));
+            }
+        }
+        assert_eq!(found, expected, "{:?}", self.guarantee);
     }
 }
 

@@ -30,3 +30,22 @@ macro_rules! under_each_protocol {
     )*};
 }
 use under_each_protocol;
+
+/// The same for an `async fn(Rebalancing, Guarantee)`. The guarantees run side by side, since most
+/// of the time goes in waiting.
+macro_rules! under_each_protocol_and_guarantee {
+    ($($test:ident),* $(,)?) => {
+        mod either_guarantee {
+            use crate::counter::{Guarantee, Rebalancing};
+
+            $(async fn $test(how: Rebalancing) {
+                tokio::join!(
+                    Box::pin(super::$test(how, Guarantee::ExactlyOnce)),
+                    Box::pin(super::$test(how, Guarantee::AtLeastOnce)),
+                );
+            })*
+            crate::under_each_protocol!($($test),*);
+        }
+    };
+}
+use under_each_protocol_and_guarantee;

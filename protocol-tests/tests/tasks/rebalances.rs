@@ -3,27 +3,34 @@
 use std::time::Duration;
 
 use handover::task::{InMemory, OnDisk};
-use handover::{Assignor, ErrorKind, GroupProtocol};
+use handover::{Assignor, ErrorCode, ErrorKind, GroupProtocol};
 use kafka_protocol::messages::ApiKey;
 use protocol_tests::proxy::Fault;
 use protocol_tests::{PATIENCE, eventually};
 use tempfile::tempdir;
 
-use crate::counter::{Copy, Gated, Job, Rebalancing, SESSION};
+use crate::counter::{Copy, Gated, Guarantee, Job, Rebalancing, SESSION};
 
 crate::under_each_protocol!(
-    kept_tasks_are_untouched_and_returning_ones_catch_up_only_on_what_others_wrote,
-    a_member_that_was_cut_off_discards_its_uncommitted_writes,
     a_store_that_takes_three_session_timeouts_to_open_holds_up_nothing_else,
     a_revoked_tasks_open_is_awaited_before_its_directory_is_opened_again,
     co_partitioned_topics_move_together,
+    copies_that_share_a_state_directory_pass_a_task_on_without_a_restore,
+);
+
+crate::under_each_protocol_and_guarantee!(
+    kept_tasks_are_untouched_and_returning_ones_catch_up_only_on_what_others_wrote,
+    a_member_that_was_cut_off_discards_its_uncommitted_writes,
+    a_commit_that_times_out_on_revocation_loses_nothing_and_keeps_the_stores_open,
+    a_task_that_has_left_is_closed_and_its_directory_removed_after_the_delay,
 );
 
 async fn kept_tasks_are_untouched_and_returning_ones_catch_up_only_on_what_others_wrote(
     how: Rebalancing,
+    guarantee: Guarantee,
 ) {
     let (mut job, directories) = (
-        Job::new(how, 4).await,
+        Job::with(how, guarantee, 4).await,
         [tempdir().unwrap(), tempdir().unwrap()],
     );
     let a = job.start("a", directories[0].path()).await;
@@ -58,16 +65,25 @@ async fn kept_tasks_are_untouched_and_returning_ones_catch_up_only_on_what_other
     );
 }
 
-async fn a_member_that_was_cut_off_discards_its_uncommitted_writes(how: Rebalancing) {
+async fn a_member_that_was_cut_off_discards_its_uncommitted_writes(
+    how: Rebalancing,
+    guarantee: Guarantee,
+) {
     let (mut job, directories) = (
-        Job::new(how, 1).await,
+        Job::with(how, guarantee, 1).await,
         [tempdir().unwrap(), tempdir().unwrap()],
     );
     let a = job.start("a", directories[0].path()).await;
     job.round().await;
 
     let of_a = || job.kafka.proxy().on(&job.client_id("a"));
-    let stuck = of_a().api(ApiKey::EndTxn).inject(Fault::BlackHole);
+    let stuck_at = match guarantee {
+        Guarantee::ExactlyOnce => ApiKey::EndTxn,
+        // Its output lands late. The state behind that output must not, or it would undo newer counts.
+        Guarantee::AtLeastOnce => ApiKey::Produce,
+    };
+    let stuck = of_a().api(stuck_at).inject(Fault::BlackHole);
+    job.allow_repeats(0);
     job.send([0]).await;
     stuck.await_hits(1).await;
     let frozen = job
@@ -82,6 +98,43 @@ async fn a_member_that_was_cut_off_discards_its_uncommitted_writes(how: Rebalanc
     drop((stuck, frozen));
     job.round().await;
     assert_eq!(a.stats().opens(), 1);
+}
+
+async fn a_commit_that_times_out_on_revocation_loses_nothing_and_keeps_the_stores_open(
+    how: Rebalancing,
+    guarantee: Guarantee,
+) {
+    let mut job = Job::with(how, guarantee, 2).await;
+    let directories = [tempdir().unwrap(), tempdir().unwrap()];
+    let first = job.start("first", directories[0].path()).await;
+    job.round().await;
+    first.close().await;
+
+    // With this interval, only a revocation or a close commits.
+    job.api_timeout = Duration::from_secs(4);
+    let builder = job.builder("a", directories[0].path(), OnDisk::new()).await;
+    let a = Copy::start(builder.commit_interval(10 * PATIENCE)).await;
+    job.api_timeout = PATIENCE;
+    let before = job.handled();
+    job.send(0..2).await;
+    eventually(PATIENCE, async || job.handled() >= before + 20).await;
+
+    let commits = job.kafka.proxy().on(&job.client_id("a"));
+    let unanswered = commits
+        .filter(|seen| matches!(seen.api, ApiKey::OffsetCommit | ApiKey::TxnOffsetCommit))
+        .inject(Fault::Reject(ErrorCode::REQUEST_TIMED_OUT));
+    job.allow_repeats(5);
+    let b = job.start("b", directories[1].path()).await;
+    let moved = b.await_active(1).await;
+    job.check(moved.iter().copied()).await;
+    assert!(unanswered.hits() > 0);
+    drop(unanswered);
+
+    // The task that stayed was in the failed commit too, so it does its records again.
+    eventually(PATIENCE, async || job.handled() >= before + 40).await;
+    let stats = a.close().await;
+    assert_eq!((stats.opens(), stats.rebuilds()), (2, 0));
+    job.round().await;
 }
 
 async fn a_store_that_takes_three_session_timeouts_to_open_holds_up_nothing_else(how: Rebalancing) {
@@ -219,10 +272,12 @@ async fn unequal_partition_counts_and_an_assignor_that_splits_tasks_are_refused(
     assert!(error.to_string().contains("CoPartitioned"), "{error}");
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_task_that_has_left_is_closed_and_its_directory_removed_after_the_delay() {
+async fn a_task_that_has_left_is_closed_and_its_directory_removed_after_the_delay(
+    how: Rebalancing,
+    guarantee: Guarantee,
+) {
     let (mut job, directories) = (
-        Job::new(Rebalancing::Cooperative, 2).await,
+        Job::with(how, guarantee, 2).await,
         [tempdir().unwrap(), tempdir().unwrap()],
     );
     let builder = job.builder("a", directories[0].path(), OnDisk::new()).await;
@@ -238,17 +293,15 @@ async fn a_task_that_has_left_is_closed_and_its_directory_removed_after_the_dela
 
     let b = job.start("b", directories[1].path()).await;
     let moved = b.await_active(1).await[0];
+    // A slow eager rebalance outlasts the delay for the kept task too, which then has to reopen.
+    job.round().await;
     eventually(PATIENCE, async || !root.join(moved.to_string()).exists()).await;
     assert!(root.join((1 - moved).to_string()).exists() && root.join("7").exists());
     assert!(a.close().await.suspended().is_empty());
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn copies_that_share_a_state_directory_pass_a_task_on_without_a_restore() {
-    let (mut job, directory) = (
-        Job::new(Rebalancing::Cooperative, 2).await,
-        tempdir().unwrap(),
-    );
+async fn copies_that_share_a_state_directory_pass_a_task_on_without_a_restore(how: Rebalancing) {
+    let (mut job, directory) = (Job::new(how, 2).await, tempdir().unwrap());
     let _a = job.start("a", directory.path()).await;
     job.round().await;
     let b = job.start("b", directory.path()).await;

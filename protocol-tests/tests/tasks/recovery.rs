@@ -12,13 +12,19 @@ use protocol_tests::proxy::Fault;
 use protocol_tests::{JavaRecord, PATIENCE, eventually};
 use tempfile::tempdir;
 
-use crate::counter::{Copy, Job, Rebalancing};
+use crate::counter::{Copy, Guarantee, Job, Rebalancing};
 
 crate::under_each_protocol!(
     failed_commits_discard_writes_and_keep_the_stores_open,
     a_restart_catches_up_from_its_checkpoint_in_either_mode,
     a_restore_waits_for_what_an_open_transaction_hides,
     unusable_local_state_is_rebuilt_from_the_changelog,
+    a_stalled_restore_holds_up_no_other_task,
+);
+
+crate::under_each_protocol_and_guarantee!(
+    data_without_a_checkpoint_is_wiped_and_not_replayed_over,
+    state_is_rebuilt_when_the_changelog_has_lost_what_would_bring_it_up_to_date,
 );
 
 fn file(job: &Job, directory: &Path, task: i32) -> PathBuf {
@@ -120,6 +126,44 @@ async fn a_restore_waits_for_what_an_open_transaction_hides(how: Rebalancing) {
     assert_eq!(second.close().await.restore_remaining(), 0);
 }
 
+async fn a_stalled_restore_holds_up_no_other_task(how: Rebalancing) {
+    let (mut job, directory) = (Job::new(how, 2).await, tempdir().unwrap());
+    let copy = job.start("a", directory.path()).await;
+    let java = job.kafka.java().await;
+    let mut straggler = java
+        .producer(&[("transactional.id", &job.client_id("java"))])
+        .await;
+    straggler.begin().await;
+    let undecided = JavaRecord::value("999").key("key-0").partition(0);
+    straggler.send(&job.changelog(), &[undecided]).await;
+    job.send([0]).await;
+    eventually(PATIENCE, async || copy.stats().restore_remaining() > 0).await;
+
+    job.send([1]).await;
+    job.check(1..2).await;
+    assert_eq!((job.handled(), copy.stats().restore_remaining()), (10, 1));
+    straggler.abort().await;
+    job.check(0..2).await;
+}
+
+async fn data_without_a_checkpoint_is_wiped_and_not_replayed_over(
+    how: Rebalancing,
+    guarantee: Guarantee,
+) {
+    let mut other = Job::with(how, guarantee, 1).await;
+    let (mut job, directory) = (Job::with(how, guarantee, 1).await, tempdir().unwrap());
+    let copy = other.start("a", directory.path()).await;
+    other.round().await;
+    copy.close().await;
+    // The changelog has nothing to overwrite these counts with, so only a wipe gets rid of them.
+    let root = |job: &Job| directory.path().join(&job.app);
+    fs::rename(root(&other), root(&job)).unwrap();
+
+    let copy = Copy::start(job.builder("a", directory.path(), Flaw::NoCheckpoint).await).await;
+    job.round().await;
+    assert_eq!(copy.close().await.rebuilds(), 1);
+}
+
 async fn unusable_local_state_is_rebuilt_from_the_changelog(how: Rebalancing) {
     let (mut job, directory) = (Job::new(how, 6).await, tempdir().unwrap());
     let copy = job.start("a", directory.path()).await;
@@ -144,11 +188,13 @@ async fn unusable_local_state_is_rebuilt_from_the_changelog(how: Rebalancing) {
     assert!((3..=4).contains(&copy.close().await.rebuilds()));
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn state_is_rebuilt_when_the_changelog_has_lost_what_would_bring_it_up_to_date() {
+async fn state_is_rebuilt_when_the_changelog_has_lost_what_would_bring_it_up_to_date(
+    how: Rebalancing,
+    guarantee: Guarantee,
+) {
     for loss in ["tombstones", "head", "topic"] {
         let (mut job, directories) = (
-            Job::new(Rebalancing::Cooperative, 1).await,
+            Job::with(how, guarantee, 1).await,
             [tempdir().unwrap(), tempdir().unwrap()],
         );
         let (kafka, changelog) = (job.kafka, job.changelog());
@@ -162,9 +208,11 @@ async fn state_is_rebuilt_when_the_changelog_has_lost_what_would_bring_it_up_to_
             ("delete.retention.ms", retention),
         ];
         kafka.create_topic(&changelog, 1, &configs).await;
-        for directory in [0, 1, 1] {
+        for directory in [0, 1] {
             let copy = job.start("a", directories[directory].path()).await;
-            job.round().await;
+            for _ in 0..=directory {
+                job.round().await;
+            }
             copy.close().await;
         }
         let java = kafka.java().await;
@@ -202,7 +250,7 @@ async fn state_is_rebuilt_when_the_changelog_has_lost_what_would_bring_it_up_to_
         }
         let copy = job.start("a", directories[0].path()).await;
         job.round().await;
-        assert_eq!(copy.close().await.rebuilds(), 1, "{loss}");
+        assert_eq!(copy.close().await.rebuilds(), 1, "{loss}, {guarantee:?}");
     }
 }
 
@@ -232,7 +280,7 @@ async fn a_locked_directory_or_a_full_disk_is_named_and_loses_nothing() {
     );
     drop(lock);
 
-    let error = Copy::start(job.builder("a", directory.path(), FullDisk).await)
+    let error = Copy::start(job.builder("a", directory.path(), Flaw::FullDisk).await)
         .await
         .ended()
         .await
@@ -276,17 +324,23 @@ async fn a_changelog_or_a_name_that_would_lose_state_is_refused() {
     assert!(refusal("counts").await.contains("two stores"));
 }
 
-/// The disk engine, with every write of data sent to the device that is always full.
-struct FullDisk;
-struct Full(Box<dyn Storage>);
+/// The disk engine, with something wrong.
+#[derive(Clone, Copy, PartialEq)]
+enum Flaw {
+    /// Every write of data goes to the device that is always full.
+    FullDisk,
+    NoCheckpoint,
+}
 
-impl Engine for FullDisk {
+struct Flawed(Box<dyn Storage>, Flaw);
+
+impl Engine for Flaw {
     fn open(&self, location: &Location<'_>) -> Result<Box<dyn Storage>> {
-        Ok(Box::new(Full(OnDisk::new().open(location)?)))
+        Ok(Box::new(Flawed(OnDisk::new().open(location)?, *self)))
     }
 }
 
-impl Storage for Full {
+impl Storage for Flawed {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         self.0.get(key)
     }
@@ -298,12 +352,16 @@ impl Storage for Full {
     fn write(&mut self, changes: &Changes, checkpoint: &[u8]) -> Result<()> {
         changes
             .iter()
+            .filter(|_| self.1 == Flaw::FullDisk)
             .try_for_each(|(key, _)| fs::write("/dev/full", key))
             .map_err(Error::application)?;
         self.0.write(changes, checkpoint)
     }
 
     fn checkpoint(&self) -> Result<Option<Vec<u8>>> {
-        self.0.checkpoint()
+        Ok(self
+            .0
+            .checkpoint()?
+            .filter(|_| self.1 != Flaw::NoCheckpoint))
     }
 }
