@@ -1,5 +1,6 @@
 //! What is committed, and when.
 
+use std::process::Stdio;
 use std::time::Duration;
 
 use handover::{
@@ -7,7 +8,7 @@ use handover::{
     Start, Stop,
 };
 use protocol_tests::proxy::{ApiKey, Fault};
-use protocol_tests::{PATIENCE, eventually, within};
+use protocol_tests::{PATIENCE, eventually, handover_cli, within};
 
 use crate::bed::{Bed, heartbeats, hold, next_batch, next_error, revoking, until};
 
@@ -16,6 +17,7 @@ const OFTEN: Duration = Duration::from_millis(20);
 under_both_protocols! {
     only_processed_records_are_committed,
     cancelled_polls_skip_nothing,
+    a_process_killed_in_mid_batch_has_committed_only_what_it_finished,
     a_commit_while_revoking_reaches_the_next_owner_with_its_metadata,
     a_revocation_waits_for_acks_and_commits_their_contiguous_prefix,
     a_late_ack_or_commit_cannot_rewind_a_partition_that_came_back,
@@ -43,6 +45,54 @@ async fn only_processed_records_are_committed(protocol: GroupProtocol) {
     assert_eq!(
         next_batch(&mut bed.member("b").await).await.first_offset(),
         second
+    );
+}
+
+async fn a_process_killed_in_mid_batch_has_committed_only_what_it_finished(
+    protocol: GroupProtocol,
+) {
+    const RECORDS: usize = 2000;
+    let bed = Bed::new(protocol, 1).await;
+    bed.write_to(&bed.topic, [0], RECORDS, &"x".repeat(1000))
+        .await;
+    let mut tool = tokio::process::Command::from(handover_cli().await);
+    tool.args([
+        "consume",
+        "-b",
+        &bed.kafka.bootstrap(),
+        "-G",
+        &bed.group,
+        "-t",
+        &bed.topic,
+    ]);
+    for property in [
+        format!("client.id={}", bed.id("killed")).as_str(),
+        "auto.offset.reset=earliest",
+        "auto.commit.interval.ms=20",
+        "max.poll.records=10",
+        match protocol {
+            GroupProtocol::Classic => "heartbeat.interval.ms=200",
+            _ => "group.protocol=consumer",
+        },
+    ] {
+        tool.args(["-X", property]);
+    }
+    // Nobody reads the pipe, so the tool sticks with one batch in hand and others prefetched.
+    let mut process = tool
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
+    eventually(PATIENCE, async || bed.committed(0).await > Some(0)).await;
+    heartbeats(&bed, "killed", 3).await;
+    process.kill().await.unwrap();
+
+    let output = process.wait_with_output().await.unwrap().stdout;
+    let printed = output.iter().filter(|byte| **byte == b'\n').count();
+    let committed = bed.committed(0).await.unwrap() as usize;
+    assert!(
+        committed <= printed && printed < RECORDS,
+        "committed {committed} of {printed}"
     );
 }
 

@@ -70,6 +70,32 @@ async fn closing_meets_its_deadline_when_the_coordinator_is_silent(protocol: Gro
 }
 
 #[tokio::test]
+async fn closing_meets_its_deadline_in_the_middle_of_joining() {
+    // A classic member's first join only gets it an id.
+    for (protocol, api, spared) in [
+        (GroupProtocol::Classic, ApiKey::JoinGroup, 0),
+        (GroupProtocol::Classic, ApiKey::JoinGroup, 1),
+        (GroupProtocol::Classic, ApiKey::SyncGroup, 0),
+        (GroupProtocol::Consumer, ApiKey::ConsumerGroupHeartbeat, 0),
+    ] {
+        let bed = Bed::new(protocol, 1).await;
+        let requests = bed.kafka.proxy().on(&bed.id("a")).api(api);
+        let held = requests.skip(spared).inject(Fault::HoldReply);
+        // No timeout of its own may end the wait in place of the deadline.
+        let patient = bed.builder_on("a", |client| client.request_timeout(2 * PATIENCE));
+        let mut consumer = patient.await.build().unwrap();
+        tokio::select! {
+            event = consumer.poll() => panic!("{event:?} before {api:?} was answered"),
+            () = held.await_hits(1) => {}
+        }
+        let closed = within(PATIENCE / 3, consumer.close(Duration::from_millis(300))).await;
+        if let Err(error) = closed {
+            assert_eq!(error.kind(), ErrorKind::Timeout, "{api:?}: {error}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn members_find_a_new_coordinator_when_theirs_dies_during_join_or_sync() {
     let kafka = Cluster::builder().version(KafkaVersion::V4_4).brokers(3);
     let kafka = kafka

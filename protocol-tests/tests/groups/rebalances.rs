@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use handover::{Assignor, GroupProtocol, OffsetReset, TopicPartition};
 use protocol_tests::proxy::{ApiKey, Fault, OLD_VERSIONS};
-use protocol_tests::{PATIENCE, eventually, unique};
+use protocol_tests::{PATIENCE, Process, eventually, unique};
 
 use crate::bed::{Bed, heartbeats, hold, next_batch, revoking};
 
@@ -18,7 +18,8 @@ under_both_protocols! {
 }
 
 /// Members join and leave while records flow. Every handover is orderly, so nothing repeats.
-async fn churn(bed: &Bed<'_>, assignor: Assignor) {
+/// Returns how many records each partition got.
+async fn churn(bed: &Bed<'_>, assignor: Assignor) -> i64 {
     let start = async |name| {
         let builder = bed.builder(name).await.assignors([assignor]);
         bed.run(builder.max_poll_records(1).build().unwrap(), true)
@@ -55,12 +56,32 @@ async fn churn(bed: &Bed<'_>, assignor: Assignor) {
         .requests(&bed.id("b"), ApiKey::SyncGroup)
         .len();
     assert!(syncs <= 6, "{syncs} rebalances");
+    written
 }
 
 async fn committing_after_every_record_never_costs_a_member_its_partitions(
     protocol: GroupProtocol,
 ) {
-    churn(&Bed::new(protocol, 6).await, Assignor::CooperativeSticky).await;
+    let bed = Bed::new(protocol, 6).await;
+    let written = churn(&bed, Assignor::CooperativeSticky).await;
+    for partition in 0..6 {
+        bed.await_committed(partition, written).await;
+    }
+
+    let mut java = bed.kafka.tool("consumer.group.ConsumerGroupCommand").await;
+    java.args(["--describe", "--group", &bed.group]);
+    let table = Process::run(&java, "").await.success();
+    let mut rows = table
+        .lines()
+        .filter(|row| !row.is_empty())
+        .map(|row| Vec::from_iter(row.split_whitespace()));
+    let column = rows
+        .next()
+        .unwrap()
+        .iter()
+        .position(|name| *name == "CURRENT-OFFSET");
+    let offsets = Vec::from_iter(rows.map(|row| row[column.unwrap()].parse().ok()));
+    assert_eq!(offsets, [Some(written); 6], "{table}");
 }
 
 #[tokio::test]
