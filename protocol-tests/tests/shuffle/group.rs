@@ -3,14 +3,24 @@
 use std::time::Duration;
 
 use handover::shuffle::{ShuffleEvent, ShuffleReader, ShuffleTopic};
-use handover::{Admin, Checkpoint, Client, GroupConsumer, TopicPartition};
+use handover::{Admin, Checkpoint, Client, GroupConsumer, GroupProtocol, TopicPartition};
 use protocol_tests::{PATIENCE, kafka, unique};
 
 use crate::support::{assert_mentions, client, failure, next, open, read_to};
 
 async fn member(client: &Client, topic: &ShuffleTopic, group: &str) -> ShuffleReader {
-    let member =
-        GroupConsumer::builder(client, group).heartbeat_interval(Duration::from_millis(100));
+    member_under(GroupProtocol::Classic, client, topic, group).await
+}
+
+async fn member_under(
+    protocol: GroupProtocol,
+    client: &Client,
+    topic: &ShuffleTopic,
+    group: &str,
+) -> ShuffleReader {
+    let member = GroupConsumer::builder(client, group)
+        .protocol(protocol)
+        .heartbeat_interval(Duration::from_millis(100));
     ShuffleReader::builder(client, topic.clone())
         .group(member)
         .build()
@@ -74,11 +84,20 @@ async fn state_from_a_newer_release_is_refused() {
 
 #[tokio::test]
 async fn a_member_that_is_done_stays_to_take_over_from_one_that_never_commits() {
+    take_over_when_done(GroupProtocol::Classic).await;
+}
+
+#[tokio::test]
+async fn a_member_that_is_done_takes_over_under_kip_848_too() {
+    take_over_when_done(GroupProtocol::Consumer).await;
+}
+
+async fn take_over_when_done(protocol: GroupProtocol) {
     let (client, group) = (client().await, unique("readers"));
     let (topic, _writer, [mut lane]) = open(&client, 2).await;
     let (mut staying, mut failing) = (
-        member(&client, &topic, &group).await,
-        member(&client, &topic, &group).await,
+        member_under(protocol, &client, &topic, &group).await,
+        member_under(protocol, &client, &topic, &group).await,
     );
     let (mut own, mut other) = (0, 0);
     while (own, other) != (1, 1) {

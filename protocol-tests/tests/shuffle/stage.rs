@@ -5,8 +5,9 @@ use std::time::Duration;
 use handover::align::Aligner;
 use handover::shuffle::{Emitter, ShuffleReader, ShuffleStage, ShuffleStageBuilder, ShuffleTopic};
 use handover::time::EventTime;
-use handover::{Client, Message, Producer, Record};
-use protocol_tests::{PATIENCE, kafka, unique, within};
+use handover::{Client, ErrorCode, Isolation, Message, Producer, Record};
+use protocol_tests::proxy::{ApiKey, Fault};
+use protocol_tests::{PATIENCE, eventually, kafka, unique, within};
 
 use crate::support::{assert_mentions, client, new_topic, read_to};
 
@@ -43,6 +44,22 @@ impl Job {
             .event_time(event_time())
     }
 
+    /// Gives the stages built from now on a client id of their own, for proxy rules.
+    async fn rename_client(&mut self) -> String {
+        let id = unique("writer");
+        let client = Client::builder(kafka().await.bootstrap()).client_id(&id);
+        self.client = client.connect().await.unwrap();
+        id
+    }
+
+    async fn await_committed(&self, offset: i64) {
+        eventually(PATIENCE, async || {
+            let committed = kafka().await.committed(&self.group, &self.input).await;
+            committed.get(&0).is_some_and(|(at, _)| *at == offset)
+        })
+        .await;
+    }
+
     async fn reader(&self, run: u64) -> ShuffleReader {
         ShuffleReader::builder(&self.client, self.topic.clone())
             .run_number(run)
@@ -65,9 +82,13 @@ fn route(record: Record<'_>, out: &mut Emitter) {
 
 /// Runs the stage until the reader has come to the word `last`.
 async fn run_to(stage: &mut ShuffleStage, reader: &mut ShuffleReader, last: &str) -> String {
+    run_during(stage, read_to(reader, last)).await
+}
+
+async fn run_during<T>(stage: &mut ShuffleStage, work: impl Future<Output = T>) -> T {
     tokio::select! {
         ended = stage.run(route) => panic!("the stage ended with {ended:?}"),
-        words = read_to(reader, last) => words,
+        outcome = work => outcome,
     }
 }
 
@@ -187,4 +208,136 @@ async fn copies_on_tasks_of_their_own_share_a_bounded_run_and_all_end() {
         written += within(PATIENCE, copy).await.unwrap().unwrap().written();
     }
     assert_eq!((written, records(&reader.await.unwrap()).len()), (6, 6));
+}
+
+#[tokio::test]
+async fn a_stage_whose_input_is_all_held_still_sends_its_watermark_and_commits() {
+    let (behind, ahead) = (Job::new(1).await, Job::new(1).await);
+    behind.feed(0, &["10"]).await;
+    ahead.feed(0, &["1000", "2000"]).await;
+    let aligner = Aligner::new(Duration::from_millis(5));
+    let start = async |job: &Job| {
+        let stage = job
+            .stage()
+            .aligner(&aligner)
+            .consumer(|c| c.max_poll_records(1));
+        (stage.build().await.unwrap(), job.reader(0).await)
+    };
+    let (mut laggard, mut laggards_reader) = start(&behind).await;
+    run_to(&mut laggard, &mut laggards_reader, "w9").await;
+
+    let (mut held, mut reader) = start(&ahead).await;
+    run_during(&mut laggard, async {
+        assert_eq!(run_to(&mut held, &mut reader, "w999").await, "1000 w999");
+        run_during(&mut held, ahead.await_committed(1)).await;
+        behind.feed(0, &["5000"]).await;
+        assert_eq!(run_to(&mut held, &mut reader, "w1999").await, "2000 w1999");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn for_flink_markers_keep_rising_across_a_close_and_a_crash() {
+    let run = async |exactly_once| {
+        let (kafka, mut job) = (kafka().await, Job::new(1).await);
+        let start = async |job: &Job| {
+            let stage = job.stage().flink_readers(true).exactly_once(exactly_once);
+            stage.build().await.unwrap()
+        };
+        job.feed(0, &["100"]).await;
+        let mut stage = start(&job).await;
+        run_during(&mut stage, job.await_committed(1)).await;
+        stage.close(PATIENCE).await.unwrap();
+
+        // This life repeats no marker for a late record, and then sends one that it never commits.
+        let id = job.rename_client().await;
+        job.feed(0, &["50"]).await;
+        let mut stage = start(&job).await;
+        run_during(&mut stage, job.await_committed(2)).await;
+        let commits = kafka.proxy().on(&id);
+        let refused = commits
+            .filter(|seen| matches!(seen.api, ApiKey::OffsetCommit | ApiKey::TxnOffsetCommit))
+            .inject(Fault::Reject(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS));
+        job.rename_client().await;
+        job.feed(0, &["200"]).await;
+        run_during(&mut stage, refused.await_hits(1)).await;
+        drop(stage);
+
+        let mut stage = start(&job).await;
+        run_during(&mut stage, job.await_committed(3)).await;
+        job.feed(0, &["300"]).await;
+        run_to(&mut stage, &mut job.reader(0).await, "w299").await;
+        let log = kafka
+            .java()
+            .await
+            .dump(job.topic.name(), Isolation::ReadCommitted)
+            .await;
+        let markers = log
+            .iter()
+            .filter_map(|record| match record.value.as_deref()? {
+                [0, 2, _, _, _, _, time @ ..] => Some(i64::from_be_bytes(time.try_into().unwrap())),
+                _ => None,
+            });
+        assert_eq!(
+            Vec::from_iter(markers),
+            [99, 199, 299],
+            "exactly once: {exactly_once}"
+        );
+    };
+    tokio::join!(run(true), run(false));
+}
+
+#[tokio::test]
+async fn at_least_once_faults_may_repeat_a_record_but_no_watermark_passes_its_first_copy() {
+    let mut job = Job::new(1).await;
+    let mut reader = job.reader(0).await;
+    let id = job.rename_client().await;
+    let mut stage = job.stage().exactly_once(false).build().await.unwrap();
+    job.client = client().await;
+    let faults = [
+        (ApiKey::Produce, Fault::CutBefore),
+        (ApiKey::Produce, Fault::CutAfter),
+        (
+            ApiKey::Produce,
+            Fault::Reject(ErrorCode::NOT_LEADER_OR_FOLLOWER),
+        ),
+        (
+            ApiKey::OffsetCommit,
+            Fault::Reject(ErrorCode::UNKNOWN_MEMBER_ID),
+        ),
+        (ApiKey::OffsetCommit, Fault::CutAfter),
+    ];
+    job.feed(0, &["1"]).await;
+    run_to(&mut stage, &mut reader, "w0").await;
+    run_during(&mut stage, job.await_committed(1)).await;
+    for (step, (api, fault)) in (1..).zip(faults) {
+        let rule = kafka()
+            .await
+            .proxy()
+            .on(&id)
+            .api(api)
+            .times(1)
+            .inject(fault);
+        let time = (100 * step).to_string();
+        job.feed(0, &[&time]).await;
+        let words = run_to(&mut stage, &mut reader, &format!("w{}", 100 * step - 1)).await;
+        assert!(
+            words.split(' ').any(|word| word == time),
+            "{fault:?}: {words}"
+        );
+        run_during(&mut stage, job.await_committed(step + 1)).await;
+        run_during(&mut stage, rule.await_hits(1)).await;
+    }
+
+    // A record that fails for good ends the stage, so that its marker cannot follow it.
+    let writes = kafka().await.proxy().on(&id).api(ApiKey::Produce);
+    let _refused = writes
+        .times(1)
+        .inject(Fault::Reject(ErrorCode::UNKNOWN_SERVER_ERROR));
+    job.feed(0, &["1000"]).await;
+    within(PATIENCE, stage.run(route)).await.unwrap_err();
+    drop(stage);
+    let mut successor = job.stage().exactly_once(false).build().await.unwrap();
+    let words = run_to(&mut successor, &mut reader, "w999").await;
+    assert!(words.ends_with("1000 w999"), "{words}");
 }
