@@ -1,5 +1,6 @@
 //! TLS, SASL and vendors' configuration files, against real listeners.
 
+mod acls;
 mod bed;
 mod oidc;
 mod pki;
