@@ -4,9 +4,10 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use handover::{ErrorKind, Message, Producer, Start, Stop};
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::{ApiKey, MetadataRequest};
 use protocol_tests::proxy::Fault;
-use protocol_tests::{Port, Shared};
+use protocol_tests::raw::text;
+use protocol_tests::{Port, Shared, eventually_some};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;
 
@@ -92,6 +93,32 @@ async fn every_address_of_a_name_and_every_seed_is_tried() {
         client.metadata(&[&scene.topic]).await.unwrap().topics()[0].name(),
         scene.topic
     );
+}
+
+#[tokio::test]
+async fn the_resolver_can_lead_an_advertised_address_to_another_port() {
+    let (scene, closed, tunnel) = (Scene::new(1).await, Port::reserve(), Port::reserve());
+    scene.fill(0..1, 0..3).await;
+    let _door = scene.kafka.door(&tunnel, 1);
+    let (advertised, entrance) = (closed.number(), tunnel.number());
+    let replies = scene.kafka.proxy().on(&scene.id);
+    let _private = replies.rewrite(move |_: &MetadataRequest, reply| {
+        for broker in &mut reply.brokers {
+            (broker.host, broker.port) = (text("private.test"), advertised.into());
+        }
+    });
+    let client = scene.builder().resolver(move |host, port| {
+        let tunnelled = (host, port) == ("private.test", advertised);
+        Ok(vec![SocketAddr::from((
+            [127, 0, 0, 1],
+            if tunnelled { entrance } else { port },
+        ))])
+    });
+    let mut consumer = Consumer::builder(&client.connect().await.unwrap())
+        .build()
+        .unwrap();
+    consumer.assign(scene.partition(0), Start::Earliest, Stop::Latest);
+    assert_eq!(drain(&mut consumer).await[&0], [0, 1, 2]);
 }
 
 #[tokio::test]
@@ -216,6 +243,58 @@ async fn retries_are_paced_when_connections_drop_and_when_the_topic_is_deleted()
     }
 }
 
+/// The processor time of this thread, which Linux counts in hundredths of a second.
+fn cpu_time() -> Duration {
+    let stat = std::fs::read_to_string("/proc/thread-self/stat").unwrap();
+    let user_and_system = stat
+        .rsplit_once(") ")
+        .unwrap()
+        .1
+        .split(' ')
+        .skip(11)
+        .take(2);
+    Duration::from_millis(
+        user_and_system
+            .map(|ticks| 10 * ticks.parse::<u64>().unwrap())
+            .sum(),
+    )
+}
+
+#[tokio::test(flavor = "current_thread")]
+async fn a_broker_that_accepts_and_stays_silent_costs_few_requests_and_no_spinning() {
+    let scene = Scene::new(1).await;
+    scene.fill(0..1, 0..1).await;
+    let limit = Duration::from_secs(1);
+    let client = scene
+        .builder()
+        .use_current_runtime(true)
+        .request_timeout(limit)
+        .connect_timeout(limit);
+    let client = eventually_some(PATIENCE, async || client.clone().connect().await.ok()).await;
+    let mut consumer = Consumer::builder(&client).build().unwrap();
+    consumer.assign(scene.partition(0), Start::Earliest, Stop::Never);
+    next_records(&mut consumer).await;
+
+    let (began, cpu_before) = (std::time::Instant::now(), cpu_time());
+    let requests = || scene.kafka.proxy().on(&scene.id);
+    let silence = requests().inject(Fault::BlackHole);
+    let redials = requests().api(ApiKey::ApiVersions).inject(Fault::BlackHole);
+    // At most two connections are tried at once, so these take several rounds of timeouts.
+    tokio::select! {
+        _ = async { loop { let _ = consumer.poll().await; } } => {}
+        () = redials.await_hits(5) => {}
+    }
+    let (elapsed, cpu) = (began.elapsed(), cpu_time() - cpu_before);
+    assert!(
+        elapsed >= 2 * limit && cpu < elapsed / 5,
+        "{cpu:?} of CPU in {elapsed:?}"
+    );
+
+    drop((silence, redials));
+    scene.fill(0..1, 1..2).await;
+    assert_eq!(next_records(&mut consumer).await, (0, vec![1]));
+}
+
 #[tokio::test]
 async fn metadata_is_asked_only_for_the_topics_in_use() {
     let scene = Scene::new(1).await;
@@ -227,7 +306,7 @@ async fn metadata_is_asked_only_for_the_topics_in_use() {
         .unwrap();
     drain(&mut consumer).await;
     for seen in scene.kafka.proxy().requests(&scene.id, ApiKey::Metadata) {
-        let request: kafka_protocol::messages::MetadataRequest = seen.request();
+        let request: MetadataRequest = seen.request();
         assert!(!request.allow_auto_topic_creation);
         assert!(
             request
