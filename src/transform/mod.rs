@@ -207,6 +207,10 @@ impl Transformer {
         self.consumer.group.stops.extend(stops);
     }
 
+    pub(crate) fn check_membership(&self) -> Result<()> {
+        self.consumer.group.membership().map(drop)
+    }
+
     /// Counts everything delivered as processed.
     pub(crate) fn promote(&mut self) {
         self.consumer.group.promote();
