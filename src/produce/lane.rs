@@ -185,7 +185,7 @@ impl State {
             None => coarse_millis().max(open.opened_ms),
         };
         // Counted before the record is written, so that the atomic does not wait for those stores.
-        let receipt = Receipt::new(open.outcome.clone(), self.encoder.count(), timestamp);
+        let receipt = Receipt::new(&open.outcome, self.encoder.count(), timestamp);
         self.encoder.append(timestamp, &message.fields);
         Some(receipt)
     }

@@ -1,5 +1,6 @@
 //! What became of a record. The records of a batch share one answer.
 
+use std::cell::Cell;
 use std::future::Future;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -18,18 +19,27 @@ use crate::error::{Error, Result};
 /// Cancel safe: it only observes.
 #[derive(Debug)]
 pub struct Receipt {
-    outcome: Arc<Outcome>,
+    /// Taken only by `drop`.
+    outcome: Option<Arc<Outcome>>,
     index: i32,
     /// Our place among the outcome's wakers; out of range until the first poll.
     waker: u32,
     timestamp: i64,
 }
 
+thread_local! {
+    /// Most receipts are dropped at once, and the next is for the same batch. Passing the reference
+    /// on saves two of a send's four atomic operations.
+    static SPARE: Cell<Option<Arc<Outcome>>> = const { Cell::new(None) };
+}
+
 impl Receipt {
     #[inline]
-    pub(super) fn new(outcome: Arc<Outcome>, index: i32, timestamp: i64) -> Self {
+    pub(super) fn new(outcome: &Arc<Outcome>, index: i32, timestamp: i64) -> Self {
+        let spare = SPARE.try_with(Cell::take).ok().flatten();
+        let spare = spare.filter(|spare| Arc::ptr_eq(spare, outcome));
         Self {
-            outcome,
+            outcome: spare.or_else(|| Some(outcome.clone())),
             index,
             waker: u32::MAX,
             timestamp,
@@ -38,7 +48,18 @@ impl Receipt {
 
     /// The partition that the record goes to.
     pub fn partition(&self) -> i32 {
-        self.outcome.partition
+        self.outcome().partition
+    }
+
+    fn outcome(&self) -> &Outcome {
+        self.outcome.as_ref().expect("only `drop` takes it")
+    }
+}
+
+impl Drop for Receipt {
+    #[inline]
+    fn drop(&mut self) {
+        let _ = SPARE.try_with(|spare| spare.set(self.outcome.take()));
     }
 }
 
@@ -48,22 +69,22 @@ impl Future for Receipt {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = &mut *self;
         loop {
-            let mut state = this.outcome.state.lock();
+            let mut state = this.outcome().state.lock();
             let (half, index) = match &mut *state {
                 State::Waiting(wakers) => {
-                    match wakers.get_mut(this.waker as usize) {
+                    let place = wakers.len().min(this.waker as usize);
+                    match wakers.get_mut(place) {
                         Some(waker) => waker.clone_from(cx.waker()),
-                        None => {
-                            this.waker = wakers.len() as u32;
-                            wakers.push(cx.waker().clone());
-                        }
+                        None => wakers.push(cx.waker().clone()),
                     }
+                    drop(state);
+                    this.waker = place as u32;
                     return Poll::Pending;
                 }
                 State::Written(written) => {
                     let index = i64::from(this.index);
                     return Poll::Ready(Ok(Delivery {
-                        partition: this.outcome.partition,
+                        partition: this.partition(),
                         offset: written.base_offset.map(|base| base.saturating_add(index)),
                         timestamp: written.append_time.unwrap_or(this.timestamp),
                     }));
@@ -73,7 +94,7 @@ impl Future for Receipt {
                 State::Split(at, [_, second]) => (second.clone(), this.index - *at),
             };
             drop(state);
-            *this = Self::new(half, index, this.timestamp);
+            *this = Self::new(&half, index, this.timestamp);
         }
     }
 }

@@ -10,7 +10,7 @@ use super::varint;
 use super::view::{Header, Record};
 use crate::types::{Compression, Isolation, TopicPartition};
 
-const WARM_BYTES: usize = 2048;
+const ZEROS_AHEAD: usize = 2048;
 
 /// What a record holds, apart from its timestamp and offset.
 #[derive(Clone, Copy, Debug, Default)]
@@ -64,9 +64,9 @@ impl HeaderList<'_> {
     }
 
     #[inline(always)]
-    pub fn write(&self, out: &mut Vec<u8>) {
+    pub fn write(&self, out: &mut impl BufMut) {
         match self {
-            Self::Empty => out.push(0),
+            Self::Empty => out.put_u8(0),
             Self::Given(list) => {
                 varint::write(out, list.len() as i64);
                 for header in *list {
@@ -74,7 +74,7 @@ impl HeaderList<'_> {
                     varint::write_bytes(out, header.value());
                 }
             }
-            Self::Encoded(bytes) => out.extend_from_slice(bytes),
+            Self::Encoded(bytes) => out.put_slice(bytes),
         }
     }
 }
@@ -82,9 +82,9 @@ impl HeaderList<'_> {
 /// A batch that is still taking records.
 #[derive(Debug, Default)]
 pub(crate) struct BatchEncoder {
-    records: Vec<u8>,
-    /// How far the buffer has been brought into the cache.
-    warm: usize,
+    /// The records, and perhaps zeros after them.
+    buffer: Vec<u8>,
+    size: usize,
     count: i32,
     base_timestamp: i64,
     max_timestamp: i64,
@@ -97,7 +97,7 @@ impl BatchEncoder {
     /// Bytes of records so far.
     #[inline]
     pub fn size(&self) -> usize {
-        self.records.len()
+        self.size
     }
 
     #[inline]
@@ -108,9 +108,8 @@ impl BatchEncoder {
     /// Moves the records into `buffer`, and gives back the old one.
     pub fn move_into(&mut self, mut buffer: Vec<u8>) -> Vec<u8> {
         buffer.clear();
-        buffer.extend_from_slice(&self.records);
-        self.warm = 0;
-        std::mem::replace(&mut self.records, buffer)
+        buffer.extend_from_slice(&self.buffer[..self.size]);
+        std::mem::replace(&mut self.buffer, buffer)
     }
 
     #[inline(always)]
@@ -122,28 +121,26 @@ impl BatchEncoder {
         let timestamp_delta = timestamp.wrapping_sub(self.base_timestamp);
         let offset_delta = i64::from(self.count);
         let size = 1 + varint::size(timestamp_delta) + varint::size(offset_delta) + fields.size();
-        if self.records.len() + size > self.warm && size < WARM_BYTES / 4 {
-            self.warm_up();
+        let head = [size as i64, timestamp_delta, offset_delta];
+        let end = self.size + varint::size(size as i64) + size;
+        if size < ZEROS_AHEAD / 4 {
+            if end > self.buffer.len() {
+                self.zero_past(end);
+            }
+            write(&mut &mut self.buffer[self.size..end], head, fields);
+        } else {
+            self.buffer.truncate(self.size);
+            write(&mut self.buffer, head, fields);
         }
-        let out = &mut self.records;
-        varint::write(out, size as i64);
-        out.push(0);
-        varint::write(out, timestamp_delta);
-        varint::write(out, offset_delta);
-        varint::write_bytes(out, fields.key);
-        varint::write_bytes(out, fields.value);
-        fields.headers.write(out);
-        self.count += 1;
+        (self.size, self.count) = (end, self.count + 1);
     }
 
     /// The producer unlocks after each record, which waits for its stores. One fill fetches many cache
     /// lines at once, where small records would each wait for their own.
     #[cold]
-    fn warm_up(&mut self) {
-        let len = self.records.len();
-        self.warm = self.records.capacity().min(len + WARM_BYTES);
-        self.records.resize(self.warm, 0);
-        self.records.truncate(len);
+    fn zero_past(&mut self, end: usize) {
+        let ahead = self.buffer.capacity().min(end + ZEROS_AHEAD);
+        self.buffer.resize(ahead.max(end), 0);
     }
 
     /// Ends the batch, uncompressed.
@@ -153,15 +150,27 @@ impl BatchEncoder {
     }
 
     /// Ends the batch; `share` decides what becomes of the buffer after its last use.
-    pub fn seal_with(self, share: impl FnOnce(Vec<u8>) -> Bytes) -> Sealed {
+    pub fn seal_with(mut self, share: impl FnOnce(Vec<u8>) -> Bytes) -> Sealed {
+        self.buffer.truncate(self.size);
         Sealed {
-            body: share(self.records),
+            body: share(self.buffer),
             count: self.count,
             base_timestamp: self.base_timestamp,
             max_timestamp: self.max_timestamp,
             compression: Compression::None,
         }
     }
+}
+
+#[inline(always)]
+fn write(out: &mut impl BufMut, [size, timestamp, offset]: [i64; 3], fields: &Fields<'_>) {
+    varint::write(out, size);
+    out.put_u8(0);
+    varint::write(out, timestamp);
+    varint::write(out, offset);
+    varint::write_bytes(out, fields.key);
+    varint::write_bytes(out, fields.value);
+    fields.headers.write(out);
 }
 
 /// Who writes a batch, and where it stands in that writer's sequence.

@@ -1,5 +1,7 @@
 //! Zigzag varints, and the length-prefixed fields made from them.
 
+use bytes::BufMut;
+
 /// Reads a varint, leaving it zigzagged. One and two bytes cover nearly every field.
 #[inline(always)]
 pub(super) fn read_raw(input: &mut &[u8]) -> Option<u64> {
@@ -66,22 +68,22 @@ pub(super) fn bytes_size(bytes: Option<&[u8]>) -> usize {
 }
 
 #[inline(always)]
-pub(super) fn write(out: &mut Vec<u8>, value: i64) {
+pub(super) fn write(out: &mut impl BufMut, value: i64) {
     let mut raw = zigzag(value);
     while raw >= 0x80 {
-        out.push(raw as u8 | 0x80);
+        out.put_u8(raw as u8 | 0x80);
         raw >>= 7;
     }
-    out.push(raw as u8);
+    out.put_u8(raw as u8);
 }
 
 #[inline(always)]
-pub(super) fn write_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
+pub(super) fn write_bytes(out: &mut impl BufMut, bytes: Option<&[u8]>) {
     match bytes {
-        None => out.push(1),
+        None => out.put_u8(1),
         Some(bytes) => {
             write(out, bytes.len() as i64);
-            out.extend_from_slice(bytes);
+            out.put_slice(bytes);
         }
     }
 }
