@@ -1,6 +1,6 @@
 //! The broad causes of errors.
 
-/// What failed, coarsely. The message of the [`Error`] has the detail and the remedy.
+/// What failed, coarsely. The message of the [`Error`](super::Error) has the detail and the remedy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -46,6 +46,6 @@ pub enum ErrorKind {
     Application,
     /// The object was closed.
     Closed,
-    /// Any other refusal by a broker; see [`Error::code`].
+    /// Any other refusal by a broker; see [`Error::code`](super::Error::code).
     Broker,
 }

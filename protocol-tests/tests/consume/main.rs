@@ -2,6 +2,7 @@
 
 mod connections;
 mod control;
+mod cost;
 mod fetching;
 mod memory;
 mod positions;

@@ -139,7 +139,8 @@ async fn a_new_owner_waits_for_offsets_that_are_still_pending(protocol: GroupPro
     let mut stage = Stage::new(protocol).await;
     stage.feed(0..200).await;
     let proxy = stage.kafka.proxy();
-    // Its transactional id is not one that the successor would recognise and fence.
+    // The successor must not find the open transaction and fence it.
+    proxy.offer(&stage.id(0), &[(ApiKey::ListTransactions, -1)]);
     let (id, builder) = (stage.id(9), stage.builder(9).await);
     let mut first = builder
         .producer(|p| p.transactional_id(&id))

@@ -201,7 +201,10 @@ async fn a_refused_batch_is_reported_and_later_ones_follow_unless_told_to_stop()
             (error.code(), error.is_fatal()),
             (Some(ErrorCode::INVALID_RECORD), stop)
         );
-        assert!(error.to_string().contains("without key"), "{error}");
+        // Brokers give their reason from Produce 8 on.
+        let sent = bench.kafka.proxy().requests(&bench.id, ApiKey::Produce);
+        let explained = error.to_string().contains("without key");
+        assert_eq!(explained, sent[0].version >= 8, "{error}");
         let expected: &[u32] = if stop {
             &[0, 1]
         } else {

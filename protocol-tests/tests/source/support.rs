@@ -199,11 +199,15 @@ pub async fn next(readers: &mut [SplitReader]) -> (usize, Event) {
                 Poll::Ready(event) => Some((index, handover::Result::<Event>::unwrap(event))),
                 Poll::Pending => None,
             };
-        polls
-            .iter_mut()
-            .enumerate()
-            .find_map(ready)
-            .map_or(Poll::Pending, Poll::Ready)
+        let mut finished = None;
+        for (index, event) in polls.iter_mut().enumerate().filter_map(ready) {
+            match event {
+                // It comes again at every poll, and would keep later readers from their turn.
+                Event::Finished => finished = finished.or(Some((index, event))),
+                _ => return Poll::Ready((index, event)),
+            }
+        }
+        finished.map_or(Poll::Pending, Poll::Ready)
     })
     .await
 }
