@@ -74,6 +74,10 @@ pub fn read(mut data: &[u8]) {
     if let Some(checkpoint) = inbox.checkpoint().filter(|_| !inbox.is_rescanning()) {
         assert!(checkpoint.metadata().len() <= 4096);
         let restored = open(0, &checkpoint).expect("own state is accepted");
-        assert_eq!(restored.checkpoint(), Some(checkpoint));
+        let again = restored.checkpoint().expect("it has a position");
+        assert_eq!(again.offset(), checkpoint.offset());
+        // Leads that did not fit come back as zeros, which may fit.
+        let added = again.metadata().strip_prefix(checkpoint.metadata());
+        assert_eq!(added.map(|leads| leads.trim_matches(['0', ','])), Some(""));
     }
 }
