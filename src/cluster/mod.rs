@@ -66,7 +66,7 @@ impl Cluster {
             snapshot: watch::Sender::default(),
             interests: Mutex::default(),
             stale: Notify::new(),
-            new_topic: Notify::new(),
+            urgent: Notify::new(),
             started: AtomicU64::new(0),
         });
         let worker = dialer.runtime.spawn(directory.clone().run());
@@ -117,7 +117,7 @@ impl Cluster {
                 Snapshot::forget_error(snapshot, &topic);
                 false
             });
-            self.directory.new_topic.notify_one();
+            self.directory.urgent.notify_one();
         }
         Interest {
             topic,
@@ -134,6 +134,14 @@ impl Cluster {
     pub async fn refreshed(&self) -> Arc<Snapshot> {
         let begun = self.directory.started.load(Ordering::SeqCst);
         self.refresh();
+        self.after_round(begun).await
+    }
+
+    /// As `refreshed`, without the pause that paces retries: for a caller that is not retrying.
+    pub async fn refreshed_at_once(&self) -> Arc<Snapshot> {
+        let begun = self.directory.started.load(Ordering::SeqCst);
+        self.refresh();
+        self.directory.urgent.notify_one();
         self.after_round(begun).await
     }
 

@@ -34,8 +34,8 @@ pub(super) struct Directory {
     pub interests: Mutex<HashMap<Arc<str>, usize>>,
     /// Asks for a refresh. Requests coalesce, and are paced by the backoff.
     pub stale: Notify,
-    /// Asks for a refresh at once, for a topic that nobody has asked about yet.
-    pub new_topic: Notify,
+    /// Asks for a refresh at once, for a new topic or a caller that is not retrying.
+    pub urgent: Notify,
     /// The number of the latest refresh to have begun.
     pub started: AtomicU64,
 }
@@ -70,7 +70,7 @@ impl Directory {
             };
             tokio::select! {
                 () = due => {}
-                () = self.new_topic.notified(), if self.current().failure.is_none() => {}
+                () = self.urgent.notified(), if self.current().failure.is_none() => {}
             }
             if finished.elapsed() > pause + Duration::from_secs(2) {
                 backoff.reset();
@@ -83,7 +83,7 @@ impl Directory {
 
     async fn refresh(&self) -> Outcome {
         // This round answers every request made so far.
-        for request in [&self.stale, &self.new_topic] {
+        for request in [&self.stale, &self.urgent] {
             std::pin::pin!(request.notified()).enable();
         }
         let round = self.started.fetch_add(1, Ordering::SeqCst) + 1;

@@ -107,7 +107,8 @@ pub(super) async fn exchange(
             Reply::Sync(call_held::<SyncGroupRequest>(coordinator, &sync, held).await?)
         }
         Request::Describe(topics) => {
-            let snapshot = cluster.refreshed().await;
+            // The whole group is waiting for its leader.
+            let snapshot = cluster.refreshed_at_once().await;
             snapshot.failure.clone().map_or(Ok(()), Err)?;
             Reply::Describe(shapes(&snapshot, &topics))
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use handover::{Assignor, ErrorKind, GroupProtocol};
+use handover::{Assignor, ClientBuilder, ErrorKind, GroupProtocol};
 use protocol_tests::proxy::{ApiKey, Fault};
 use protocol_tests::{Cluster, KafkaVersion, PATIENCE, eventually, unique, within};
 
@@ -42,6 +42,20 @@ async fn a_join_may_outlast_the_request_timeout_and_the_session() {
         2
     );
     assert!(slow.last_loss().is_none());
+}
+
+#[tokio::test]
+async fn a_leader_does_not_wait_out_the_pause_between_metadata_refreshes() {
+    let bed = Bed::new(GroupProtocol::Classic, 2).await;
+    // The first member makes sure that the coordinator is ready, so nothing needs a retry.
+    let mut first = bed.builder("first").await.build().unwrap();
+    hold(&mut first, 2).await;
+    first.close(PATIENCE).await.unwrap();
+
+    let slow = |client: ClientBuilder| client.retry_backoff(10 * PATIENCE, 10 * PATIENCE);
+    let mut leader = bed.builder_on("leader", slow).await.build().unwrap();
+    hold(&mut leader, 2).await;
+    assert_eq!(leader.assignment().len(), 2);
 }
 
 async fn a_fetch_that_waits_longer_than_the_session_holds_up_no_heartbeat(protocol: GroupProtocol) {
