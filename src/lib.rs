@@ -22,61 +22,44 @@
 
 #![warn(missing_debug_implementations, unnameable_types)]
 
-mod admin;
-pub mod align;
-mod backoff;
+mod actors;
+mod base;
 mod client;
-mod clock;
-mod cluster;
 mod config;
-mod consumer;
 #[cfg(doctest)]
 mod doctests;
-mod error;
-mod fetch;
-mod group;
-mod net;
-mod pattern;
-mod placement;
-mod produce;
-mod record;
-mod runtime;
-mod sasl;
-pub mod shuffle;
-pub mod source;
-mod stats;
-mod stored;
-pub mod sync;
-pub mod task;
+mod protocol;
+mod read;
+mod stream;
 #[cfg(feature = "testing")]
 pub mod testing;
-pub mod time;
-mod transform;
-mod types;
 #[cfg(feature = "unstable")]
 #[doc(hidden)]
 pub mod unstable;
-mod wire;
 
-pub use admin::{
+pub use base::sync;
+pub use read::{align, source, time};
+pub use stream::{shuffle, task};
+
+pub use actors::admin::{
     Admin, GroupDescription, GroupListing, MemberDescription, NewTopic, PartitionLag, TopicConfig,
 };
-pub use client::{Client, ClientBuilder};
-pub use cluster::{BrokerMetadata, Metadata, PartitionMetadata, TopicMetadata};
-pub use config::{Acks, Assignor, GroupProtocol, KeyHash};
-pub use config::{Properties, Sasl, Tls, Token, TokenRequest, TokenSource};
-pub use consumer::{Consumer, ConsumerBuilder};
-pub use consumer::{GroupConsumer, GroupConsumerBuilder};
-pub use error::{Error, ErrorCode, ErrorKind, Result};
-pub use fetch::{Event, Events, ResetCause, WakeupHandle};
-pub use group::Ack;
-pub use produce::{
+pub use actors::fetch::{Event, Events, ResetCause, WakeupHandle};
+pub use actors::group::Ack;
+pub use actors::produce::{
     Delivery, Message, PartitionContext, Partitioner, Producer, ProducerBuilder, Receipt, Topic,
 };
-pub use record::{Batch, Header, Headers, OwnedRecord, Record, Records, TimestampType};
-pub use runtime::block_on;
-pub use stats::{Latency, Stats};
-pub use transform::{Step, Transformer, TransformerBuilder};
-pub use types::{
+pub use base::error::{Error, ErrorCode, ErrorKind, Result};
+pub use base::runtime::block_on;
+pub use base::stats::{Latency, Stats};
+pub use base::types::{
     Checkpoint, Compression, GroupMembership, Isolation, OffsetReset, Start, Stop, TopicPartition,
 };
+pub use client::cluster::{BrokerMetadata, Metadata, PartitionMetadata, TopicMetadata};
+pub use client::{Client, ClientBuilder};
+pub use config::{Acks, Assignor, GroupProtocol, KeyHash};
+pub use config::{Properties, Sasl, Tls, Token, TokenRequest, TokenSource};
+pub use protocol::record::{Batch, Header, Headers, OwnedRecord, Record, Records, TimestampType};
+pub use read::consumer::{Consumer, ConsumerBuilder};
+pub use read::consumer::{GroupConsumer, GroupConsumerBuilder};
+pub use stream::transform::{Step, Transformer, TransformerBuilder};

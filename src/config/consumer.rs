@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::error::{Error, Result};
-use crate::types::{Isolation, OffsetReset};
+use crate::base::error::{Error, Result};
+use crate::base::types::{Isolation, OffsetReset};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ConsumerSettings {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::types::Compression;
+use crate::base::types::Compression;
 
 /// Which replicas must have a record before it counts as written.
 ///

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::token::{BoxedTokenSource, TokenSource};
 use super::{Secret, Supplied};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// A SASL mechanism with its credentials. `Debug` hides the secrets.
 ///

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::time::SystemTime;
 
 use super::Secret;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// Supplies OAUTHBEARER tokens.
 ///

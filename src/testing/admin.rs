@@ -19,7 +19,7 @@ use kafka_protocol::messages::*;
 use super::state::{Call, HOST, Outcome, State, code, require};
 use super::topics::{Topic, check_name};
 use crate::ErrorCode;
-use crate::wire::text;
+use crate::protocol::wire::text;
 
 const CLUSTER_ID: &str = "handover-test-cluster0";
 const TOPIC_RESOURCE: i8 = 2;

@@ -10,7 +10,7 @@ use tokio::sync::oneshot::{self, Receiver};
 use super::group::{Group, Identity, join_refusal, sync_refusal};
 use super::state::{Call, HOST, Outcome, State, code, require};
 use crate::ErrorCode;
-use crate::wire::text;
+use crate::protocol::wire::text;
 
 impl State {
     /// The group, made empty if it is new.

@@ -15,7 +15,7 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use super::server::Shared;
 use super::state::{Call, State, code, require};
 use crate::ErrorCode;
-use crate::wire::guard::requests;
+use crate::protocol::wire::guard::requests;
 
 /// Returns the framed reply, if the request has one. An error closes the connection.
 pub(super) async fn serve(

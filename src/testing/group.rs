@@ -15,7 +15,7 @@ use tokio::sync::oneshot::Sender;
 use super::offsets::Offsets;
 use super::state::{Call, HOST, Outcome, require};
 use crate::ErrorCode;
-use crate::wire::text;
+use crate::protocol::wire::text;
 
 #[derive(Default)]
 pub(super) struct Group {

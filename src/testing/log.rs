@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::state::{Outcome, require};
-use crate::record::{Batch, BatchHeader, BatchStream, Decoder, control_batch};
+use crate::protocol::record::{Batch, BatchHeader, BatchStream, Decoder, control_batch};
 use crate::{ErrorCode, Isolation, TopicPartition};
 
 /// How many of a producer's latest batches a broker recognises when they are sent again.

@@ -41,7 +41,7 @@ use kafka_protocol::messages::{ApiKey, TopicName};
 use self::server::{Server, Shared};
 use self::state::{Outcome, State};
 use self::topics::Topics;
-use crate::wire::topic_name;
+use crate::protocol::wire::topic_name;
 use crate::{Error, ErrorCode, ErrorKind, Result};
 
 const MAX_BROKERS: usize = 64;

@@ -20,7 +20,7 @@ use kafka_protocol::messages::*;
 use super::log::Incoming;
 use super::state::{Call, Outcome, State, require};
 use crate::ErrorCode;
-use crate::clock::epoch_millis;
+use crate::base::clock::epoch_millis;
 
 const READ_COMMITTED: i8 = 1;
 const ANY_EPOCH: i32 = -1;

@@ -11,9 +11,9 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
 use super::*;
-use crate::record::{BatchEncoder, Fields, Stamp};
-use crate::wire::guard::requests;
-use crate::wire::text;
+use crate::protocol::record::{BatchEncoder, Fields, Stamp};
+use crate::protocol::wire::guard::requests;
+use crate::protocol::wire::text;
 
 struct Socket(TcpStream);
 

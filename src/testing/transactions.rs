@@ -12,8 +12,8 @@ use kafka_protocol::messages::*;
 use super::log::Producer;
 use super::state::{Call, Outcome, State, code, require};
 use crate::ErrorCode;
-use crate::clock::epoch_millis;
-use crate::wire::text;
+use crate::base::clock::epoch_millis;
+use crate::protocol::wire::text;
 
 /// Kafka's `transaction.max.timeout.ms`.
 const MAX_TIMEOUT_MS: i32 = 900_000;

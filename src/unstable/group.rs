@@ -1,8 +1,8 @@
 //! What other members of a group write.
 
+use crate::actors::group::{Candidate, Counts};
 use crate::config::Assignor::{CoPartitioned, CooperativeSticky, Range, RoundRobin, Sticky};
-use crate::group::{Candidate, Counts};
-use crate::wire::member::{Claim, Subscription, decode_assignment, encode_assignment};
+use crate::protocol::wire::member::{Claim, Subscription, decode_assignment, encode_assignment};
 
 /// Parses `data` in every way that a member does. Panics if what parses does not survive a round
 /// trip, or if a leader given this subscription hands one partition to two members.

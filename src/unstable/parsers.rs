@@ -3,8 +3,8 @@
 use bytes::{BufMut, Bytes};
 
 use super::record::{Decoder, Encoder, repair_checksums};
-use crate::wire::guard::{self, sample};
-use crate::wire::{Versions, frame as framing};
+use crate::protocol::wire::guard::{self, sample};
+use crate::protocol::wire::{Versions, frame as framing};
 use crate::{Batch, Compression, Header, Isolation};
 
 const MAX_ELEMENTS: usize = 2_000;
@@ -42,8 +42,9 @@ pub fn frame(mut data: &[u8]) {
             return;
         };
         type Handshake = kafka_protocol::messages::ApiVersionsRequest;
-        if api.key == <Handshake as crate::wire::Api>::API
-            && let Ok(offer) = crate::wire::decode::<Handshake>(body.clone(), version, MAX_ELEMENTS)
+        if api.key == <Handshake as crate::protocol::wire::Api>::API
+            && let Ok(offer) =
+                crate::protocol::wire::decode::<Handshake>(body.clone(), version, MAX_ELEMENTS)
             && let Ok(picked) = Versions::new(&offer).pick::<Handshake>(3)
         {
             assert!((0..=3).contains(&picked));

@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::record::{self, BatchEncoder, BatchStream, Compressor, Fields, HeaderList, Stamp};
+use crate::protocol::record::{
+    self, BatchEncoder, BatchStream, Compressor, Fields, HeaderList, Stamp,
+};
 use crate::{Batch, Compression, Header, Isolation, Result, TopicPartition};
 
 /// Builds wire batches.

@@ -1,9 +1,9 @@
 //! The fuzz target for key files and for a broker's side of SCRAM. It panics on a fault.
 
+use crate::client::net::tls::material::Purpose;
+use crate::client::net::tls::{jks, pem};
+use crate::client::sasl::scram;
 use crate::config::{Login, ScramHash};
-use crate::net::tls::material::Purpose;
-use crate::net::tls::{jks, pem};
-use crate::sasl::scram;
 
 const PASSWORD: &str = "secret";
 const NONCE: &str = "nonce";

@@ -1,7 +1,7 @@
 //! The shuffle's stored formats.
 
 use super::record::{Decoder, Encoder};
-use crate::shuffle::{HEADER_NAME, Inbox, Layout, Plan, Promise, Step, flink};
+use crate::stream::shuffle::{HEADER_NAME, Inbox, Layout, Plan, Promise, Step, flink};
 use crate::{Batch, Checkpoint, Compression, Header, Isolation, TopicPartition};
 
 /// A Kafka record's value, and the value of its marker header.

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
-use crate::align::Report;
-use crate::source::{
+use crate::read::align::Report;
+use crate::read::source::{
     EnumeratorEvent, Ledger, Listing, Plan, ReaderSnapshot, Snapshot, Split, SplitUpdate,
     Subscription, Work,
 };
-use crate::task::inputs::SavedTime;
-use crate::task::store::mark::Mark;
+use crate::stream::task::inputs::SavedTime;
+use crate::stream::task::store::mark::Mark;
 use crate::{Checkpoint, OffsetReset, Result, TopicPartition};
 
 fn plan(readers: NonZeroUsize) -> Result<Plan> {

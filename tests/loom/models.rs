@@ -1,7 +1,7 @@
 //! Runs the shipped handover under loom, which tries the interleavings of each small scenario and
 //! fails on a data race, a leak or a thread that sleeps forever.
 
-#[path = "../../src/sync/handover.rs"]
+#[path = "../../src/base/sync/handover.rs"]
 mod slot;
 
 mod shim {

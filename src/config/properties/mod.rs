@@ -16,7 +16,7 @@ use std::path::Path;
 
 use self::keys::Effect;
 use super::{Acks, Secret, Settings};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_KEYS: usize = 1000;

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::jaas::{self, Jaas};
 use super::values::{choice, flag, list};
 use super::{Entry, Properties, keys};
+use crate::base::error::{Error, Result};
 use crate::config::token::TokenFile;
 use crate::config::{
     Bearer, ClientSettings, Login, Material, Mechanism, Sasl, ScramHash, Secret, Supplied, Tls,
     TlsVersion,
 };
-use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Protocol {

@@ -4,8 +4,8 @@
 //! librdkafka password, and end a continued line at a stray trailing space.
 
 use super::{Entry, keys};
+use crate::base::error::{Error, Result};
 use crate::config::Secret;
-use crate::error::{Error, Result};
 
 /// librdkafka's files have no escapes, so its own keys for paths and credentials are taken as typed.
 const VERBATIM: [&str; 6] = [

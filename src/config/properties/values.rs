@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use crate::base::types::{Compression, Isolation, OffsetReset};
 use crate::config::{Acks, Assignor, GroupProtocol, KeyHash};
-use crate::types::{Compression, Isolation, OffsetReset};
 
 pub(super) type Parsed<T> = Result<T, String>;
 

@@ -1,0 +1,48 @@
+//! Finding the first record at or after a time.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+
+use super::event::Event;
+use super::message::Assignment;
+use super::reader::Reader;
+use crate::base::error::Result;
+use crate::base::types::{OffsetReset, Start, Stop, TopicPartition};
+use crate::client::Client;
+use crate::config::ConsumerSettings;
+
+/// Lowers each of `ends` to the offset of its partition's first record at or after `time`, if there
+/// is one before it. A broker's lookup by time also matches transaction markers, which carry the wall
+/// clock, so this reads on from there to a record.
+pub(crate) async fn locate(
+    client: &Client,
+    settings: ConsumerSettings,
+    mut ends: BTreeMap<TopicPartition, i64>,
+    time: i64,
+) -> Result<BTreeMap<TopicPartition, i64>> {
+    let settings = ConsumerSettings {
+        offset_reset: OffsetReset::Earliest,
+        fetch_min_bytes: 1,
+        partition_fetch_bytes: settings.partition_fetch_bytes.min(256 << 10),
+        ..settings
+    };
+    let mut reader = Reader::new(client, settings)?;
+    for (partition, end) in &ends {
+        reader.assign(
+            partition.clone(),
+            Assignment::new(Start::Timestamp(time), Stop::Offset(*end)),
+        );
+    }
+    while reader.assigned().next().is_some() {
+        let settled = match poll_fn(|cx| reader.poll_event(cx)).await? {
+            Event::Records(batch) => {
+                ends.insert(batch.partition().clone(), batch.first_offset());
+                batch.partition().clone()
+            }
+            Event::End(partition) => partition,
+            _ => continue,
+        };
+        reader.remove(&settled);
+    }
+    Ok(ends)
+}

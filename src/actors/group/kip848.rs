@@ -1,0 +1,360 @@
+//! The consumer group protocol of KIP-848: the broker assigns, and one heartbeat carries everything.
+//!
+//! The broker names a target. The member first gives up what is not in it, then takes on what is,
+//! and acknowledges by listing what it holds. Only that acknowledgement frees a partition for
+//! another member, so a partition stays listed until the application has let go of it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
+use kafka_protocol::messages::{
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, TopicName,
+};
+use uuid::Uuid;
+
+use super::holdings::Holdings;
+use super::machine::{Lane, Machine, Profile, Reply, Request, Shapes, TopicNames, retry_or_fail};
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::types::{GroupMembership, TopicPartition};
+use crate::config::Assignor;
+use crate::protocol::wire::{millis, text};
+
+const JOIN_EPOCH: i32 = 0;
+const LEAVE_EPOCH: i32 = -1;
+/// Keeps a static member's share for its return.
+const STATIC_LEAVE_EPOCH: i32 = -2;
+/// Keeps a broker that asks for no pause at all from making us spin.
+const MIN_INTERVAL: Duration = Duration::from_millis(10);
+
+type Share = BTreeSet<(Uuid, i32)>;
+
+pub(crate) struct Kip848 {
+    profile: Profile,
+    /// Ours to choose, and kept for life.
+    member_id: String,
+    presence: Presence,
+    /// Whether we have left in order to join: a broker that still lists us may refuse a new join.
+    evicting: bool,
+    epoch: i32,
+    subscribed: Option<TopicNames>,
+    names: HashMap<Uuid, Arc<str>>,
+    target: Option<Share>,
+    /// The topic id under which each held partition was assigned.
+    held: BTreeMap<TopicPartition, Uuid>,
+    /// What the broker last heard; `None` after any failure, so that every field is sent again.
+    told: Option<Told>,
+    /// When the heartbeat that is out was sent.
+    sent: Option<Instant>,
+    next_heartbeat: Option<Instant>,
+    expires: Option<Instant>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Presence {
+    In,
+    /// The heartbeat that is out, if any, is answered first, so that it cannot undo the leaving.
+    Leaving {
+        asked: bool,
+    },
+    Out,
+}
+
+#[derive(PartialEq)]
+struct Told {
+    subscribed: TopicNames,
+    /// `None` if there is a new target to acknowledge, even if nothing held changes.
+    held: Option<Share>,
+}
+
+impl Kip848 {
+    pub fn new(profile: Profile, member_id: String) -> Self {
+        Self {
+            profile,
+            member_id,
+            presence: Presence::In,
+            evicting: false,
+            epoch: JOIN_EPOCH,
+            subscribed: None,
+            names: HashMap::new(),
+            target: None,
+            held: BTreeMap::new(),
+            told: None,
+            sent: None,
+            next_heartbeat: None,
+            expires: None,
+        }
+    }
+
+    fn reconcile(&mut self, holdings: &mut Holdings) {
+        let Some(target) = &self.target else { return };
+        let partitions = holdings.partitions();
+        self.held
+            .retain(|partition, _| partitions.contains(partition));
+        let wanted = |p: &TopicPartition| {
+            self.held
+                .get(p)
+                .is_some_and(|id| target.contains(&(*id, p.partition())))
+        };
+        holdings.revoke_unless(wanted);
+        // A heartbeat that is out, or lost, lists less than we would hold, and the broker would take the rest as released.
+        if holdings.is_revoking() || self.sent.is_some() || self.told.is_none() {
+            return;
+        }
+        // Ids that have no name yet stay in the target until metadata brings one.
+        for (id, number) in target {
+            if let Some(name) = self.names.get(id) {
+                self.held
+                    .entry(TopicPartition::new(name.clone(), *number))
+                    .or_insert(*id);
+            }
+        }
+        holdings.gain(self.held.keys().cloned());
+    }
+
+    fn request(&self, epoch: i32) -> ConsumerGroupHeartbeatRequest {
+        ConsumerGroupHeartbeatRequest::default()
+            .with_group_id(self.profile.group())
+            .with_member_id(text(&self.member_id))
+            .with_member_epoch(epoch)
+            .with_instance_id(self.profile.instance())
+    }
+
+    fn heartbeat(&self, subscribed: &TopicNames, held: &Share) -> ConsumerGroupHeartbeatRequest {
+        let mut request = self.request(self.epoch);
+        let settings = &self.profile.settings;
+        if self.told.is_none() {
+            // The broker's `range` is the one that keeps co-partitioned topics together.
+            let ranged = matches!(
+                settings.assignors[..],
+                [Assignor::Range | Assignor::CoPartitioned, ..]
+            );
+            let assignor = settings
+                .remote_assignor
+                .as_deref()
+                .or(ranged.then_some("range"));
+            request.server_assignor = assignor.map(text);
+            request.rack_id = self.profile.rack.as_deref().map(text);
+            request.rebalance_timeout_ms = millis(settings.max_poll_interval);
+        }
+        if self
+            .told
+            .as_ref()
+            .is_none_or(|told| told.subscribed != *subscribed)
+        {
+            request.subscribed_topic_names = Some(
+                subscribed
+                    .iter()
+                    .map(|name| TopicName(text(name)))
+                    .collect(),
+            );
+        }
+        if self
+            .told
+            .as_ref()
+            .is_none_or(|told| told.held.as_ref() != Some(held))
+        {
+            let mut topics: BTreeMap<Uuid, Vec<i32>> = BTreeMap::new();
+            held.iter()
+                .for_each(|(id, number)| topics.entry(*id).or_default().push(*number));
+            let topics = topics.into_iter().map(|(id, numbers)| {
+                TopicPartitions::default()
+                    .with_topic_id(id)
+                    .with_partitions(numbers)
+            });
+            request.topic_partitions = Some(topics.collect());
+        }
+        request
+    }
+
+    fn handle_heartbeat(
+        &mut self,
+        sent: Instant,
+        reply: ConsumerGroupHeartbeatResponse,
+        holdings: &mut Holdings,
+    ) -> Result<()> {
+        let code = ErrorCode::new(reply.error_code);
+        if code != ErrorCode::NONE {
+            let mut error = self.profile.refusal(
+                code,
+                if self.epoch == JOIN_EPOCH {
+                    "join"
+                } else {
+                    "stay in"
+                },
+            );
+            if let Some(detail) = reply.error_message {
+                error = error.advise(format_args!("the broker says: {detail}"));
+            }
+            return match code {
+                ErrorCode::UNRELEASED_INSTANCE_ID | ErrorCode::FENCED_MEMBER_EPOCH
+                    if self.epoch == JOIN_EPOCH && !self.evicting =>
+                {
+                    (self.evicting, self.told) = (true, None);
+                    self.presence = Presence::Leaving { asked: false };
+                    Ok(())
+                }
+                ErrorCode::FENCED_MEMBER_EPOCH | ErrorCode::UNKNOWN_MEMBER_ID => {
+                    self.restart(error.clone(), holdings);
+                    Err(error)
+                }
+                // The group was deleted while we were cut off; joining makes it anew.
+                ErrorCode::GROUP_ID_NOT_FOUND if self.epoch != JOIN_EPOCH => {
+                    self.restart(error.clone(), holdings);
+                    Err(error)
+                }
+                _ => retry_or_fail(error),
+            };
+        }
+        if let Some(member_id) = reply.member_id.filter(|id| !id.is_empty()) {
+            self.member_id = member_id.to_string();
+        }
+        (self.epoch, self.evicting) = (reply.member_epoch, false);
+        let interval =
+            Duration::from_millis(reply.heartbeat_interval_ms.max(0) as u64).max(MIN_INTERVAL);
+        self.next_heartbeat = Some(sent + interval);
+        // The broker does not tell its session timeout, but it is certainly above its interval.
+        self.expires = Some(sent + self.profile.settings.session_timeout.max(interval * 3));
+        if let Some(assignment) = reply.assignment {
+            let topics = assignment.topic_partitions.iter();
+            let target = topics.flat_map(|t| t.partitions.iter().map(|n| (t.topic_id, *n)));
+            let target = Some(target.collect());
+            if let Some(told) = self.told.as_mut().filter(|_| target != self.target) {
+                told.held = None;
+            }
+            self.target = target;
+        }
+        Ok(())
+    }
+
+    fn forget(&mut self, why: Error, holdings: &mut Holdings) {
+        holdings.lose(why);
+        self.held.clear();
+        self.epoch = JOIN_EPOCH;
+        (self.target, self.told, self.next_heartbeat, self.expires) = (None, None, None, None);
+    }
+}
+
+impl Machine for Kip848 {
+    fn poll_request(&mut self, now: Instant, holdings: &mut Holdings) -> Option<Request> {
+        if self.expires.is_some_and(|expires| expires <= now) {
+            self.restart(self.profile.session_expired(), holdings);
+        }
+        self.reconcile(holdings);
+        let request = match self.presence {
+            _ if self.sent.is_some() => return None,
+            Presence::Out => return None,
+            Presence::Leaving { .. } => {
+                self.presence = Presence::Leaving { asked: true };
+                let is_static = self.profile.settings.instance_id.is_some();
+                self.request(if is_static {
+                    STATIC_LEAVE_EPOCH
+                } else {
+                    LEAVE_EPOCH
+                })
+            }
+            Presence::In => {
+                let subscribed = self.subscribed.clone()?;
+                let held: Share = self
+                    .held
+                    .iter()
+                    .map(|(p, id)| (*id, p.partition()))
+                    .collect();
+                let request = self.heartbeat(&subscribed, &held);
+                let news = Some(Told {
+                    subscribed,
+                    held: Some(held),
+                });
+                if news == self.told && self.next_heartbeat.is_some_and(|next| now < next) {
+                    return None;
+                }
+                self.told = news;
+                request
+            }
+        };
+        self.sent = Some(now);
+        Some(Request::Reconcile(request))
+    }
+
+    fn awaits(&self, lane: Lane) -> bool {
+        lane == Lane::Heartbeat && self.sent.is_some()
+    }
+
+    fn handle_reply(
+        &mut self,
+        _: Instant,
+        _: Lane,
+        reply: Result<Reply>,
+        holdings: &mut Holdings,
+    ) -> Result<()> {
+        let outcome = match (reply, self.sent.take(), self.presence) {
+            (Err(error), _, Presence::Leaving { .. }) if !error.is_retriable() => {
+                self.presence = Presence::Out;
+                Ok(())
+            }
+            (Err(error), ..) => retry_or_fail(error),
+            (Ok(Reply::Reconcile(reply)), Some(sent), Presence::In) => {
+                self.handle_heartbeat(sent, reply, holdings)
+            }
+            (Ok(Reply::Reconcile(reply)), _, Presence::Leaving { asked: true }) => {
+                match ErrorCode::new(reply.error_code) {
+                    code if code.is_retriable() => Err(self.profile.refusal(code, "leave")),
+                    _ => {
+                        self.presence = Presence::Out;
+                        Ok(())
+                    }
+                }
+            }
+            _ => Ok(()),
+        };
+        if self.evicting && self.presence == Presence::Out {
+            self.presence = Presence::In;
+        }
+        outcome.inspect_err(|_| self.told = None)
+    }
+
+    fn handle_topics(&mut self, subscribed: &TopicNames, shapes: &Shapes) {
+        self.subscribed = Some(subscribed.clone());
+        self.names = shapes
+            .iter()
+            .map(|(name, shape)| (shape.id, name.clone()))
+            .collect();
+    }
+
+    fn lacks_metadata(&self) -> bool {
+        self.target
+            .iter()
+            .flatten()
+            .any(|(id, _)| !self.names.contains_key(id))
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        let next_heartbeat = self.next_heartbeat.filter(|_| self.sent.is_none());
+        next_heartbeat.into_iter().chain(self.expires).min()
+    }
+
+    fn membership(&self) -> Option<GroupMembership> {
+        (self.epoch > JOIN_EPOCH).then(|| self.profile.membership(&self.member_id, self.epoch))
+    }
+
+    fn restart(&mut self, why: Error, holdings: &mut Holdings) {
+        self.forget(why, holdings);
+        (self.presence, self.sent) = (Presence::In, None);
+    }
+
+    fn leave(&mut self, why: Error, holdings: &mut Holdings) {
+        let known = self.epoch != JOIN_EPOCH || self.sent.is_some();
+        self.evicting = false;
+        self.forget(why, holdings);
+        self.presence = if known {
+            Presence::Leaving { asked: false }
+        } else {
+            Presence::Out
+        };
+    }
+
+    fn has_left(&self) -> bool {
+        self.presence == Presence::Out
+    }
+}

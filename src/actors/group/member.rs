@@ -1,0 +1,168 @@
+//! The application's end of a membership.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+use std::time::Duration;
+
+use atomic_waker::AtomicWaker;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc, oneshot};
+
+use super::assignor::Counts;
+use super::commit::{CommitQueue, uncommitted};
+use super::driver::Driver;
+use super::holdings::{Notice, Tenures};
+use super::machine::Profile;
+use super::topics::Topics;
+use crate::base::error::{Error, Result};
+use crate::base::runtime::after;
+use crate::base::types::{GroupMembership, TopicPartition};
+use crate::client::Client;
+
+/// How long a dropped member goes on trying to commit and leave.
+const LINGER: Duration = Duration::from_secs(5);
+
+/// What the application and the driver both touch.
+#[derive(Default)]
+pub(super) struct Shared {
+    pub notices: Mutex<VecDeque<Notice>>,
+    /// Whether there are notices, so that the usual poll takes no lock.
+    pub news: AtomicBool,
+    pub application: AtomicWaker,
+    /// Set by every poll, and cleared when the driver looks.
+    pub polled: AtomicBool,
+    /// Changes only after the tenures that it no longer covers have ended.
+    pub membership: Mutex<Option<GroupMembership>>,
+    /// Offsets are read under this lock, so commits are queued in the order of their values.
+    pub commits: Mutex<CommitQueue>,
+    pub first_discovery: OnceLock<Counts>,
+    pub driver: Arc<Notify>,
+}
+
+pub(super) enum Command {
+    Rejoin(Error),
+    Close(Closing),
+}
+
+pub(super) struct Closing {
+    pub timeout: Duration,
+    /// Whether to wait for outstanding acknowledgements.
+    pub drain: bool,
+    pub done: oneshot::Sender<Result<()>>,
+    /// Keeps the I/O thread going until the member has left.
+    pub _client: Client,
+}
+
+/// It joins at the first [`poll_notice`](Self::poll_notice), so that it holds no partitions while
+/// the application is still starting.
+pub(crate) struct Member {
+    client: Client,
+    shared: Arc<Shared>,
+    commands: mpsc::UnboundedSender<Command>,
+    unstarted: Mutex<Option<Box<Driver>>>,
+}
+
+impl Member {
+    /// `client_id` replaces the client's own on this member's connections.
+    pub fn new(client: &Client, profile: Profile, topics: Topics, client_id: Option<&str>) -> Self {
+        let cluster = client.cluster();
+        let cluster = client_id.map_or_else(|| cluster.clone(), |id| cluster.with_client_id(id));
+        let (commands, inbox) = mpsc::unbounded_channel();
+        let shared = Arc::<Shared>::default();
+        let driver = Driver::new(client, cluster, profile, topics, shared.clone(), inbox);
+        Self {
+            client: client.clone(),
+            shared,
+            commands,
+            unstarted: Mutex::new(Some(Box::new(driver))),
+        }
+    }
+
+    /// The next change of assignment. Calling it is also what shows that the application is alive.
+    pub fn poll_notice(&mut self) -> Option<Notice> {
+        self.shared.polled.store(true, Ordering::Relaxed);
+        if let Some(driver) = self.unstarted.get_mut().take() {
+            self.client.runtime().spawn(driver.run()).detach();
+        }
+        if !self.shared.news.load(Ordering::Acquire) {
+            return None;
+        }
+        let mut notices = self.shared.notices.lock();
+        self.shared.news.store(notices.len() > 1, Ordering::Release);
+        notices.pop_front()
+    }
+
+    /// Asks for a wakeup at the next notice, or when the driver wants a sign of life. False if a
+    /// notice is there already.
+    pub fn register(&self, waker: &Waker) -> bool {
+        self.shared.application.register(waker);
+        !self.shared.news.load(Ordering::Acquire)
+    }
+
+    /// Valid for the tenures that are still live after this call.
+    pub fn membership(&self) -> Option<GroupMembership> {
+        self.shared.membership.lock().clone()
+    }
+
+    /// Whether the partition came into being after this member first looked.
+    pub fn is_late(&self, partition: &TopicPartition) -> bool {
+        let counts = self.shared.first_discovery.get();
+        counts.is_some_and(|counts| {
+            counts
+                .get(partition.topic())
+                .is_none_or(|n| partition.partition() >= *n)
+        })
+    }
+
+    /// Queues a commit of what is processed in `tenures` at once; it goes on if the future is dropped.
+    pub fn commit(&self, tenures: Tenures) -> impl Future<Output = Result<()>> + Send + use<> {
+        let deadline = after(self.client.settings().client.api_timeout);
+        let mut commits = self.shared.commits.lock();
+        let offsets = uncommitted(&tenures);
+        // An empty commit still waits for earlier ones.
+        let idle = offsets.is_empty() && commits.is_empty();
+        let outcome = (!idle).then(|| commits.push(offsets, deadline));
+        self.shared.driver.notify_one();
+        async move {
+            match outcome {
+                Some(outcome) => outcome
+                    .await
+                    .unwrap_or_else(|_| Err(Error::closed("group member"))),
+                None => Ok(()),
+            }
+        }
+    }
+
+    /// Gives up every partition without a commit, and joins again.
+    pub fn rejoin(&self, why: Error) {
+        let _ = self.commands.send(Command::Rejoin(why));
+    }
+
+    /// Drains, commits if commits are automatic, and leaves, all within `timeout`.
+    pub async fn close(self, timeout: Duration) -> Result<()> {
+        let done = self.begin_closing(timeout, true);
+        drop(self);
+        // No answer means that the driver never started, so there is nothing to leave.
+        done.await.unwrap_or(Ok(()))
+    }
+
+    fn begin_closing(&self, timeout: Duration, drain: bool) -> oneshot::Receiver<Result<()>> {
+        let (done, outcome) = oneshot::channel();
+        let closing = Closing {
+            timeout,
+            drain,
+            done,
+            _client: self.client.clone(),
+        };
+        let _ = self.commands.send(Command::Close(closing));
+        outcome
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.begin_closing(LINGER, false);
+    }
+}

@@ -1,0 +1,6 @@
+//! The background tasks that talk to brokers: fetching, producing, group membership and administration.
+
+pub(crate) mod admin;
+pub(crate) mod fetch;
+pub(crate) mod group;
+pub(crate) mod produce;

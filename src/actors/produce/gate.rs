@@ -1,0 +1,197 @@
+//! Whether records are accepted, and which transaction call may come next. No I/O.
+//!
+//! ```text
+//! Uninitialised -init-> Ready -begin-> Open -commit or abort-> Ready
+//!                                      Open -commit, no answer-> InDoubt -commit-> Ready
+//! ```
+
+use crate::base::error::{Error, Result};
+
+#[cfg(test)]
+mod tests;
+
+/// A call that has to wait for a coordinator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    Init,
+    Commit,
+    Abort,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    /// No transactional id.
+    Plain {
+        stop_on_failure: bool,
+    },
+    Uninitialised,
+    Ready,
+    Open,
+    Running(Step),
+    /// A commit may or may not have been applied.
+    InDoubt,
+}
+
+#[derive(Debug)]
+pub(super) struct Gate {
+    phase: Phase,
+    /// Fatal, or else the reason why the open transaction can only be aborted.
+    failure: Option<Error>,
+    closed: bool,
+}
+
+impl Gate {
+    pub fn new(transactional: bool, stop_on_failure: bool) -> Self {
+        Self {
+            phase: match transactional {
+                true => Phase::Uninitialised,
+                false => Phase::Plain { stop_on_failure },
+            },
+            failure: None,
+            closed: false,
+        }
+    }
+
+    pub fn is_accepting(&self) -> bool {
+        matches!(self.phase, Phase::Plain { .. } | Phase::Open)
+            && self.failure.is_none()
+            && !self.closed
+    }
+
+    /// Whether a record may be taken now.
+    pub fn admit(&self) -> Result<()> {
+        match self.is_accepting() {
+            true => Ok(()),
+            false => Err(self.refuse("send")),
+        }
+    }
+
+    /// Whether offsets may join the transaction now.
+    pub fn admit_offsets(&self) -> Result<()> {
+        match self.phase == Phase::Open && self.is_accepting() {
+            true => Ok(()),
+            false => Err(self.refuse("send offsets")),
+        }
+    }
+
+    /// Why records that are already taken must no longer be sent.
+    pub fn halt(&self) -> Option<Error> {
+        self.failure.clone().or_else(|| {
+            matches!(self.phase, Phase::Running(Step::Abort | Step::Init))
+                .then(|| Error::usage("the transaction was aborted"))
+        })
+    }
+
+    /// Takes note of a failed send, and returns its error marked with what follows from it.
+    pub fn fail(&mut self, error: Error) -> Error {
+        let (error, consequence) = match self.phase {
+            Phase::Running(Step::Init) => return error,
+            _ if error.is_fatal() => (error, "the producer has stopped"),
+            Phase::Plain {
+                stop_on_failure: true,
+            } => (error.fatal(), "the producer stopped at its first failure"),
+            Phase::Open | Phase::Running(Step::Commit) => {
+                (error.abort_only(), "the transaction must be aborted")
+            }
+            _ => return error,
+        };
+        let is_worse = |old: &Error| error.is_fatal() && !old.is_fatal();
+        if self.failure.as_ref().is_none_or(is_worse) {
+            // Whatever this error refuses later is certainly not written.
+            self.failure = Some(error.clone().context(consequence).maybe_written(false));
+        }
+        error
+    }
+
+    pub fn begin(&mut self) -> Result<()> {
+        if self.phase != Phase::Ready || self.failure.is_some() || self.closed {
+            return Err(self.refuse("begin a transaction"));
+        }
+        self.phase = Phase::Open;
+        Ok(())
+    }
+
+    pub fn start(&mut self, step: Step) -> Result<()> {
+        let fatal = self.failure.as_ref().is_some_and(Error::is_fatal);
+        let (allowed, action) = match step {
+            Step::Init => (
+                self.phase == Phase::Uninitialised,
+                "initialise transactions",
+            ),
+            Step::Abort => (self.phase == Phase::Open, "abort"),
+            Step::Commit => (
+                matches!(self.phase, Phase::Open | Phase::InDoubt) && self.failure.is_none(),
+                "commit",
+            ),
+        };
+        // Closing aborts the open transaction.
+        if !allowed || fatal || (self.closed && step != Step::Abort) {
+            return Err(self.refuse(action));
+        }
+        self.phase = Phase::Running(step);
+        Ok(())
+    }
+
+    /// Ends the running step, and returns its result marked with what may follow.
+    pub fn finish(&mut self, step: Step, result: Result<()>) -> Result<()> {
+        let Err(error) = result else {
+            self.phase = Phase::Ready;
+            self.failure.take_if(|failure| !failure.is_fatal());
+            return Ok(());
+        };
+        self.phase = match step {
+            Step::Init => Phase::Uninitialised,
+            Step::Commit if error.may_be_written() => Phase::InDoubt,
+            Step::Commit | Step::Abort => Phase::Open,
+        };
+        if self.phase == Phase::InDoubt {
+            self.failure.take_if(|failure| !failure.is_fatal());
+        }
+        Err(self.fail(error))
+    }
+
+    /// Forgets the transaction and any failure, so that `Step::Init` may start.
+    pub fn restart(&mut self) -> Result<()> {
+        if matches!(self.phase, Phase::Plain { .. } | Phase::Running(_)) || self.closed {
+            return Err(self.refuse("initialise transactions"));
+        }
+        (self.phase, self.failure) = (Phase::Uninitialised, None);
+        Ok(())
+    }
+
+    pub fn close(&mut self) {
+        self.closed = true;
+    }
+
+    pub fn stops_on_failure(&self) -> bool {
+        self.phase
+            != Phase::Plain {
+                stop_on_failure: false,
+            }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.phase == Phase::Open
+    }
+
+    fn refuse(&self, action: &str) -> Error {
+        if self.closed {
+            return Error::closed("producer");
+        }
+        if let Some(failure) = &self.failure {
+            let in_doubt = self.phase == Phase::InDoubt && action == "commit";
+            return failure.clone().maybe_written(in_doubt);
+        }
+        let why = match self.phase {
+            Phase::Plain { .. } => "this producer has no transactional id; set one on its builder",
+            Phase::Uninitialised => "call init_transactions first",
+            Phase::Ready => "transactions are initialised and none is open; call begin_transaction",
+            Phase::Open => "a transaction is open; commit or abort it first",
+            Phase::Running(Step::Init) => "init_transactions has not finished",
+            Phase::Running(Step::Commit) => "a commit is under way; await commit_transaction",
+            Phase::Running(Step::Abort) => "an abort is under way; await abort_transaction",
+            Phase::InDoubt => "the last commit's outcome is unknown; call commit_transaction again",
+        };
+        Error::usage(format!("cannot {action}: {why}"))
+    }
+}

@@ -1,0 +1,114 @@
+//! A topic's lanes, which follow its partition count.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::lane::Lane;
+use super::shared::Shared;
+use crate::base::types::TopicPartition;
+use crate::client::cluster::Interest;
+
+/// How many threads can each fill a batch of their own with keyless records.
+const STICKY_SLOTS: usize = 16;
+
+/// A topic's lanes, shared by all its handles.
+pub(super) struct TopicState {
+    pub name: Arc<str>,
+    layout: Layout,
+    /// Every lane ever made, since a re-created topic can shrink and then grow again.
+    all: Mutex<Vec<Arc<Lane>>>,
+    batch_limit: Arc<AtomicUsize>,
+    /// Each thread's present partition for keyless records.
+    sticky: [AtomicUsize; STICKY_SLOTS],
+    pub rotation: AtomicUsize,
+    _interest: Interest,
+}
+
+/// Partition counts seldom change, so each change is one more link, and a send finds the last with
+/// plain loads and no lock.
+struct Layout {
+    /// Never empty.
+    lanes: Box<[Arc<Lane>]>,
+    next: OnceLock<Box<Layout>>,
+}
+
+impl TopicState {
+    pub fn new(shared: &Shared, name: &str, partition_count: usize, interest: Interest) -> Self {
+        let (name, mut all) = (Arc::from(name), Vec::new());
+        let batch_limit = Arc::new(AtomicUsize::new(shared.batch_limit));
+        let state = Self {
+            layout: Layout::new(shared, &name, &batch_limit, &mut all, partition_count),
+            name,
+            all: Mutex::new(all),
+            batch_limit,
+            sticky: Default::default(),
+            rotation: AtomicUsize::new(fastrand::usize(..partition_count.max(1))),
+            _interest: interest,
+        };
+        state.follow(shared);
+        state
+    }
+
+    /// Takes in the latest metadata.
+    pub fn follow(&self, shared: &Shared) {
+        let mut all = self.all.lock();
+        let snapshot = shared.cluster.snapshot();
+        let Some(topic) = snapshot.topic(&self.name) else {
+            return;
+        };
+        let count = topic.partitions().len();
+        if count != self.lanes().len() {
+            let layout = Layout::new(shared, &self.name, &self.batch_limit, &mut all, count);
+            self.layout.last().next.get_or_init(|| Box::new(layout));
+        }
+        for (lane, partition) in all.iter().zip(topic.partitions()) {
+            lane.leaderless.store(partition.leader().is_none(), Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn lanes(&self) -> &[Arc<Lane>] {
+        &self.layout.last().lanes
+    }
+
+    #[inline]
+    pub fn sticky(&self) -> &AtomicUsize {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local! {
+            static SLOT: usize = THREADS.fetch_add(1, Relaxed);
+        }
+        &self.sticky[SLOT.with(|slot| *slot) % STICKY_SLOTS]
+    }
+}
+
+impl Layout {
+    fn new(
+        shared: &Shared,
+        topic: &Arc<str>,
+        batch_limit: &Arc<AtomicUsize>,
+        all: &mut Vec<Arc<Lane>>,
+        count: usize,
+    ) -> Self {
+        let count = count.max(1);
+        all.extend((all.len()..count).map(|number| {
+            let partition = TopicPartition::new(topic.clone(), number as i32);
+            let index = shared.lane_count.fetch_add(1, Relaxed);
+            Arc::new(Lane::new(partition, index, batch_limit.clone()))
+        }));
+        Self {
+            lanes: all[..count].into(),
+            next: OnceLock::new(),
+        }
+    }
+
+    #[inline]
+    fn last(&self) -> &Self {
+        let mut layout = self;
+        while let Some(next) = layout.next.get() {
+            layout = next;
+        }
+        layout
+    }
+}

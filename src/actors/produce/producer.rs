@@ -1,0 +1,315 @@
+//! The producer's public handle.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::builder::ProducerBuilder;
+use super::gate::Step;
+use super::layout::TopicState;
+use super::sender::Sender;
+use super::sequence::{Mode, Origin};
+use super::session::{Job, Session};
+use super::shared::{AfterDrain, Command, Inbox, Shared, StepResult};
+use super::topic::Topic;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::runtime::Task;
+use crate::base::types::{Checkpoint, GroupMembership, TopicPartition};
+use crate::client::Client;
+
+/// Writes records. By default each is written once and in order, to all in-sync replicas.
+///
+/// Clones share one buffer and one set of connections, and may be used from any thread. End with
+/// [`close`](Self::close): dropping the last clone and [`Topic`] fails whatever is still unsent.
+///
+/// ```
+/// # async fn sample(client: handover::Client) -> handover::Result<()> {
+/// use handover::{Message, Producer};
+///
+/// let producer = Producer::builder(&client).build()?;
+/// let orders = producer.topic("orders").await?;
+/// orders.send(Message::new().key("order-17").value("paid")).await?;
+/// producer.close(std::time::Duration::from_secs(10)).await
+/// # }
+/// # handover::unstable::sample::run(&["orders"], async |c| sample(c.clone()).await);
+/// ```
+#[derive(Clone)]
+pub struct Producer(Arc<Inner>);
+
+struct Inner {
+    shared: Arc<Shared>,
+    jobs: mpsc::UnboundedSender<Job>,
+    _tasks: Vec<Task<()>>,
+    client: Client,
+}
+
+impl Producer {
+    /// Starts configuring a producer.
+    pub fn builder(client: &Client) -> ProducerBuilder {
+        ProducerBuilder::new(client)
+    }
+
+    pub(super) fn start(client: Client, shared: Arc<Shared>, mode: Mode, origin: Origin) -> Self {
+        let (jobs, queue) = mpsc::unbounded_channel();
+        let sender = Sender::new(&client, shared.clone(), jobs.clone(), mode, origin);
+        let mut tasks = vec![client.runtime().spawn(sender.run())];
+        if let Some(id) = &shared.settings.transactional_id {
+            let session = Session::new(&client, id, shared.settings.transaction_timeout);
+            tasks.push(client.runtime().spawn(session.serve(shared.clone(), queue)));
+        }
+        Self(Arc::new(Inner {
+            shared,
+            jobs,
+            _tasks: tasks,
+            client,
+        }))
+    }
+
+    #[inline]
+    pub(super) fn shared(&self) -> &Shared {
+        &self.0.shared
+    }
+
+    pub(crate) fn is_transactional(&self) -> bool {
+        self.shared().settings.transactional_id.is_some()
+    }
+
+    /// Whether a record that a reader sees vouches for all that were sent to its partition before it.
+    pub(crate) fn leaves_no_gaps(&self) -> bool {
+        let settings = &self.shared().settings;
+        let idempotent = settings
+            .idempotence
+            .unwrap_or(settings.acks == crate::Acks::All);
+        self.is_transactional()
+            || (idempotent && self.shared().inbox.lock().gate.stops_on_failure())
+    }
+
+    /// The handle for sending to a topic. The first call for a name fails if the topic is missing or
+    /// forbidden; from then on the producer follows its metadata, and calls return at once.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: it only reads.
+    pub async fn topic(&self, name: &str) -> Result<Topic> {
+        let shared = self.shared();
+        let known = shared.topics.lock().get(name).cloned();
+        let state = match known {
+            Some(state) => state,
+            None => {
+                let interest = shared.cluster.track(name);
+                let count = shared.cluster.topic(name).await?.partitions().len();
+                let mut topics = shared.topics.lock();
+                let new = || Arc::new(TopicState::new(shared, name, count, interest));
+                topics.entry(name.into()).or_insert_with(new).clone()
+            }
+        };
+        Ok(Topic {
+            producer: self.clone(),
+            state,
+        })
+    }
+
+    /// Sends all records taken so far without lingering, and waits until each is acknowledged or has
+    /// failed. The error counts every record that failed since the last flush of any clone, whether
+    /// or not its receipt was awaited, and gives the first cause.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: sending goes on, and the next flush reports the failures.
+    pub async fn flush(&self) -> Result<()> {
+        let mark = self.shared().inbox.lock().failures.mark();
+        let drained = self.drain().await;
+        let mut inbox = self.shared().inbox.lock();
+        inbox.failures.report_since(mark).and(drained)?;
+        inbox.gate.halt().map_or(Ok(()), Err)
+    }
+
+    /// Stops all clones from taking records, aborts an open transaction, and flushes. At the
+    /// deadline, every record that is still pending fails. Errors are as for [`flush`](Self::flush).
+    ///
+    /// # Cancel safety
+    /// If cancelled, the producer stays closed to new records, and sends the rest for as long as a
+    /// clone or a [`Topic`] is alive.
+    pub async fn close(self, timeout: Duration) -> Result<()> {
+        let shared = self.shared();
+        let (mark, stopped) = shared.update(|inbox| {
+            inbox.gate.close();
+            (inbox.failures.mark(), inbox.stopped)
+        });
+        if stopped {
+            return shared.inbox.lock().failures.report_since(mark);
+        }
+        let late = Error::new(
+            ErrorKind::Timeout,
+            format!("the producer was closed, and its deadline of {timeout:?} passed"),
+        );
+        let settled = self
+            .0
+            .client
+            .runtime()
+            .timeout(timeout, self.settle())
+            .await;
+        let (done, ended) = oneshot::channel();
+        shared.post(Command::Stop(late.clone(), done));
+        let _ = ended.await;
+        match shared.settings.transactional_id {
+            Some(_) => settled.unwrap_or(Err(late)),
+            None => shared.inbox.lock().failures.report_since(mark),
+        }
+    }
+
+    /// Registers the transactional id. That fences every earlier producer with the same id, and
+    /// settles the transaction that it left open.
+    ///
+    /// # Cancel safety
+    /// It goes on if cancelled. Call it again for the result.
+    pub async fn init_transactions(&self) -> Result<()> {
+        self.run(Step::Init, false).await
+    }
+
+    /// Opens a transaction, which all clones then send into.
+    pub fn begin_transaction(&self) -> Result<()> {
+        self.shared().update(|inbox| {
+            inbox.gate.begin()?;
+            inbox.step = None;
+            Ok(())
+        })
+    }
+
+    /// Makes a group's input offsets part of the transaction. The group refuses them if the member
+    /// is no longer current (KIP-447). After any failure the transaction must be aborted.
+    ///
+    /// # Cancel safety
+    /// It goes on if cancelled, and a commit waits for it.
+    pub async fn send_offsets(
+        &self,
+        member: &GroupMembership,
+        offsets: impl IntoIterator<Item = (TopicPartition, Checkpoint)>,
+    ) -> Result<()> {
+        let (reply, result) = oneshot::channel();
+        let job = Job::Offsets(member.clone(), offsets.into_iter().collect(), reply);
+        self.shared().update(|inbox| {
+            // Queued under the lock, so that it cannot end up behind a commit.
+            inbox
+                .gate
+                .admit_offsets()
+                .map(|()| drop(self.0.jobs.send(job)))
+        })?;
+        result
+            .await
+            .unwrap_or_else(|_| Err(Error::closed("producer")))
+    }
+
+    /// Flushes and commits. There are three outcomes:
+    ///
+    /// | Result | The transaction | Next |
+    /// |---|---|---|
+    /// | `Ok` | is committed | begin another |
+    /// | [`Error::may_be_written`] | may or may not be committed | commit again |
+    /// | any other error | is not, and never will be, committed | abort, if [`Error::must_abort`] |
+    ///
+    /// After an error that [`is_fatal`](Error::is_fatal), only a new producer can go on.
+    ///
+    /// # Cancel safety
+    /// It goes on if cancelled. Call it again for the result.
+    pub async fn commit_transaction(&self) -> Result<()> {
+        self.run(Step::Commit, false).await
+    }
+
+    /// Fails the records that are still unsent and aborts the transaction.
+    ///
+    /// # Cancel safety
+    /// It goes on if cancelled. Call it again for the result.
+    pub async fn abort_transaction(&self) -> Result<()> {
+        self.run(Step::Abort, false).await
+    }
+
+    /// Takes the transactional id afresh from any state, fenced or in doubt included. The last
+    /// transaction is then settled one way or the other, and only its committed offsets say which.
+    pub(crate) async fn reinitialise(&self) -> Result<()> {
+        self.join_step().await.ok();
+        self.run(Step::Init, true).await
+    }
+
+    /// Whether a record has been taken since [`forget_written`](Self::forget_written).
+    pub(crate) fn has_written(&self) -> bool {
+        self.shared().inbox.lock().written
+    }
+
+    /// Call it just before a flush, commit or abort, which close the batches that are open.
+    pub(crate) fn forget_written(&self) {
+        self.shared().inbox.lock().written = false;
+    }
+
+    /// Why the producer has stopped, or its transaction can only be aborted.
+    pub(crate) fn failure(&self) -> Option<Error> {
+        let shared = self.shared();
+        (!shared.is_accepting()).then(|| shared.inbox.lock().gate.halt())?
+    }
+
+    async fn run(&self, step: Step, restart: bool) -> Result<()> {
+        let result = self.shared().update(|inbox| match &inbox.step {
+            Some((last, result)) if *last == step => Ok(result.clone()),
+            _ if restart => inbox.gate.restart().and_then(|()| start(inbox, step)),
+            _ => start(inbox, step),
+        })?;
+        self.collect(step, result).await
+    }
+
+    /// Waits for the step that a cancelled call left running, if there is one.
+    async fn join_step(&self) -> Result<()> {
+        let step = self.shared().inbox.lock().step.clone();
+        match step {
+            Some((step, result)) => self.collect(step, result).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn collect(&self, step: Step, mut result: StepResult) -> Result<()> {
+        let outcome = result
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|seen| seen.clone());
+        let mut inbox = self.shared().inbox.lock();
+        inbox.step.take_if(|(_, last)| last.same_channel(&result));
+        outcome
+            .unwrap_or_else(|| Err(Error::closed("producer").maybe_written(step == Step::Commit)))
+    }
+
+    async fn drain(&self) -> Result<()> {
+        let (done, drained) = oneshot::channel();
+        self.shared().post(Command::Drain(AfterDrain::Reply(done)));
+        drained.await.map_err(|_| Error::closed("producer"))
+    }
+
+    async fn settle(&self) -> Result<()> {
+        let last = self.join_step().await;
+        let open = self.shared().inbox.lock().gate.is_open();
+        match open {
+            // Whoever fenced this producer has aborted its transaction.
+            true => match self.abort_transaction().await {
+                Err(error) if !error.is_fatal() => Err(error),
+                _ => last,
+            },
+            false => self.drain().await.and(last),
+        }
+    }
+}
+
+fn start(inbox: &mut Inbox, step: Step) -> Result<StepResult> {
+    inbox.gate.start(step)?;
+    let (reply, result) = watch::channel(None);
+    let job = Job::Step(step, reply);
+    inbox.commands.push(Command::Drain(AfterDrain::Run(job)));
+    inbox.step = Some((step, result.clone()));
+    Ok(result)
+}
+
+impl fmt::Debug for Producer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Producer")
+            .field(&self.shared().settings)
+            .finish()
+    }
+}

@@ -1,0 +1,178 @@
+//! What became of a record. The records of a batch share one answer.
+
+use std::cell::Cell;
+use std::future::Future;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::Mutex;
+
+use crate::base::error::{Error, Result};
+
+/// Resolves when a record is acknowledged or has failed for good.
+///
+/// Dropping it does not cancel the send, and [`flush`](super::Producer::flush) still reports a
+/// failure. Awaiting each receipt before the next send defeats batching.
+///
+/// # Cancel safety
+/// Cancel safe: it only observes.
+#[derive(Debug)]
+pub struct Receipt {
+    /// Taken only by `drop`.
+    outcome: Option<Arc<Outcome>>,
+    index: i32,
+    /// Our place among the outcome's wakers; out of range until the first poll.
+    waker: u32,
+    timestamp: i64,
+}
+
+thread_local! {
+    /// Most receipts are dropped at once, and the next is for the same batch. Passing the reference
+    /// on saves two of a send's four atomic operations.
+    static SPARE: Cell<Option<Arc<Outcome>>> = const { Cell::new(None) };
+}
+
+impl Receipt {
+    #[inline]
+    pub(super) fn new(outcome: &Arc<Outcome>, index: i32, timestamp: i64) -> Self {
+        let spare = SPARE.try_with(Cell::take).ok().flatten();
+        let spare = spare.filter(|spare| Arc::ptr_eq(spare, outcome));
+        Self {
+            outcome: spare.or_else(|| Some(outcome.clone())),
+            index,
+            waker: u32::MAX,
+            timestamp,
+        }
+    }
+
+    /// The partition that the record goes to.
+    pub fn partition(&self) -> i32 {
+        self.outcome().partition
+    }
+
+    fn outcome(&self) -> &Outcome {
+        self.outcome.as_ref().expect("only `drop` takes it")
+    }
+}
+
+impl Drop for Receipt {
+    #[inline]
+    fn drop(&mut self) {
+        let _ = SPARE.try_with(|spare| spare.set(self.outcome.take()));
+    }
+}
+
+impl Future for Receipt {
+    type Output = Result<Delivery>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = &mut *self;
+        loop {
+            let mut state = this.outcome().state.lock();
+            let (half, index) = match &mut *state {
+                State::Waiting(wakers) => {
+                    let place = wakers.len().min(this.waker as usize);
+                    match wakers.get_mut(place) {
+                        Some(waker) => waker.clone_from(cx.waker()),
+                        None => wakers.push(cx.waker().clone()),
+                    }
+                    drop(state);
+                    this.waker = place as u32;
+                    return Poll::Pending;
+                }
+                State::Written(written) => {
+                    let index = i64::from(this.index);
+                    return Poll::Ready(Ok(Delivery {
+                        partition: this.partition(),
+                        offset: written.base_offset.map(|base| base.saturating_add(index)),
+                        timestamp: written.append_time.unwrap_or(this.timestamp),
+                    }));
+                }
+                State::Failed(error) => return Poll::Ready(Err(error.clone())),
+                State::Split(at, [first, _]) if this.index < *at => (first.clone(), this.index),
+                State::Split(at, [_, second]) => (second.clone(), this.index - *at),
+            };
+            drop(state);
+            *this = Self::new(&half, index, this.timestamp);
+        }
+    }
+}
+
+/// Where a record was written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Delivery {
+    partition: i32,
+    offset: Option<i64>,
+    timestamp: i64,
+}
+
+impl Delivery {
+    /// The record's partition.
+    pub fn partition(&self) -> i32 {
+        self.partition
+    }
+
+    /// The record's offset. `None` with [`Acks::None`](crate::Acks::None), and when a broker
+    /// recognises a retry without saying where it put the original.
+    pub fn offset(&self) -> Option<i64> {
+        self.offset
+    }
+
+    /// The record's timestamp: the broker's, if the topic uses log-append time.
+    pub fn timestamp(&self) -> i64 {
+        self.timestamp
+    }
+}
+
+/// What a broker said about a batch that it took.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Written {
+    pub base_offset: Option<i64>,
+    pub append_time: Option<i64>,
+}
+
+/// A batch's result.
+#[derive(Debug)]
+pub(super) struct Outcome {
+    partition: i32,
+    state: Mutex<State>,
+}
+
+#[derive(Debug)]
+enum State {
+    Waiting(Vec<Waker>),
+    Written(Written),
+    Failed(Error),
+    /// The records from this index on went into the second half.
+    Split(i32, [Arc<Outcome>; 2]),
+}
+
+impl Outcome {
+    pub fn new(partition: i32) -> Arc<Self> {
+        let state = Mutex::new(State::Waiting(Vec::new()));
+        Arc::new(Self { partition, state })
+    }
+
+    pub fn succeed(&self, written: Written) {
+        self.resolve(State::Written(written));
+    }
+
+    pub fn fail(&self, error: Error) {
+        self.resolve(State::Failed(error));
+    }
+
+    /// Hands the receipts on to two new outcomes.
+    pub fn split(&self, at: i32) -> [Arc<Self>; 2] {
+        let halves = [Self::new(self.partition), Self::new(self.partition)];
+        self.resolve(State::Split(at, halves.clone()));
+        halves
+    }
+
+    fn resolve(&self, state: State) {
+        let before = std::mem::replace(&mut *self.state.lock(), state);
+        if let State::Waiting(wakers) = before {
+            wakers.into_iter().for_each(Waker::wake);
+        }
+    }
+}

@@ -1,0 +1,504 @@
+//! The task that takes batches from the lanes and sees each through to its result.
+
+mod compress;
+mod reply;
+mod request;
+mod route;
+mod schedule;
+
+use std::collections::VecDeque;
+use std::future::{Future, poll_fn};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use kafka_protocol::messages::InitProducerIdRequest;
+use tokio::sync::{mpsc, oneshot};
+use uuid::Uuid;
+
+use self::compress::Workshop;
+use self::route::Route;
+use super::lane::{Filled, Lane};
+use super::receipt::Outcome;
+use super::sequence::{Identity, Lost, Mode, Origin, Pipeline};
+use super::session::{Job, brief_backoff};
+use super::shared::{AfterDrain, Command, Shared};
+use crate::base::error::{Error, Result};
+use crate::base::runtime::{Task, after};
+use crate::base::types::Compression;
+use crate::client::Client;
+use crate::client::backoff::Backoff;
+use crate::client::cluster::{Cluster, Snapshot};
+use crate::protocol::record::Sealed;
+
+/// Idle buffers go back to the allocator after this long without records.
+const BUFFER_IDLE: Duration = Duration::from_secs(5);
+
+pub(super) struct Sender {
+    shared: Arc<Shared>,
+    mode: Mode,
+    origin: Origin,
+    linger: Duration,
+    delivery_timeout: Duration,
+    request_timeout: Duration,
+    brief: Backoff,
+    snapshot: Arc<Snapshot>,
+    /// By lane index; made when a lane first has records.
+    partitions: Vec<Option<Box<Partition>>>,
+    /// The partitions with unresolved records.
+    active: Vec<usize>,
+    routes: Vec<Route>,
+    workshop: Workshop,
+    /// Batches are numbered as they arrive, and each drain waits for all below its number.
+    arrivals: u64,
+    launches: u64,
+    drains: VecDeque<(u64, AfterDrain)>,
+    /// The producer id outside transactions, and the request for one.
+    identity: Option<Identity>,
+    identifying: Option<Task<Result<Identity>>>,
+    jobs: mpsc::UnboundedSender<Job>,
+    produce_version_cap: i16,
+    /// Why nothing more may be sent.
+    halt: Option<Error>,
+    trim_at: Option<Instant>,
+    stop: Option<(Error, oneshot::Sender<()>)>,
+    /// Empty between uses.
+    collected: Vec<Filled>,
+}
+
+struct Partition {
+    lane: Arc<Lane>,
+    pipeline: Pipeline<Outgoing>,
+    /// When the lane's open batch was opened, as far as we have heard.
+    open_since: Option<Instant>,
+    active: bool,
+    /// The number of the last request that it was in.
+    served: u64,
+    topic_id: Uuid,
+    /// An index into the routes.
+    route: Option<usize>,
+    membership: Membership,
+    backoff: Backoff,
+    brief: Backoff,
+    not_before: Option<Instant>,
+    /// To explain a timeout.
+    last_error: Option<Error>,
+}
+
+/// A partition's place in the present transaction.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Membership {
+    Outside,
+    Asked,
+    Enrolled,
+}
+
+struct Outgoing {
+    sealed: Sealed,
+    outcome: Arc<Outcome>,
+    arrival: u64,
+    deadline: Instant,
+    compressing: bool,
+}
+
+impl Sender {
+    pub fn new(
+        client: &Client,
+        shared: Arc<Shared>,
+        jobs: mpsc::UnboundedSender<Job>,
+        mode: Mode,
+        origin: Origin,
+    ) -> Self {
+        // Settings may say "for ever", which cannot be added to an instant.
+        let bounded = |duration| after(duration).saturating_duration_since(Instant::now());
+        let mut sender = Self {
+            mode,
+            origin,
+            linger: bounded(shared.settings.linger),
+            delivery_timeout: bounded(shared.settings.delivery_timeout),
+            request_timeout: client.settings().client.request_timeout,
+            brief: brief_backoff(&client.settings().client),
+            snapshot: shared.cluster.snapshot(),
+            partitions: Vec::new(),
+            active: Vec::new(),
+            routes: Vec::new(),
+            workshop: Workshop::new(shared.clone()),
+            arrivals: 0,
+            launches: 0,
+            drains: VecDeque::new(),
+            identity: None,
+            identifying: None,
+            jobs,
+            produce_version_cap: i16::MAX,
+            halt: None,
+            trim_at: None,
+            stop: None,
+            collected: Vec::new(),
+            shared,
+        };
+        if mode == Mode::Idempotent {
+            sender.identify();
+        }
+        sender
+    }
+
+    pub async fn run(mut self) {
+        let shared = self.shared.clone();
+        let mut metadata = shared.cluster.watch();
+        let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
+        let (mut wake, mut only_mail) = (None, false);
+        loop {
+            let had_commands = self.read_inbox();
+            if self.stop.is_some() {
+                return;
+            }
+            // New batches cannot go anywhere before a reply, and expire after those already timed.
+            if only_mail && !had_commands && wake.is_some() && self.is_saturated() {
+                self.workshop.start();
+            } else {
+                let now = Instant::now();
+                let next = self.schedule(now);
+                wake = self.rest(now, next);
+            }
+            only_mail = false;
+            // Waking early is harmless, so the timer is moved only when it is too late or spent.
+            if let Some(wake) = wake
+                && (timer.is_elapsed() || wake < timer.deadline().into_std())
+            {
+                timer.as_mut().reset(wake.into());
+            }
+            tokio::select! {
+                biased;
+                Ok(()) = metadata.changed() => self.follow_metadata(),
+                () = poll_fn(|cx| self.poll_results(cx)) => {}
+                () = &mut timer, if wake.is_some() => {}
+                () = shared.wake.notified() => only_mail = true,
+            }
+        }
+    }
+
+    /// Whether every broker in use has all the requests that it may have.
+    fn is_saturated(&self) -> bool {
+        let limit = self.shared.settings.max_in_flight;
+        let is_full = |route: &Route| route.flights.len() >= limit;
+        self.halt.is_none() && !self.routes.is_empty() && self.routes.iter().all(is_full)
+    }
+
+    /// True if there were commands.
+    fn read_inbox(&mut self) -> bool {
+        let (lanes, commands) = {
+            let mut inbox = self.shared.inbox.lock();
+            inbox.watching = true;
+            self.halt = inbox.gate.halt();
+            (
+                std::mem::take(&mut inbox.lanes),
+                std::mem::take(&mut inbox.commands),
+            )
+        };
+        for lane in lanes {
+            let index = lane.index;
+            self.register(lane);
+            self.collect(index, false);
+        }
+        let had_commands = !commands.is_empty();
+        for command in commands {
+            self.obey(command);
+        }
+        had_commands
+    }
+
+    fn obey(&mut self, command: Command) {
+        match command {
+            Command::Drain(then) => {
+                self.seal_all();
+                self.drains.push_back((self.arrivals, then));
+            }
+            Command::Enrolled(lanes, enrolment) => {
+                self.produce_version_cap = enrolment.version_cap(12);
+                for index in lanes {
+                    let partition = self.partition(index);
+                    partition.membership = Membership::Enrolled;
+                    partition.pipeline.adopt(enrolment.identity);
+                }
+            }
+            Command::TransactionEnded => {
+                for partition in self.partitions.iter_mut().flatten() {
+                    partition.membership = Membership::Outside;
+                    partition.not_before = None;
+                }
+            }
+            // A second closer waits in the inbox until the failures have been counted.
+            again @ Command::Stop(..) if self.stop.is_some() => {
+                self.shared.inbox.lock().commands.push(again)
+            }
+            Command::Stop(cause, done) => self.stop = Some((cause, done)),
+        }
+    }
+
+    /// Ends the drains that are complete, and says when to wake if nothing else happens.
+    fn rest(&mut self, now: Instant, mut wake: Option<Instant>) -> Option<Instant> {
+        if !self.drains.is_empty() {
+            let active = self
+                .active
+                .iter()
+                .filter_map(|i| self.partitions[*i].as_ref());
+            let oldest = active
+                .filter_map(|p| Some(p.pipeline.oldest()?.arrival))
+                .min();
+            let oldest = oldest.unwrap_or(u64::MAX);
+            while let Some((_, then)) = self.drains.pop_front_if(|(below, _)| *below <= oldest) {
+                match then {
+                    AfterDrain::Reply(done) => drop(done.send(())),
+                    AfterDrain::Run(job) => drop(self.jobs.send(job)),
+                }
+            }
+        }
+        if self
+            .trim_at
+            .take_if(|at| *at <= now && self.active.is_empty())
+            .is_some()
+        {
+            self.shared.pool.trim();
+            self.workshop.trim();
+        }
+        if self.active.is_empty() {
+            wake = self.trim_at;
+        }
+        let soon = now + self.linger;
+        let mut inbox = self.shared.inbox.lock();
+        if !inbox.lanes.is_empty() {
+            wake = Some(wake.map_or(soon, |wake| wake.min(soon)));
+            if self.linger.is_zero() {
+                self.shared.wake.notify_one();
+            }
+        }
+        inbox.watching = !self.linger.is_zero() && wake.is_some_and(|wake| wake <= soon);
+        wake
+    }
+
+    fn poll_results(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut progress = false;
+        for route in 0..self.routes.len() {
+            while let Some(flight) = self.routes[route].flights.front_mut()
+                && let Poll::Ready(reply) = flight.reply.as_mut().poll(cx)
+                && let Some(flight) = self.routes[route].flights.pop_front()
+            {
+                self.settle(route, flight.batches, reply);
+                progress = true;
+            }
+            if let Some(result) = poll_task(&mut self.routes[route].connecting, cx) {
+                match result {
+                    Ok(_) => self.routes[route].was_connected = true,
+                    Err(error) => self.hinder(&error, |partition| partition.route == Some(route)),
+                }
+                progress = true;
+            }
+        }
+        if let Some(result) = poll_task(&mut self.identifying, cx) {
+            match result {
+                Ok(identity) => self.identity = Some(identity),
+                Err(error) => self.hinder(&error, |partition| partition.pipeline.needs_identity()),
+            }
+            progress = true;
+        }
+        while let Poll::Ready(done) = self.workshop.poll_done(cx) {
+            match done {
+                Ok(batches) => self.take_compressed(batches),
+                Err(error) => drop(self.shared.fail(error)),
+            }
+            progress = true;
+        }
+        if progress {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
+    }
+
+    fn identify(&mut self) {
+        if self.identifying.is_none() {
+            let request = request_identity(self.shared.cluster.clone());
+            self.identifying = Some(self.shared.cluster.runtime().spawn(request));
+        }
+    }
+
+    /// Something that the chosen partitions wait for has failed, before any attempt of theirs.
+    fn hinder(&mut self, error: &Error, chosen: impl Fn(&Partition) -> bool) {
+        for index in self.active.clone() {
+            let partition = self.partition(index);
+            if !chosen(partition) {
+                continue;
+            }
+            partition.lane.troubled.store(true, Relaxed);
+            partition.last_error = Some(error.clone());
+            if !error.is_retriable() {
+                self.withdraw_all(index, error);
+            }
+        }
+    }
+
+    fn register(&mut self, lane: Arc<Lane>) {
+        let index = lane.index;
+        if self.partitions.len() <= index {
+            self.partitions.resize_with(index + 1, || None);
+        }
+        if self.partitions[index].is_none() {
+            self.partitions[index] = Some(Box::new(Partition {
+                lane,
+                pipeline: Pipeline::new(self.mode, self.origin),
+                open_since: None,
+                active: false,
+                served: 0,
+                topic_id: Uuid::nil(),
+                route: None,
+                membership: Membership::Outside,
+                backoff: self.shared.cluster.backoff(),
+                brief: self.brief.clone(),
+                not_before: None,
+                last_error: None,
+            }));
+            self.reroute(index);
+        }
+    }
+
+    fn partition(&mut self, index: usize) -> &mut Partition {
+        registered(&mut self.partitions, index)
+    }
+
+    /// Queues the lane's filled batches, and with `seal` its open one too.
+    fn collect(&mut self, index: usize, seal: bool) {
+        let partition = registered(&mut self.partitions, index);
+        partition.open_since = partition
+            .lane
+            .collect(&self.shared.pool, seal, &mut self.collected);
+        let compressing = self.shared.settings.compression != Compression::None;
+        for filled in self.collected.drain(..) {
+            let plain = compressing.then(|| filled.sealed.clone());
+            let batch = Outgoing {
+                sealed: filled.sealed,
+                outcome: filled.outcome,
+                arrival: self.arrivals,
+                deadline: filled.opened + self.delivery_timeout,
+                compressing,
+            };
+            self.arrivals += 1;
+            self.trim_at = Some(filled.opened + BUFFER_IDLE);
+            let ticket = partition.pipeline.push(batch.sealed.count, batch);
+            if let Some(plain) = plain {
+                self.workshop.submit(index, ticket, plain);
+            }
+        }
+        if !std::mem::replace(&mut partition.active, true) {
+            self.active.push(index);
+        }
+    }
+
+    fn seal_all(&mut self) {
+        for at in 0..self.active.len() {
+            self.collect(self.active[at], true);
+        }
+    }
+
+    /// Fails all of a partition's records that are not in flight.
+    fn withdraw_all(&mut self, index: usize, cause: &Error) {
+        self.collect(index, true);
+        while let Some(lost) = self.partition(index).pipeline.withdraw() {
+            self.abandon(index, lost, cause.clone());
+        }
+    }
+
+    /// Fails a batch for a reason that does not name its partition.
+    fn abandon(&mut self, index: usize, lost: Lost<Outgoing>, cause: Error) {
+        let name = &self.partition(index).lane.partition;
+        let error = cause.context(format_args!("could not write to {name}"));
+        self.fail(index, lost, error);
+    }
+
+    fn fail(&mut self, index: usize, lost: Lost<Outgoing>, error: Error) {
+        let mut error = error.at(&self.partition(index).lane.partition);
+        if lost.maybe_written {
+            error = error.advise("the records may have been written");
+        }
+        let error = error.maybe_written(lost.maybe_written);
+        let records = lost.batch.sealed.count as usize;
+        tracing::debug!(%error, records, "a batch failed");
+        self.shared.counters.records_failed.add(records);
+        let (error, halt) = self.shared.update(|inbox| {
+            let error = inbox.gate.fail(error);
+            inbox.failures.add(records as u64, &error);
+            (error, inbox.gate.halt())
+        });
+        self.halt = halt;
+        lost.batch.outcome.fail(error);
+    }
+}
+
+/// However the task ends, no receipt and no waiting call is left hanging.
+impl Drop for Sender {
+    fn drop(&mut self) {
+        self.shared.update(|inbox| inbox.gate.close());
+        self.read_inbox();
+        self.seal_all();
+        let cause = match &self.stop {
+            Some((cause, _)) => cause.clone(),
+            None => Error::closed("producer")
+                .advise("it was dropped; call close to send everything first"),
+        };
+        let mut records = 0;
+        for index in std::mem::take(&mut self.active) {
+            while let Some(lost) = self.partition(index).pipeline.expire() {
+                records += lost.batch.sealed.count as u64;
+                let cause = self.partition(index).explain(cause.clone());
+                self.abandon(index, lost, cause);
+            }
+        }
+        if records > 0 && self.stop.is_none() {
+            tracing::warn!(
+                records,
+                "a producer was dropped with unacknowledged records"
+            );
+        }
+        self.shared.pool.trim();
+        self.shared.update(|inbox| inbox.stopped = true);
+    }
+}
+
+impl Partition {
+    fn explain(&self, error: Error) -> Error {
+        match (&self.last_error, self.route) {
+            (Some(cause), _) => error.advise(format_args!("the last failure was: {cause}")),
+            (None, None) => error.advise("the partition has no leader"),
+            (None, Some(_)) => error,
+        }
+    }
+}
+
+fn registered(partitions: &mut [Option<Box<Partition>>], index: usize) -> &mut Partition {
+    partitions[index]
+        .as_mut()
+        .expect("indexes come only from registered lanes")
+}
+
+fn poll_task<T>(task: &mut Option<Task<Result<T>>>, cx: &mut Context<'_>) -> Option<Result<T>> {
+    let Poll::Ready(result) = Pin::new(task.as_mut()?).poll(cx) else {
+        return None;
+    };
+    *task = None;
+    Some(result.flatten())
+}
+
+async fn request_identity(cluster: Cluster) -> Result<Identity> {
+    const ACTION: &str = "get a producer id for idempotence";
+    let attempt = || async {
+        let request = |_| InitProducerIdRequest::default().with_transactional_id(None);
+        let reply = cluster.ask_any(request).await?;
+        Error::check(reply.error_code, ACTION)?;
+        Ok(Identity {
+            id: reply.producer_id.0,
+            epoch: reply.producer_epoch,
+        })
+    };
+    cluster.retry(ACTION, attempt).await
+}

@@ -1,0 +1,238 @@
+//! Acting on the reply to a Produce request.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use kafka_protocol::messages::ProduceResponse;
+use kafka_protocol::messages::produce_response::{NodeEndpoint, PartitionProduceResponse};
+
+use super::request::Sent;
+use super::{Outgoing, Sender, registered};
+use crate::actors::produce::receipt::Written;
+use crate::actors::produce::verdict::{self, Verdict};
+use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
+use crate::base::types::Compression;
+use crate::client::net::Address;
+use crate::protocol::record::{BatchEncoder, Fields};
+
+impl Sender {
+    pub(super) fn settle(
+        &mut self,
+        route: usize,
+        batches: Vec<Sent>,
+        reply: Result<Option<ProduceResponse>>,
+    ) {
+        let now = Instant::now();
+        let reply = match reply {
+            Ok(Some(reply)) => reply,
+            Ok(None) => {
+                return batches
+                    .iter()
+                    .for_each(|sent| self.succeed(sent, Written::default(), now));
+            }
+            Err(error) => {
+                self.shared.cluster.refresh();
+                return batches
+                    .iter()
+                    .for_each(|sent| self.unanswered(sent, error.clone(), now));
+            }
+        };
+        let mut answers = HashMap::with_capacity(batches.len());
+        for topic in &reply.responses {
+            for answer in &topic.partition_responses {
+                answers.insert((topic.topic_id, topic.name.as_str(), answer.index), answer);
+            }
+        }
+        for sent in &batches {
+            let name = &self.partition(sent.partition).lane.partition;
+            let topic = if sent.topic_id.is_nil() {
+                name.topic()
+            } else {
+                ""
+            };
+            match answers
+                .get(&(sent.topic_id, topic, name.partition()))
+                .copied()
+            {
+                Some(answer) => self.judge(sent, answer, &reply.node_endpoints, now),
+                None => {
+                    let broker = self.routes[route].broker;
+                    let message = format!("broker {broker} left the partition out of its reply");
+                    let error = Error::new(ErrorKind::Protocol, message);
+                    self.unanswered(sent, error.retriable(true).maybe_written(true), now);
+                }
+            }
+        }
+    }
+
+    fn judge(
+        &mut self,
+        sent: &Sent,
+        answer: &PartitionProduceResponse,
+        endpoints: &[NodeEndpoint],
+        now: Instant,
+    ) {
+        let code = ErrorCode::new(answer.error_code);
+        let verdict = verdict::produce(code);
+        if verdict == Verdict::Written {
+            let written = Written {
+                base_offset: Some(answer.base_offset)
+                    .filter(|at| *at >= 0 && code == ErrorCode::NONE),
+                append_time: Some(answer.log_append_time_ms).filter(|millis| *millis >= 0),
+            };
+            return self.succeed(sent, written, now);
+        }
+        if verdict == Verdict::TooLarge && self.split(sent) {
+            return;
+        }
+        let partition = registered(&mut self.partitions, sent.partition);
+        let name = partition.lane.partition.clone();
+        let mut error = Error::broker(code, format_args!("write to {name}"));
+        let of_a_record = answer
+            .record_errors
+            .iter()
+            .find_map(|e| e.batch_index_error_message.as_ref());
+        if let Some(detail) = of_a_record.or(answer.error_message.as_ref()) {
+            error = error.advise(format_args!("the broker says: {detail}"));
+        }
+        let lost = match verdict {
+            Verdict::Retry {
+                maybe_written,
+                reroute,
+            } => {
+                partition.pipeline.retry(sent.ticket, maybe_written);
+                if reroute {
+                    let (leader, epoch) = (
+                        answer.current_leader.leader_id,
+                        answer.current_leader.leader_epoch,
+                    );
+                    let endpoint = endpoints.iter().find(|endpoint| endpoint.node_id == leader);
+                    let address = endpoint.and_then(|at| Address::advertised(&at.host, at.port));
+                    // A new route ends the backoff, so a hint that is news is followed at once.
+                    self.shared.cluster.hint(&name, leader.0, epoch, address);
+                    self.shared.cluster.refresh();
+                }
+                None
+            }
+            Verdict::Misplaced => partition.pipeline.misplace(sent.ticket),
+            _ => partition.pipeline.reject(sent.ticket),
+        };
+        match lost {
+            Some(mut lost) => {
+                lost.maybe_written |= verdict
+                    == Verdict::Fail {
+                        maybe_written: true,
+                    };
+                let error = if verdict == Verdict::Fatal {
+                    error.fatal()
+                } else {
+                    error
+                };
+                self.fail(sent.partition, lost, error);
+            }
+            None => self.back_off(sent.partition, error, now),
+        }
+    }
+
+    fn succeed(&mut self, sent: &Sent, written: Written, now: Instant) {
+        let partition = registered(&mut self.partitions, sent.partition);
+        let Some(batch) = partition.pipeline.acknowledge(sent.ticket, now) else {
+            return;
+        };
+        if partition.not_before.take().is_some() | partition.last_error.take().is_some() {
+            partition.lane.troubled.store(false, Relaxed);
+        }
+        partition.backoff.reset();
+        partition.brief.reset();
+        if let Some(base) = written.base_offset {
+            let last = base.saturating_add(i64::from(batch.sealed.count) - 1);
+            partition.lane.last_offset.fetch_max(last, Relaxed);
+        }
+        self.shared
+            .counters
+            .records_produced
+            .add(batch.sealed.count as usize);
+        batch.outcome.succeed(written);
+    }
+
+    fn unanswered(&mut self, sent: &Sent, error: Error, now: Instant) {
+        let pipeline = &mut self.partition(sent.partition).pipeline;
+        if error.is_retriable() {
+            pipeline.retry(sent.ticket, error.may_be_written());
+            self.back_off(sent.partition, error, now);
+        } else if let Some(mut lost) = pipeline.reject(sent.ticket) {
+            lost.maybe_written |= error.may_be_written();
+            self.abandon(sent.partition, lost, error);
+        }
+    }
+
+    fn back_off(&mut self, index: usize, error: Error, now: Instant) {
+        self.shared.counters.retries.add(1);
+        let partition = self.partition(index);
+        tracing::debug!(partition = %partition.lane.partition, %error, "retrying a batch");
+        // The batches that were in flight together fail together, and earn one delay.
+        if partition.not_before.is_none_or(|at| at <= now) {
+            let backoff = match error.code() {
+                Some(ErrorCode::CONCURRENT_TRANSACTIONS) => &mut partition.brief,
+                _ => &mut partition.backoff,
+            };
+            partition.not_before = Some(now + backoff.next_delay());
+        }
+        partition.lane.troubled.store(true, Relaxed);
+        partition.last_error = Some(error);
+    }
+
+    /// Halves a batch that the broker found too large. False if it is a single record, or gone.
+    fn split(&mut self, sent: &Sent) -> bool {
+        let partition = registered(&mut self.partitions, sent.partition);
+        let Some(whole) = partition.pipeline.get_mut(sent.ticket) else {
+            return false;
+        };
+        let at = whole.sealed.count / 2;
+        let Some(mut first) = whole
+            .sealed
+            .read_back(&partition.lane.partition)
+            .filter(|_| at > 0)
+        else {
+            return false;
+        };
+        // Later batches then stop short of the broker's limit, instead of each being split in turn.
+        partition
+            .lane
+            .batch_limit
+            .fetch_min(first.size() / 2, Relaxed);
+        let Some(second) = first.split_off(at as usize) else {
+            return false;
+        };
+        let pool = &self.shared.pool;
+        let compressing = self.shared.settings.compression != Compression::None;
+        let [first_outcome, second_outcome] = whole.outcome.split(at);
+        let halves =
+            [(first, first_outcome), (second, second_outcome)].map(|(records, outcome)| {
+                let mut encoder = BatchEncoder::default();
+                records
+                    .iter()
+                    .for_each(|record| encoder.append(record.timestamp(), &Fields::from(record)));
+                let half = Outgoing {
+                    sealed: encoder.seal_with(|bytes| pool.copy(&bytes)),
+                    outcome,
+                    compressing,
+                    ..*whole
+                };
+                (half.sealed.count, half)
+            });
+        for ticket in partition
+            .pipeline
+            .split(sent.ticket, halves)
+            .into_iter()
+            .flatten()
+        {
+            if let Some(half) = partition.pipeline.get_mut(ticket).filter(|_| compressing) {
+                self.workshop
+                    .submit(sent.partition, ticket, half.sealed.clone());
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,373 @@
+//! A transactional id's dealings with its coordinator and with groups, one job at a time.
+
+mod call;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
+use kafka_protocol::messages::{
+    AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, EndTxnRequest, GroupId,
+    InitProducerIdRequest, ProduceRequest, TransactionalId, TxnOffsetCommitRequest,
+};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use self::call::Call;
+use super::gate::Step;
+use super::sequence::Identity;
+use super::shared::{Command, Shared};
+use super::verdict::{self};
+use crate::base::error::{ErrorCode, Result};
+use crate::base::types::{Checkpoint, GroupMembership, TopicPartition};
+use crate::client::Client;
+use crate::client::backoff::Backoff;
+use crate::client::cluster::{Cluster, Coordinator};
+use crate::client::net::Connection;
+use crate::config::ClientSettings;
+use crate::protocol::wire::{self};
+
+/// A commit of about 1 MB fails as a whole, so offsets go in requests of about this size.
+const OFFSET_REQUEST_BYTES: usize = 512 << 10;
+
+type Offsets = Vec<(TopicPartition, Checkpoint)>;
+
+pub(super) enum Job {
+    Step(Step, watch::Sender<Option<Result<()>>>),
+    /// Add these partitions, given with their lane indexes, to the transaction.
+    Enrol(Vec<(usize, TopicPartition)>),
+    Offsets(GroupMembership, Offsets, oneshot::Sender<Result<()>>),
+}
+
+/// What a transaction's batches are written under.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Enrolment {
+    pub identity: Identity,
+    /// KIP-890: brokers enrol partitions and groups themselves, and every transaction has an epoch.
+    pub epoch_per_transaction: bool,
+}
+
+impl Enrolment {
+    /// Brokers take a request from version `first` on to mean KIP-890, even if they lack it.
+    pub fn version_cap(&self, first: i16) -> i16 {
+        if self.epoch_per_transaction {
+            i16::MAX
+        } else {
+            first - 1
+        }
+    }
+}
+
+/// Ends the transaction of whoever holds `transactional_id`, and stops them from writing.
+pub(crate) async fn fence(client: &Client, transactional_id: &str) -> Result<()> {
+    let timeout = client.settings().producer.transaction_timeout;
+    Session::new(client, transactional_id, timeout)
+        .initialise(None)
+        .await
+        .map(drop)
+}
+
+/// For waiting out the previous transaction's markers, which takes a few milliseconds.
+pub(super) fn brief_backoff(settings: &ClientSettings) -> Backoff {
+    let mut settings = settings.clone();
+    settings.retry_backoff = settings.retry_backoff.min(Duration::from_millis(2));
+    Backoff::new(&settings)
+}
+
+pub(super) struct Session {
+    cluster: Cluster,
+    id: TransactionalId,
+    timeout: Duration,
+    api_timeout: Duration,
+    brief: Backoff,
+    coordinator: Coordinator,
+    groups: HashMap<String, Coordinator>,
+    current: Option<Enrolment>,
+    /// The epoch must be bumped before it is used again: a stale EndTxn may still be on its way,
+    /// or sequences have gaps.
+    tainted: bool,
+    /// The coordinator may know of the present transaction.
+    started: bool,
+    /// An EndTxn for the present transaction went without a definite answer.
+    end_in_doubt: bool,
+}
+
+impl Session {
+    pub fn new(client: &Client, id: &str, timeout: Duration) -> Self {
+        Self {
+            cluster: client.cluster().clone(),
+            id: TransactionalId(wire::text(id)),
+            timeout,
+            api_timeout: client.settings().client.api_timeout,
+            brief: brief_backoff(&client.settings().client),
+            coordinator: Coordinator::for_transaction(client.cluster(), id),
+            groups: HashMap::new(),
+            current: None,
+            tainted: false,
+            started: false,
+            end_in_doubt: false,
+        }
+    }
+
+    pub async fn serve(mut self, shared: Arc<Shared>, mut jobs: mpsc::UnboundedReceiver<Job>) {
+        while let Some(job) = jobs.recv().await {
+            let healthy = shared.inbox.lock().gate.halt().map_or(Ok(()), Err);
+            match job {
+                Job::Enrol(_) if healthy.is_err() => {}
+                Job::Enrol(partitions) => match self.enrol(&partitions).await {
+                    Ok(enrolment) => {
+                        let lanes = partitions.into_iter().map(|(lane, _)| lane).collect();
+                        shared.post(Command::Enrolled(lanes, enrolment));
+                    }
+                    Err(error) => drop(shared.fail(error.maybe_written(false))),
+                },
+                Job::Offsets(_, _, reply) if healthy.is_err() => drop(reply.send(healthy)),
+                Job::Offsets(member, offsets, reply) => {
+                    let result = self.send_offsets(&member, offsets).await;
+                    let _ = reply.send(result.map_err(|e| shared.fail(e.maybe_written(false))));
+                }
+                Job::Step(step, reply) => {
+                    let result = match step {
+                        Step::Init => self.initialise(None).await.map(drop),
+                        Step::Commit if healthy.is_err() && !self.end_in_doubt => healthy,
+                        Step::Commit => self.commit().await,
+                        Step::Abort => self.abort().await,
+                    };
+                    shared.update(|inbox| {
+                        if result.is_ok() {
+                            inbox.failures.forget();
+                            inbox.commands.push(Command::TransactionEnded);
+                        }
+                        reply.send_replace(Some(inbox.gate.finish(step, result)));
+                    });
+                }
+            }
+        }
+    }
+
+    /// With `previous`, only that producer's epoch is bumped, and one that was fenced stays fenced.
+    async fn initialise(&mut self, previous: Option<Identity>) -> Result<Enrolment> {
+        let mut epoch_per_transaction = false;
+        let build = |version, connection: &Connection| {
+            epoch_per_transaction = has_epoch_per_transaction(connection);
+            let request = InitProducerIdRequest::default()
+                .with_transactional_id(Some(self.id.clone()))
+                .with_transaction_timeout_ms(wire::millis(self.timeout));
+            match previous.filter(|_| version >= 3) {
+                Some(old) => request
+                    .with_producer_id(old.id.into())
+                    .with_producer_epoch(old.epoch),
+                None => request,
+            }
+        };
+        let mut call = self.call("initialise transactions", i16::MAX);
+        let reply = call.run(build, |reply| reply.error_code).await?;
+        let identity = Identity {
+            id: reply.producer_id.0,
+            epoch: reply.producer_epoch,
+        };
+        (self.tainted, self.started, self.end_in_doubt) = (false, false, false);
+        Ok(*self.current.insert(Enrolment {
+            identity,
+            epoch_per_transaction,
+        }))
+    }
+
+    /// What to write the present transaction under.
+    async fn join(&mut self) -> Result<Enrolment> {
+        let enrolment = match self.current {
+            Some(current) if !self.tainted => current,
+            current => self.initialise(current.map(|old| old.identity)).await?,
+        };
+        self.started = true;
+        Ok(enrolment)
+    }
+
+    async fn enrol(&mut self, partitions: &[(usize, TopicPartition)]) -> Result<Enrolment> {
+        let enrolment = self.join().await?;
+        if enrolment.epoch_per_transaction {
+            return Ok(enrolment);
+        }
+        let mut sorted: Vec<_> = partitions
+            .iter()
+            .map(|(_, p)| (p.topic(), p.partition()))
+            .collect();
+        sorted.sort_unstable();
+        let topics = wire::by_topic(sorted);
+        let names: Vec<_> = topics.iter().map(|(name, _)| *name).collect();
+        let action = format!(
+            "add partitions of `{}` to the transaction",
+            names.join("`, `")
+        );
+        let topics = topics.into_iter().map(|(name, numbers)| {
+            AddPartitionsToTxnTopic::default()
+                .with_name(wire::topic_name(name))
+                .with_partitions(numbers)
+        });
+        let request = AddPartitionsToTxnRequest::default()
+            .with_v3_and_below_transactional_id(self.id.clone())
+            .with_v3_and_below_producer_id(enrolment.identity.id.into())
+            .with_v3_and_below_producer_epoch(enrolment.identity.epoch)
+            .with_v3_and_below_topics(topics.collect());
+        let mut call = self.call(&action, i16::MAX);
+        call.run(
+            |_, _| request.clone(),
+            |reply| {
+                let topics = reply.results_by_topic_v3_and_below.iter();
+                worst(
+                    topics
+                        .flat_map(|t| &t.results_by_partition)
+                        .map(|p| p.partition_error_code),
+                )
+            },
+        )
+        .await?;
+        Ok(enrolment)
+    }
+
+    async fn send_offsets(&mut self, member: &GroupMembership, mut offsets: Offsets) -> Result<()> {
+        if offsets.is_empty() {
+            return Ok(());
+        }
+        let enrolment = self.join().await?;
+        let (Identity { id, epoch }, group) = (enrolment.identity, &member.group_id);
+        if !enrolment.epoch_per_transaction {
+            let request = AddOffsetsToTxnRequest::default()
+                .with_transactional_id(self.id.clone())
+                .with_producer_id(id.into())
+                .with_producer_epoch(epoch)
+                .with_group_id(GroupId(wire::text(group)));
+            let action = format!("add group `{group}` to the transaction");
+            let mut call = self.call(&action, i16::MAX);
+            call.run(|_, _| request.clone(), |reply| reply.error_code)
+                .await?;
+        }
+        let coordinator = (self.groups.entry(group.clone()))
+            .or_insert_with(|| Coordinator::for_group(&self.cluster, group))
+            .clone();
+        offsets.sort_by(|a, b| a.0.cmp(&b.0));
+        let size = |(partition, checkpoint): &(TopicPartition, Checkpoint)| {
+            128 + group.len() + partition.topic().len() + checkpoint.metadata().len()
+        };
+        let largest = offsets.iter().map(size).max().unwrap_or(1);
+        for offsets in offsets.chunks((OFFSET_REQUEST_BYTES / largest).max(1)) {
+            let build = |version, _: &Connection| {
+                wire::txn_offset_commit(member, offsets, version)
+                    .with_transactional_id(self.id.clone())
+                    .with_producer_id(id.into())
+                    .with_producer_epoch(epoch)
+            };
+            let mut call = self.call("commit offsets in a transaction", enrolment.version_cap(5));
+            (call.coordinator, call.may_fence) = (&coordinator, false);
+            call.run(build, |reply| {
+                worst(
+                    reply
+                        .topics
+                        .iter()
+                        .flat_map(|t| &t.partitions)
+                        .map(|p| p.error_code),
+                )
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        self.end(true).await.map_err(|error| {
+            if !self.end_in_doubt {
+                return error.maybe_written(false);
+            }
+            // A refusal now says nothing about the attempt that went unanswered.
+            let error = if error.is_retriable() {
+                error
+            } else {
+                error.fatal()
+            };
+            error
+                .context("the transaction may or may not be committed")
+                .maybe_written(true)
+        })
+    }
+
+    async fn abort(&mut self) -> Result<()> {
+        let result = match self.end(false).await {
+            // The coordinator has lost track of the transaction. A bump aborts whatever is left.
+            Err(error) if !error.is_fatal() && !error.is_retriable() => self
+                .initialise(self.current.map(|old| old.identity))
+                .await
+                .map(drop),
+            result => result,
+        };
+        result.map_err(|error| error.maybe_written(false))
+    }
+
+    async fn end(&mut self, commit: bool) -> Result<()> {
+        let Some(current) = self.current.filter(|_| self.started) else {
+            return Ok(());
+        };
+        let request = EndTxnRequest::default()
+            .with_transactional_id(self.id.clone())
+            .with_producer_id(current.identity.id.into())
+            .with_producer_epoch(current.identity.epoch)
+            .with_committed(commit);
+        let action = if commit {
+            "commit the transaction"
+        } else {
+            "abort the transaction"
+        };
+        let mut call = self.call(action, current.version_cap(5));
+        let reply = call
+            .run(|_, _| request.clone(), |reply| reply.error_code)
+            .await;
+        self.end_in_doubt |= call.in_doubt;
+        let reply = reply?;
+        if current.epoch_per_transaction && reply.producer_id.0 >= 0 {
+            let identity = Identity {
+                id: reply.producer_id.0,
+                epoch: reply.producer_epoch,
+            };
+            self.current = Some(Enrolment {
+                identity,
+                ..current
+            });
+        } else {
+            self.tainted = self.end_in_doubt || !commit;
+        }
+        (self.started, self.end_in_doubt) = (false, false);
+        Ok(())
+    }
+
+    fn call<'a>(&'a self, action: &'a str, version_cap: i16) -> Call<'a> {
+        Call {
+            session: self,
+            coordinator: &self.coordinator,
+            action,
+            version_cap,
+            may_fence: true,
+            in_doubt: false,
+        }
+    }
+}
+
+/// API versions alone do not tell, and a proxy may offer less than the cluster has.
+fn has_epoch_per_transaction(connection: &Connection) -> bool {
+    connection.feature("transaction.version") >= 2
+        && connection.version::<EndTxnRequest>().is_ok_and(|v| v >= 5)
+        && connection
+            .version::<TxnOffsetCommitRequest>()
+            .is_ok_and(|v| v >= 5)
+        && connection
+            .version::<ProduceRequest>()
+            .is_ok_and(|v| v >= 12)
+}
+
+/// Among a reply's per-partition codes, the one that decides.
+fn worst(codes: impl Iterator<Item = i16>) -> i16 {
+    let gravity = |code: &i16| match ErrorCode::new(*code) {
+        ErrorCode::NONE => 0,
+        ErrorCode::OPERATION_NOT_ATTEMPTED => 1,
+        code => 2 + verdict::coordinator(code) as u8,
+    };
+    codes.max_by_key(gravity).unwrap_or(0)
+}

@@ -1,0 +1,104 @@
+//! The retries of a request to a transaction or group coordinator.
+
+use std::time::Duration;
+
+use super::Session;
+use crate::actors::produce::verdict::{self, Ruling};
+use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
+use crate::client::cluster::Coordinator;
+use crate::client::net::Connection;
+use crate::protocol::wire::Api;
+
+/// One request to a coordinator, with its retries.
+pub(super) struct Call<'a> {
+    pub session: &'a Session,
+    pub coordinator: &'a Coordinator,
+    pub action: &'a str,
+    pub version_cap: i16,
+    /// False for a group's coordinator, which cannot tell fencing from a timed-out transaction.
+    pub may_fence: bool,
+    /// Some attempt may have taken effect without our hearing of it.
+    pub in_doubt: bool,
+}
+
+impl Call<'_> {
+    pub async fn run<R: Api>(
+        &mut self,
+        mut build: impl FnMut(i16, &Connection) -> R,
+        code: impl Fn(&R::Response) -> i16,
+    ) -> Result<R::Response> {
+        let Session {
+            cluster,
+            api_timeout,
+            ..
+        } = self.session;
+        let (mut brief, mut usual) = (self.session.brief.clone(), cluster.backoff());
+        let (mut last, mut awaiting_reply) = (None, false);
+        let attempts = async {
+            loop {
+                let attempt = async {
+                    let connection = self.coordinator.connection().await?;
+                    let version = connection.version_up_to::<R>(self.version_cap)?;
+                    let reply =
+                        connection.send(&build(version, &connection), version, Duration::ZERO)?;
+                    awaiting_reply = true;
+                    reply.await
+                };
+                let result = attempt.await;
+                awaiting_reply = false;
+                let (error, backoff) = match result {
+                    Err(error) => {
+                        self.in_doubt |= error.may_be_written();
+                        if !error.is_retriable() {
+                            return Err(error);
+                        }
+                        (error, &mut usual)
+                    }
+                    Ok(reply) => {
+                        let code = code(&reply);
+                        let Err(error) = self.coordinator.check(code, self.action) else {
+                            return Ok(reply);
+                        };
+                        match verdict::coordinator(ErrorCode::new(code)) {
+                            Ruling::Busy => (error, &mut brief),
+                            Ruling::Retry => {
+                                self.in_doubt = true;
+                                (error, &mut usual)
+                            }
+                            Ruling::Fenced if self.may_fence => return Err(self.fenced()),
+                            Ruling::Fenced | Ruling::Abort => return Err(error.retriable(false)),
+                            Ruling::Fatal => return Err(error.fatal()),
+                        }
+                    }
+                };
+                last = Some(error);
+                cluster.runtime().sleep(backoff.next_delay()).await;
+            }
+        };
+        let result = cluster.runtime().timeout(*api_timeout, attempts).await;
+        result.unwrap_or_else(|| {
+            self.in_doubt |= awaiting_reply;
+            // The next call must not queue behind a request that the broker is sitting on.
+            self.coordinator.forget();
+            let message = format!(
+                "could not {} for transactional id `{}` within default.api.timeout.ms ({api_timeout:?})",
+                self.action, self.session.id.0,
+            );
+            let error = Error::new(ErrorKind::Timeout, message);
+            Err(match last {
+                Some(cause) => error.advise(format_args!("the last failure was: {cause}")),
+                None => error,
+            })
+        })
+    }
+
+    pub fn fenced(&self) -> Error {
+        let action = format!(
+            "{} for transactional id `{}`",
+            self.action, self.session.id.0
+        );
+        Error::broker(ErrorCode::PRODUCER_FENCED, action)
+            .advise("or the transaction outlasted transaction.timeout.ms")
+            .fatal()
+    }
+}

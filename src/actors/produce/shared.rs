@@ -1,0 +1,229 @@
+//! What a producer's handles and its tasks have in common.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot, watch};
+
+use super::gate::{Gate, Step};
+use super::lane::{Lane, Refusal};
+use super::layout::TopicState;
+use super::partitioner::Partitioner;
+use super::pool::Pool;
+use super::session::{Enrolment, Job};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::stats::Counters;
+use crate::client::Client;
+use crate::client::cluster::Cluster;
+use crate::config::ProducerSettings;
+use crate::protocol::record::BatchHeader;
+
+pub(super) struct Shared {
+    /// A copy of the gate's answer, so that a send takes no lock but its lane's.
+    accepting: AtomicBool,
+    pub largest_record: usize,
+    pub batch_limit: usize,
+    pub settings: ProducerSettings,
+    pub partitioner: Option<Arc<dyn Partitioner>>,
+    pub cluster: Cluster,
+    pub counters: Arc<Counters>,
+    pub pool: Arc<Pool>,
+    pub topics: Mutex<HashMap<Box<str>, Arc<TopicState>>>,
+    pub lane_count: AtomicUsize,
+    /// Made once, because callers of `try_send` may spin on it.
+    pub full: Error,
+    pub inbox: Mutex<Inbox>,
+    pub wake: Notify,
+}
+
+/// The sender's mail. Opening a batch checks the gate under the same lock, so none slips past a
+/// close or a commit.
+pub(super) struct Inbox {
+    pub gate: Gate,
+    /// Lanes with a batch that the sender has not seen.
+    pub lanes: Vec<Arc<Lane>>,
+    pub commands: Vec<Command>,
+    /// The sender will look again within the linger time, so a new batch need not wake it.
+    pub watching: bool,
+    /// The sender is gone.
+    pub stopped: bool,
+    /// The last step started, until a caller has seen its result. Repeating a cancelled call
+    /// finds it here.
+    pub step: Option<(Step, StepResult)>,
+    pub failures: Failures,
+    /// A batch has been opened since this was last cleared.
+    pub written: bool,
+}
+
+pub(super) type StepResult = watch::Receiver<Option<Result<()>>>;
+
+pub(super) enum Command {
+    /// Send everything taken so far without lingering, and act once it has all been resolved.
+    Drain(AfterDrain),
+    /// These partitions may now be written in this transaction.
+    Enrolled(Vec<usize>, Enrolment),
+    TransactionEnded,
+    /// Fail whatever is left with this error, and end.
+    Stop(Error, oneshot::Sender<()>),
+}
+
+pub(super) enum AfterDrain {
+    Reply(oneshot::Sender<()>),
+    Run(Job),
+}
+
+/// Records that failed after they were taken.
+#[derive(Default)]
+pub(super) struct Failures {
+    total: u64,
+    /// What `total` was at the last failure with an unknown outcome.
+    last_in_doubt: u64,
+    reported: u64,
+    /// The first failure since the last report, or else the last one reported.
+    example: Option<Error>,
+}
+
+impl Failures {
+    pub fn add(&mut self, records: u64, error: &Error) {
+        if self.total == self.reported {
+            self.example = Some(error.clone());
+        }
+        self.total += records;
+        if error.may_be_written() {
+            self.last_in_doubt = self.total;
+        }
+    }
+
+    /// Take this as a flush begins, so that flushes which overlap all report the same failures.
+    pub fn mark(&self) -> u64 {
+        self.reported
+    }
+
+    pub fn report_since(&mut self, mark: u64) -> Result<()> {
+        self.reported = self.total;
+        let (count, Some(example)) = (self.total - mark, &self.example) else {
+            return Ok(());
+        };
+        let error = match count {
+            0 => return Ok(()),
+            1 => example.clone().context("1 record failed"),
+            _ => example
+                .clone()
+                .context(format_args!("{count} records failed, the first")),
+        };
+        // Flushing again would succeed without bringing the records back.
+        Err(error
+            .retriable(false)
+            .maybe_written(self.last_in_doubt > mark))
+    }
+
+    pub fn forget(&mut self) {
+        self.reported = self.total;
+    }
+}
+
+impl Shared {
+    pub fn new(
+        client: &Client,
+        settings: ProducerSettings,
+        partitioner: Option<Arc<dyn Partitioner>>,
+        stop_on_failure: bool,
+    ) -> Arc<Self> {
+        let gate = Gate::new(settings.transactional_id.is_some(), stop_on_failure);
+        let budget = settings.buffer_bytes;
+        let largest_batch = settings.max_request_bytes.min(budget);
+        // Several batches must fit in the budget, or filling and sending could not overlap.
+        let usual_batch = settings.batch_bytes.min(largest_batch).min(budget / 4);
+        let full = format!(
+            "the producer's buffer of {budget} bytes is full; try again, use send, or raise buffer_bytes"
+        );
+        Arc::new(Self {
+            accepting: AtomicBool::new(gate.is_accepting()),
+            largest_record: largest_batch.saturating_sub(BatchHeader::SIZE),
+            batch_limit: usual_batch.saturating_sub(BatchHeader::SIZE),
+            settings,
+            partitioner,
+            cluster: client.cluster().clone(),
+            counters: client.counters().clone(),
+            pool: Pool::new(budget, client.counters().clone()),
+            topics: Mutex::default(),
+            lane_count: AtomicUsize::new(0),
+            full: Error::new(ErrorKind::BufferFull, full).retriable(true),
+            inbox: Mutex::new(Inbox {
+                gate,
+                lanes: Vec::new(),
+                commands: Vec::new(),
+                watching: false,
+                stopped: false,
+                step: None,
+                failures: Failures::default(),
+                written: false,
+            }),
+            wake: Notify::new(),
+        })
+    }
+
+    #[inline]
+    pub fn is_accepting(&self) -> bool {
+        self.accepting.load(Relaxed)
+    }
+
+    /// Changes the gate or posts commands, and tells whoever that concerns.
+    pub fn update<T>(&self, change: impl FnOnce(&mut Inbox) -> T) -> T {
+        let mut inbox = self.inbox.lock();
+        let value = change(&mut inbox);
+        if inbox.stopped {
+            inbox.commands.clear();
+        }
+        let (accepting, has_mail) = (inbox.gate.is_accepting(), !inbox.commands.is_empty());
+        let shut = self.accepting.swap(accepting, Relaxed) && !accepting;
+        drop(inbox);
+        if shut {
+            self.pool.wake_waiters();
+        }
+        if shut || has_mail {
+            self.wake.notify_one();
+        }
+        value
+    }
+
+    pub fn post(&self, command: Command) {
+        self.update(|inbox| inbox.commands.push(command));
+    }
+
+    /// See [`Gate::fail`].
+    pub fn fail(&self, error: Error) -> Error {
+        let error = self.update(|inbox| inbox.gate.fail(error));
+        self.wake.notify_one();
+        error
+    }
+
+    pub fn take_buffer(&self, size: usize) -> Result<Vec<u8>, Refusal> {
+        self.pool.try_take(size).ok_or_else(|| {
+            self.wake.notify_one();
+            Refusal::Full
+        })
+    }
+
+    pub fn announce_open(&self, lane: &Arc<Lane>) -> Result<()> {
+        let mut inbox = self.inbox.lock();
+        inbox.gate.admit()?;
+        inbox.written = true;
+        inbox.lanes.push(lane.clone());
+        if !std::mem::replace(&mut inbox.watching, true) {
+            drop(inbox);
+            self.wake.notify_one();
+        }
+        Ok(())
+    }
+
+    pub fn announce_filled(&self, lane: &Arc<Lane>) {
+        let mut inbox = self.inbox.lock();
+        inbox.lanes.push(lane.clone());
+        inbox.watching = true;
+        drop(inbox);
+        self.wake.notify_one();
+    }
+}

@@ -1,0 +1,239 @@
+//! The handle that records are sent through.
+
+use std::fmt;
+use std::future::{Future, poll_fn};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+
+use super::lane::{Lane, Refusal};
+use super::layout::TopicState;
+use super::message::Message;
+use super::partitioner::{PartitionContext, place};
+use super::producer::Producer;
+use super::receipt::Receipt;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::types::TopicPartition;
+use crate::protocol::record::BatchHeader;
+
+/// A producer's way into one topic. Cheap to clone, and it keeps the producer alive.
+///
+/// Records reach a partition in the order in which their sends returned.
+#[derive(Clone)]
+pub struct Topic {
+    pub(super) producer: Producer,
+    pub(super) state: Arc<TopicState>,
+}
+
+impl Topic {
+    /// The topic's name.
+    pub fn name(&self) -> &str {
+        &self.state.name
+    }
+
+    /// How many partitions the topic has, as of the last metadata refresh.
+    #[inline]
+    pub fn partition_count(&self) -> i32 {
+        self.state.lanes().len() as i32
+    }
+
+    /// Copies the record into a batch, waiting only if the producer's buffer is full. It is written
+    /// in the background: await the receipt, or drop it and [`flush`](Producer::flush) later.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: the record is taken in the same step that returns its receipt.
+    #[inline]
+    pub fn send<'a>(
+        &'a self,
+        mut message: Message<'a>,
+    ) -> impl Future<Output = Result<Receipt>> + Send + 'a {
+        // An `async fn` would move the message once more, and reading it back so soon after it was
+        // written stalls the processor.
+        let mut slow = None;
+        poll_fn(move |cx| {
+            if slow.is_none()
+                && let Some(receipt) = self.append_if_room(&mut message)
+            {
+                return Poll::Ready(Ok(receipt));
+            }
+            slow.get_or_insert_with(|| Box::pin(self.insist(message)))
+                .as_mut()
+                .poll(cx)
+        })
+    }
+
+    /// As [`send`](Self::send), but a full buffer gives [`ErrorKind::BufferFull`] at once. That is
+    /// the one failure that leaves a transaction intact.
+    #[inline]
+    pub fn try_send(&self, mut message: Message<'_>) -> Result<Receipt> {
+        match self.append_if_room(&mut message) {
+            Some(receipt) => Ok(receipt),
+            None => self.offer(message).map_err(|refusal| self.explain(refusal)),
+        }
+    }
+
+    pub(crate) fn belongs_to(&self, producer: &Producer) -> bool {
+        std::ptr::eq(self.producer.shared(), producer.shared())
+    }
+
+    /// The offset of the last record that this producer had acknowledged in `partition`.
+    pub(crate) fn last_offset(&self, partition: i32) -> Option<i64> {
+        let lane = self.state.lanes().get(usize::try_from(partition).ok()?)?;
+        Some(lane.last_offset.load(Relaxed)).filter(|offset| *offset >= 0)
+    }
+
+    /// The usual case. It also settles the message's partition, so a partitioner is asked only once.
+    /// No batch has room for an oversized record, so that needs no check here.
+    #[inline(always)]
+    fn append_if_room(&self, message: &mut Message<'_>) -> Option<Receipt> {
+        let lanes = self.state.lanes();
+        message.partition = self.choose(message, lanes.len());
+        if !self.producer.shared().is_accepting() || message.timestamp.is_some_and(|at| at < -1) {
+            return None;
+        }
+        let number = match message.partition {
+            Some(number) => number as usize,
+            None => self.state.sticky().load(Relaxed),
+        };
+        lanes.get(number)?.append_if_room(message, message.size())
+    }
+
+    /// Takes a message whose partition is settled, or says why not.
+    #[cold]
+    fn offer(&self, message: Message<'_>) -> Result<Receipt, Refusal> {
+        let (shared, lanes, size) = (self.producer.shared(), self.state.lanes(), message.size());
+        self.check(&message, size)?;
+        match message.partition {
+            Some(number) => {
+                let lane = lanes
+                    .get(number as usize)
+                    .ok_or(Refusal::NoPartition(number))?;
+                lane.append(shared, &message, size, None)
+            }
+            None => {
+                let lane = lanes.get(self.state.sticky().load(Relaxed));
+                self.move_on(lane.unwrap_or(&lanes[0]), &message, size)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn choose(&self, message: &Message<'_>, partition_count: usize) -> Option<i32> {
+        let shared = self.producer.shared();
+        let custom = || {
+            shared.partitioner.as_ref()?.partition(&PartitionContext {
+                topic: self.name(),
+                key: message.fields.key,
+                value: message.fields.value,
+                partition_count: partition_count as i32,
+            })
+        };
+        message.partition.or_else(custom).or_else(|| {
+            let key = message.fields.key?;
+            place(shared.settings.key_hash, key, partition_count as u32).map(|n| n as i32)
+        })
+    }
+
+    /// Keyless records stay with one partition for a batch, then take the next healthy one.
+    #[cold]
+    fn move_on(
+        &self,
+        lane: &Arc<Lane>,
+        message: &Message<'_>,
+        size: usize,
+    ) -> Result<Receipt, Refusal> {
+        let (shared, lanes) = (self.producer.shared(), self.state.lanes());
+        let last_size = match lane.extend(shared, message, size)? {
+            Ok(receipt) => return Ok(receipt),
+            Err(last_size) => last_size,
+        };
+        let first = self.state.rotation.load(Relaxed) % lanes.len();
+        let mut order = (first..lanes.len()).chain(0..first);
+        let next = order.find(|n| lanes[*n].is_healthy()).unwrap_or(first);
+        let receipt = lanes[next].append(shared, message, size, Some(last_size))?;
+        // Only now: turns lost to a full buffer would skip the same partitions in every round.
+        self.state.rotation.store(next + 1, Relaxed);
+        self.state.sticky().store(next, Relaxed);
+        Ok(receipt)
+    }
+
+    #[cold]
+    fn check(&self, message: &Message<'_>, size: usize) -> Result<(), Refusal> {
+        let (shared, name) = (self.producer.shared(), self.name());
+        if !shared.is_accepting() {
+            shared.inbox.lock().gate.admit().map_err(Refusal::Shut)?;
+        }
+        if size > shared.largest_record {
+            let (request, buffer) = (
+                shared.settings.max_request_bytes,
+                shared.settings.buffer_bytes,
+            );
+            let setting = match request <= buffer {
+                true => "max_request_bytes (max.request.size) and the topic's max.message.bytes",
+                false => "buffer_bytes (buffer.memory)",
+            };
+            let message = format!(
+                "a record for topic `{name}` is too large: {} bytes with its framing, over the \
+                 limit of {}; send smaller records, or raise {setting}",
+                size + BatchHeader::SIZE,
+                request.min(buffer),
+            );
+            return Err(Refusal::Invalid(Error::new(ErrorKind::TooLarge, message)));
+        }
+        match message.timestamp {
+            Some(millis @ ..-1) => Err(Refusal::Invalid(Error::usage(format!(
+                "a record for topic `{name}` has timestamp {millis}, but Kafka's start at 1970"
+            )))),
+            _ => Ok(()),
+        }
+    }
+
+    async fn insist(&self, message: Message<'_>) -> Result<Receipt> {
+        let shared = self.producer.shared();
+        let mut looked_up = false;
+        loop {
+            let freed = shared.pool.freed();
+            match self.offer(message) {
+                Ok(receipt) => return Ok(receipt),
+                Err(Refusal::Full) => freed.await,
+                // It may have been added since the last refresh.
+                Err(Refusal::NoPartition(number @ 0..)) if !looked_up => {
+                    let partition = TopicPartition::new(self.state.name.clone(), number);
+                    let found = Box::pin(shared.cluster.require_partition(&partition)).await;
+                    found.map_err(|error| shared.fail(error))?;
+                    self.state.follow(shared);
+                    looked_up = true;
+                }
+                Err(refusal) => return Err(self.explain(refusal)),
+            }
+        }
+    }
+
+    #[cold]
+    fn explain(&self, refusal: Refusal) -> Error {
+        let shared = self.producer.shared();
+        match refusal {
+            Refusal::Full => shared.full.clone(),
+            Refusal::Shut(error) => error,
+            Refusal::Invalid(error) => shared.fail(error),
+            Refusal::NoPartition(number) => {
+                shared.cluster.refresh();
+                let partition = TopicPartition::new(self.state.name.clone(), number);
+                shared.fail(missing_partition(&partition, self.state.lanes().len()))
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Topic").field(&self.name()).finish()
+    }
+}
+
+pub(super) fn missing_partition(partition: &TopicPartition, count: usize) -> Error {
+    let (name, last) = (partition.topic(), count as i64 - 1);
+    let message =
+        format!("cannot write to partition {partition}: topic `{name}` has partitions 0 to {last}");
+    Error::new(ErrorKind::UnknownTopic, message).at(partition)
+}

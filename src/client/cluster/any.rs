@@ -1,0 +1,126 @@
+//! Asking whichever broker answers first, with the seed list as the last resort (KIP-899).
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+use super::snapshot::Snapshot;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::client::net::{Address, Connection, Dialer};
+
+/// How long a broker may be silent before another is asked as well.
+const HEDGE_AFTER: Duration = Duration::from_secs(2);
+/// Known brokers tried in one attempt, so that an outage of a large cluster stays cheap.
+const KNOWN_PER_ATTEMPT: usize = 3;
+
+pub(super) struct AnyBroker {
+    dialer: Dialer,
+    seeds: Vec<Address>,
+    /// The connection that answered last.
+    favourite: Mutex<Option<Connection>>,
+}
+
+impl AnyBroker {
+    pub fn new(dialer: Dialer, seeds: Vec<Address>) -> Self {
+        Self {
+            dialer,
+            seeds,
+            favourite: Mutex::new(None),
+        }
+    }
+
+    /// Makes the next question go to a broker picked afresh.
+    pub fn rotate(&self) {
+        self.favourite.lock().take();
+    }
+
+    /// One attempt. `ask` may run against several brokers, so it must be harmless to repeat.
+    pub async fn ask<T, F>(
+        &self,
+        known: &Snapshot,
+        ask: impl Fn(Connection) -> F + Send + Sync + 'static,
+    ) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send,
+    {
+        let ask = Arc::new(ask);
+        let mut candidates = self.candidates(known).into_iter();
+        let (results, mut finished) = mpsc::unbounded_channel();
+        let mut attempts = Vec::new();
+        let mut failures = Vec::new();
+        loop {
+            if let Some((address, open)) = candidates.next() {
+                let (dialer, ask, results) = (self.dialer.clone(), ask.clone(), results.clone());
+                attempts.push(self.dialer.runtime.spawn(async move {
+                    let attempt = async {
+                        let connection = match open {
+                            Some(connection) => connection,
+                            None => dialer.connect(&address).await?,
+                        };
+                        Ok((ask(connection.clone()).await?, connection))
+                    };
+                    let _ = results.send(attempt.await);
+                }));
+            } else if failures.len() == attempts.len() {
+                return Err(most_telling(failures));
+            }
+            match self
+                .dialer
+                .runtime
+                .timeout(HEDGE_AFTER, finished.recv())
+                .await
+                .flatten()
+            {
+                Some(Ok((answer, connection))) => {
+                    *self.favourite.lock() = Some(connection);
+                    return Ok(answer);
+                }
+                Some(Err(failure)) => failures.push(failure),
+                None => {}
+            }
+        }
+    }
+
+    fn candidates(&self, known: &Snapshot) -> Vec<(Address, Option<Connection>)> {
+        let favourite = self
+            .favourite
+            .lock()
+            .clone()
+            .filter(|connection| !connection.is_closed());
+        let mut candidates: Vec<_> = favourite
+            .map(|open| (open.address().clone(), Some(open)))
+            .into_iter()
+            .collect();
+        let mut brokers: Vec<_> = known
+            .brokers
+            .values()
+            .map(|broker| &broker.address)
+            .collect();
+        let mut seeds: Vec<_> = self.seeds.iter().collect();
+        fastrand::shuffle(&mut brokers);
+        fastrand::shuffle(&mut seeds);
+        for address in brokers.into_iter().take(KNOWN_PER_ATTEMPT).chain(seeds) {
+            if candidates.iter().all(|(taken, _)| taken != address) {
+                candidates.push((address.clone(), None));
+            }
+        }
+        candidates
+    }
+}
+
+/// A refusal says more than a dead address does, but it is final only if waiting cannot help:
+/// a stale address that now serves something else must not end a client whose brokers are restarting.
+fn most_telling(mut failures: Vec<Error>) -> Error {
+    let hope = failures.iter().any(Error::is_retriable);
+    failures.sort_by_key(Error::is_retriable);
+    match failures.into_iter().next() {
+        Some(failure) if hope && failure.kind() != ErrorKind::Authentication => {
+            failure.retriable(true)
+        }
+        Some(failure) => failure,
+        None => Error::config("there is no broker to ask; set bootstrap.servers"),
+    }
+}

@@ -1,0 +1,353 @@
+//! The cluster as a whole: metadata, and routes to its brokers and coordinators.
+
+mod any;
+mod committed;
+mod coordinator;
+mod link;
+mod metadata;
+mod offsets;
+mod snapshot;
+mod worker;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use self::any::AnyBroker;
+pub(crate) use self::committed::{Committed, CommittedQuery};
+pub(crate) use self::coordinator::Coordinator;
+pub(crate) use self::link::Link;
+pub use self::metadata::{BrokerMetadata, Metadata, PartitionMetadata, TopicMetadata};
+pub(crate) use self::offsets::{OffsetQuery, ask_offsets};
+pub(crate) use self::snapshot::Snapshot;
+use self::worker::Directory;
+use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
+use crate::base::runtime::{Runtime, Task};
+use crate::base::types::TopicPartition;
+use crate::client::backoff::Backoff;
+use crate::client::net::{Address, Connection, Dialer};
+use crate::protocol::wire::Api;
+
+/// Cheap to clone. Its futures may be awaited on any executor.
+#[derive(Clone)]
+pub(crate) struct Cluster {
+    dialer: Dialer,
+    directory: Arc<Directory>,
+    general: Arc<Mutex<HashMap<i32, Link>>>,
+    _worker: Arc<Task<()>>,
+}
+
+/// Keeps a topic in every metadata refresh until it is dropped.
+pub(crate) struct Interest {
+    topic: Arc<str>,
+    directory: Arc<Directory>,
+}
+
+impl Drop for Interest {
+    fn drop(&mut self) {
+        let mut interests = self.directory.interests.lock();
+        match interests.get_mut(&self.topic) {
+            Some(users) if *users > 1 => *users -= 1,
+            _ => drop(interests.remove(&self.topic)),
+        }
+    }
+}
+
+impl Cluster {
+    /// Starts the metadata worker, which makes its first request at once.
+    pub fn start(dialer: Dialer, seeds: Vec<Address>) -> Self {
+        let directory = Arc::new(Directory {
+            settings: dialer.settings.clone(),
+            any: AnyBroker::new(dialer.clone(), seeds),
+            snapshot: watch::Sender::default(),
+            interests: Mutex::default(),
+            stale: Notify::new(),
+            urgent: Notify::new(),
+            started: AtomicU64::new(0),
+        });
+        let worker = dialer.runtime.spawn(directory.clone().run());
+        Self {
+            dialer,
+            directory,
+            general: Arc::default(),
+            _worker: Arc::new(worker),
+        }
+    }
+
+    /// The same cluster, with another client id on the links and coordinators made from it.
+    pub fn with_client_id(&self, client_id: &str) -> Self {
+        Self {
+            dialer: Dialer {
+                client_id: client_id.into(),
+                ..self.dialer.clone()
+            },
+            ..self.clone()
+        }
+    }
+
+    pub fn runtime(&self) -> &Runtime {
+        &self.dialer.runtime
+    }
+
+    pub fn backoff(&self) -> Backoff {
+        Backoff::new(&self.dialer.settings)
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.directory.current()
+    }
+
+    /// Changes after every refresh, failed or not, and after every leader hint.
+    pub fn watch(&self) -> watch::Receiver<Arc<Snapshot>> {
+        self.directory.snapshot.subscribe()
+    }
+
+    pub fn track(&self, topic: &str) -> Interest {
+        let topic: Arc<str> = topic.into();
+        let mut interests = self.directory.interests.lock();
+        let users = interests.entry(topic.clone()).or_default();
+        *users += 1;
+        if *users == 1 {
+            // An earlier user's verdict that it is missing may be out of date.
+            self.directory.snapshot.send_if_modified(|snapshot| {
+                Snapshot::forget_error(snapshot, &topic);
+                false
+            });
+            self.directory.urgent.notify_one();
+        }
+        Interest {
+            topic,
+            directory: self.directory.clone(),
+        }
+    }
+
+    /// Asks for a refresh. Calls coalesce and are paced, so call it on every sign of staleness.
+    pub fn refresh(&self) {
+        self.directory.stale.notify_one();
+    }
+
+    /// The result of a refresh that begins after this call. Look at its `failure`.
+    pub async fn refreshed(&self) -> Arc<Snapshot> {
+        let begun = self.directory.started.load(Ordering::SeqCst);
+        self.refresh();
+        self.after_round(begun).await
+    }
+
+    /// As `refreshed`, without the pause that paces retries: for a caller that is not retrying.
+    pub async fn refreshed_at_once(&self) -> Arc<Snapshot> {
+        let begun = self.directory.started.load(Ordering::SeqCst);
+        self.refresh();
+        self.directory.urgent.notify_one();
+        self.after_round(begun).await
+    }
+
+    /// The result of the worker's first refresh.
+    pub async fn first_snapshot(&self) -> Arc<Snapshot> {
+        self.after_round(0).await
+    }
+
+    async fn after_round(&self, round: u64) -> Arc<Snapshot> {
+        let _ = self
+            .watch()
+            .wait_for(|snapshot| snapshot.round > round)
+            .await;
+        self.snapshot()
+    }
+
+    /// Takes in a new leader named by a Produce or Fetch reply (KIP-951). True if it was news, in
+    /// which case the request can go there at once.
+    pub fn hint(
+        &self,
+        partition: &TopicPartition,
+        leader: i32,
+        epoch: i32,
+        at: Option<Address>,
+    ) -> bool {
+        self.directory
+            .snapshot
+            .send_if_modified(|snapshot| Arc::make_mut(snapshot).hint(partition, leader, epoch, at))
+    }
+
+    /// A topic's metadata: cached if the topic is already tracked, otherwise fresh. Hold an
+    /// [`Interest`] to keep it in later snapshots.
+    pub async fn topic(&self, name: &str) -> Result<Arc<TopicMetadata>> {
+        let tracked = self.directory.interests.lock().contains_key(name);
+        match self.snapshot().topic(name).filter(|_| tracked) {
+            Some(topic) => Ok(topic.clone()),
+            None => Ok(self.fresh_topic(name).await?.0),
+        }
+    }
+
+    /// A topic's metadata from a refresh that begins after this call.
+    pub async fn fresh_topic(&self, name: &str) -> Result<(Arc<TopicMetadata>, Interest)> {
+        let begun = self.directory.started.load(Ordering::SeqCst);
+        let interest = self.track(name);
+        let search = async {
+            self.refresh();
+            let mut snapshot = self.after_round(begun).await;
+            loop {
+                if let Some(error) = snapshot.topic_error(name) {
+                    return Err(error.clone());
+                }
+                match snapshot.topic(name) {
+                    Some(topic) if snapshot.failure.is_none() => return Ok(topic.clone()),
+                    _ => snapshot = self.refreshed().await,
+                }
+            }
+        };
+        let found = self
+            .runtime()
+            .timeout(self.dialer.settings.api_timeout, search)
+            .await;
+        let late = || {
+            self.timed_out(
+                &format!("find topic `{name}`"),
+                self.snapshot().failure.clone(),
+            )
+        };
+        Ok((found.ok_or_else(late)??, interest))
+    }
+
+    /// Waits until metadata has the partition, for as long as a lagging broker could be hiding it.
+    pub async fn require_partition(&self, partition: &TopicPartition) -> Result<()> {
+        let (_interest, began) = (self.track(partition.topic()), Instant::now());
+        loop {
+            let topic = self.topic(partition.topic()).await?;
+            if topic.partition(partition.partition()).is_some() {
+                return Ok(());
+            }
+            if began.elapsed() >= self.dialer.settings.missing_topic_timeout {
+                return Err(no_such_partition(partition, &topic));
+            }
+            self.refreshed().await;
+        }
+    }
+
+    /// One broker's present view of `topics`, or of all topics, bypassing the snapshots. Topics that
+    /// it does not know, or that we may not see, are left out. Never creates a topic.
+    pub async fn describe(&self, topics: Option<&[Arc<str>]>) -> Result<Metadata> {
+        let reply = self
+            .retry("describe the cluster", || {
+                self.directory.describe(topics, false)
+            })
+            .await?;
+        let mut brokers: Vec<_> = reply
+            .brokers
+            .iter()
+            .filter_map(BrokerMetadata::from_reply)
+            .collect();
+        let mut topics: Vec<_> = (reply.topics.iter().filter(|topic| topic.error_code == 0))
+            .filter_map(|topic| {
+                Some(TopicMetadata::from_reply(
+                    topic.name.as_ref()?.as_str().into(),
+                    topic,
+                ))
+            })
+            .collect();
+        brokers.sort_by_key(|broker| broker.id);
+        topics.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(Metadata {
+            cluster_id: reply.cluster_id.as_deref().map(str::to_owned),
+            brokers,
+            topics,
+        })
+    }
+
+    /// Those of `topics` that one broker says exist. Unlike in `describe`, a topic that is forbidden or
+    /// not ready is an error, so what is left out is really missing. Never creates a topic.
+    pub async fn describe_existing(&self, topics: &[Arc<str>]) -> Result<Vec<TopicMetadata>> {
+        let mut found = Vec::new();
+        for topic in &self.directory.describe(Some(topics), false).await?.topics {
+            let name = topic.name.as_ref().map_or("", |name| name.as_str());
+            if ErrorCode::new(topic.error_code) != ErrorCode::UNKNOWN_TOPIC_OR_PARTITION {
+                Error::check(topic.error_code, format_args!("describe topic `{name}`"))?;
+                found.push(TopicMetadata::from_reply(name.into(), topic));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Every topic that we may see. Only patterns should need this.
+    pub async fn list_topics(&self) -> Result<Vec<TopicMetadata>> {
+        Ok(self.describe(None).await?.topics)
+    }
+
+    /// A new link to a broker, with a socket of its own.
+    pub fn link(&self, broker: i32) -> Link {
+        self.link_at(broker, None)
+    }
+
+    fn link_at(&self, broker: i32, address: Option<Address>) -> Link {
+        Link::new(broker, address, self.dialer.clone(), self.directory.clone())
+    }
+
+    /// The link to a broker that offset lookups and admin calls share.
+    pub fn general_link(&self, broker: i32) -> Link {
+        self.general
+            .lock()
+            .entry(broker)
+            .or_insert_with(|| self.link(broker))
+            .clone()
+    }
+
+    /// One attempt at a quick request that any broker can answer and that is harmless to repeat.
+    pub async fn ask_any<R: Api>(
+        &self,
+        build: impl Fn(i16) -> R + Send + Sync + 'static,
+    ) -> Result<R::Response> {
+        let build = Arc::new(build);
+        let ask = move |connection: Connection| {
+            let build = build.clone();
+            async move { connection.call(&*build).await }
+        };
+        self.directory.any.ask(&self.snapshot(), ask).await
+    }
+
+    /// Repeats `attempt` with backoff while its errors are retriable, up to the API timeout.
+    /// `action` reads like "create topic `orders`".
+    pub async fn retry<T, F>(&self, action: &str, mut attempt: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut last = None;
+        let attempts = async {
+            let mut backoff = self.backoff();
+            loop {
+                match attempt().await {
+                    Err(error) if error.is_retriable() => last = Some(error),
+                    done => return done,
+                }
+                self.dialer.counters.retries.add(1);
+                self.runtime().sleep(backoff.next_delay()).await;
+            }
+        };
+        let result = self
+            .runtime()
+            .timeout(self.dialer.settings.api_timeout, attempts)
+            .await;
+        result.unwrap_or_else(|| Err(self.timed_out(action, last)))
+    }
+
+    fn timed_out(&self, action: &str, last: Option<Error>) -> Error {
+        let limit = self.dialer.settings.api_timeout;
+        let error = Error::new(
+            ErrorKind::Timeout,
+            format!("could not {action} within default.api.timeout.ms ({limit:?})"),
+        );
+        match last {
+            Some(cause) => error.advise(format_args!("the last failure was: {cause}")),
+            None => error,
+        }
+    }
+}
+
+pub(crate) fn no_such_partition(partition: &TopicPartition, topic: &TopicMetadata) -> Error {
+    let (name, last) = (topic.name(), topic.partitions.len() as i64 - 1);
+    let message =
+        format!("partition {partition} does not exist: topic `{name}` has partitions 0 to {last}");
+    Error::new(ErrorKind::UnknownTopic, message).at(partition)
+}

@@ -1,0 +1,191 @@
+//! The task that refreshes metadata, for the topics in use and no others.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use super::any::AnyBroker;
+use super::snapshot::{Outcome, Snapshot};
+use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
+use crate::client::backoff::Backoff;
+use crate::client::net::Connection;
+use crate::config::ClientSettings;
+use crate::protocol::wire;
+
+/// A broker that is cut off from the controller keeps giving the same old answer. After this many
+/// refreshes in a row that were asked for and brought no news, another broker is tried.
+const FRUITLESS_ROUNDS: u32 = 4;
+/// A request for a refresh this long after the last one is about some new trouble. It is longer
+/// than the pauses of a caller who is waiting on a silent broker.
+const NEW_TROUBLE_AFTER: Duration = Duration::from_secs(5);
+
+/// What the worker shares with those who use metadata. It holds nothing that holds a client.
+pub(super) struct Directory {
+    pub settings: Arc<ClientSettings>,
+    pub any: AnyBroker,
+    pub snapshot: watch::Sender<Arc<Snapshot>>,
+    /// How many users each topic has.
+    pub interests: Mutex<HashMap<Arc<str>, usize>>,
+    /// Asks for a refresh. Requests coalesce, and are paced by the backoff.
+    pub stale: Notify,
+    /// Asks for a refresh at once, for a new topic or a caller that is not retrying.
+    pub urgent: Notify,
+    /// The number of the latest refresh to have begun.
+    pub started: AtomicU64,
+}
+
+impl Directory {
+    pub fn current(&self) -> Arc<Snapshot> {
+        self.snapshot.borrow().clone()
+    }
+
+    pub async fn run(self: Arc<Self>) {
+        let mut backoff = Backoff::new(&self.settings);
+        let mut fruitless = 0;
+        loop {
+            let outcome = self.refresh().await;
+            fruitless += 1;
+            if outcome.changed {
+                backoff.reset();
+                fruitless = 0;
+            }
+            if outcome.doubted || fruitless >= FRUITLESS_ROUNDS {
+                self.any.rotate();
+                fruitless = 0;
+            }
+            if outcome.doubted {
+                self.stale.notify_one();
+            }
+            let (finished, pause) = (Instant::now(), backoff.next_delay());
+            let due = async {
+                tokio::time::sleep(pause).await;
+                let _ = tokio::time::timeout(self.settings.metadata_max_age, self.stale.notified())
+                    .await;
+            };
+            tokio::select! {
+                () = due => {}
+                () = self.urgent.notified(), if self.current().failure.is_none() => {}
+            }
+            if finished.elapsed() > pause + Duration::from_secs(2) {
+                backoff.reset();
+            }
+            if finished.elapsed() > pause + NEW_TROUBLE_AFTER {
+                fruitless = 0;
+            }
+        }
+    }
+
+    async fn refresh(&self) -> Outcome {
+        // This round answers every request made so far.
+        for request in [&self.stale, &self.urgent] {
+            std::pin::pin!(request.notified()).enable();
+        }
+        let round = self.started.fetch_add(1, Ordering::SeqCst) + 1;
+        let asked: Vec<_> = self.interests.lock().keys().cloned().collect();
+        let reply = self
+            .describe(Some(&asked), self.settings.auto_create_topics)
+            .await;
+
+        let mut outcome = Outcome::default();
+        self.snapshot.send_modify(|snapshot| {
+            let snapshot = Arc::make_mut(snapshot);
+            snapshot.round = round;
+            match reply {
+                Ok(reply) => {
+                    if snapshot.failure.is_some() {
+                        tracing::info!("the cluster is reachable again");
+                    }
+                    outcome = snapshot.apply(
+                        &asked,
+                        &reply,
+                        Instant::now(),
+                        self.settings.missing_topic_timeout,
+                    );
+                }
+                Err(cause) => {
+                    // Before the first success, `connect` reports the failure itself.
+                    if snapshot.failure.is_none() && !snapshot.brokers.is_empty() {
+                        tracing::warn!(%cause, "no broker answers; retrying");
+                    }
+                    snapshot.failure = Some(cause);
+                }
+            }
+        });
+        outcome
+    }
+
+    /// One attempt to describe `topics`, or all topics.
+    pub async fn describe(
+        &self,
+        topics: Option<&[Arc<str>]>,
+        create: bool,
+    ) -> Result<MetadataResponse> {
+        let named = |name: &Arc<str>| {
+            MetadataRequestTopic::default().with_name(Some(wire::topic_name(name)))
+        };
+        let request = MetadataRequest::default()
+            .with_topics(topics.map(|topics| topics.iter().map(named).collect()))
+            .with_allow_auto_topic_creation(create);
+        let known = self.current();
+        let cluster_id = known.cluster_id.clone();
+        let ask = move |connection| ask(connection, request.clone(), cluster_id.clone());
+        let reply = self.any.ask(&known, ask.clone()).await?;
+        if ErrorCode::new(reply.error_code) != ErrorCode::REBOOTSTRAP_REQUIRED {
+            return Ok(reply);
+        }
+        // KIP-1102: knowing no brokers, we go back to the seeds.
+        self.any.rotate();
+        let reply = self.any.ask(&Snapshot::default(), ask).await?;
+        Error::check(reply.error_code, "describe the cluster").map_err(|e| e.retriable(true))?;
+        Ok(reply)
+    }
+}
+
+async fn ask(
+    connection: Connection,
+    request: MetadataRequest,
+    cluster_id: Option<String>,
+) -> Result<MetadataResponse> {
+    let (address, version) = (
+        connection.address(),
+        connection.version::<MetadataRequest>()?,
+    );
+    let mut reply = connection.send(&request, version, Duration::ZERO)?.await?;
+    if ErrorCode::new(reply.error_code) == ErrorCode::REBOOTSTRAP_REQUIRED {
+        return Ok(reply);
+    }
+    Error::check(
+        reply.error_code,
+        format_args!("get metadata from {address}"),
+    )?;
+    if let (Some(ours), Some(theirs)) = (&cluster_id, reply.cluster_id.as_deref())
+        && ours != theirs
+    {
+        return Err(Error::config(format!(
+            "{address} now belongs to cluster {theirs}, not {ours}; offsets do not carry over, so connect a new client"
+        )));
+    }
+    if reply.brokers.is_empty() {
+        return Err(Error::new(
+            ErrorKind::Network,
+            format!("broker {address} is still starting"),
+        ));
+    }
+    // Before version 9, brokers can give stale leader epochs during a reassignment.
+    if version < 9 {
+        for partition in reply
+            .topics
+            .iter_mut()
+            .flat_map(|topic| &mut topic.partitions)
+        {
+            partition.leader_epoch = -1;
+        }
+    }
+    Ok(reply)
+}

@@ -1,0 +1,101 @@
+//! The handle that producers, consumers and the rest are built from.
+
+mod builder;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use self::builder::ClientBuilder;
+use crate::base::error::Result;
+use crate::base::runtime::{Runtime, ThreadGuard};
+use crate::base::stats::{Counters, Stats};
+use crate::client::cluster::{Cluster, Metadata};
+use crate::config::Settings;
+
+/// A connection to one Kafka cluster: its settings, its metadata and one I/O thread.
+///
+/// Clones share all of that. It shuts down, without blocking, when the last clone and everything
+/// built from it have been dropped.
+#[derive(Clone)]
+pub struct Client(Arc<Inner>);
+
+struct Inner {
+    settings: Settings,
+    cluster: Cluster,
+    counters: Arc<Counters>,
+    #[cfg(feature = "metrics")]
+    _exporter: crate::base::runtime::Task<()>,
+    _thread: Option<ThreadGuard>,
+}
+
+impl Client {
+    /// Starts configuring a client for `bootstrap`, a comma-separated list of `host:port`.
+    pub fn builder(bootstrap: impl Into<String>) -> ClientBuilder {
+        let mut settings = Settings::default();
+        settings.client.bootstrap = bootstrap.into();
+        ClientBuilder::new(settings)
+    }
+
+    /// Connects with default settings; see [`ClientBuilder::connect`].
+    ///
+    /// # Cancel safety
+    /// Cancel safe: nothing is left behind.
+    pub async fn connect(bootstrap: impl Into<String>) -> Result<Self> {
+        Self::builder(bootstrap).connect().await
+    }
+
+    /// Describes the brokers and the named topics. A topic that is missing or forbidden is an error.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: it only reads.
+    pub async fn metadata(&self, topics: &[&str]) -> Result<Metadata> {
+        let names: Vec<Arc<str>> = topics.iter().map(|&name| name.into()).collect();
+        let mut metadata = self.cluster().describe(Some(&names)).await?;
+        for &name in topics {
+            if metadata.topics.iter().all(|topic| topic.name() != name) {
+                metadata
+                    .topics
+                    .push(Arc::unwrap_or_clone(self.cluster().topic(name).await?));
+            }
+        }
+        metadata.topics.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(metadata)
+    }
+
+    /// Describes the brokers and every topic that this user may see.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: it only reads.
+    pub async fn all_metadata(&self) -> Result<Metadata> {
+        self.cluster().describe(None).await
+    }
+
+    /// Throughput, latency, lag, retries and buffer use of everything built from this client.
+    pub fn stats(&self) -> Stats {
+        self.0.counters.snapshot()
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    pub(crate) fn cluster(&self) -> &Cluster {
+        &self.0.cluster
+    }
+
+    pub(crate) fn runtime(&self) -> &Runtime {
+        self.0.cluster.runtime()
+    }
+
+    pub(crate) fn counters(&self) -> &Arc<Counters> {
+        &self.0.counters
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("bootstrap", &self.0.settings.client.bootstrap)
+            .finish_non_exhaustive()
+    }
+}

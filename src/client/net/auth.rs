@@ -1,0 +1,225 @@
+//! Logging in on a connection, and again before the broker's session ends (KIP-368).
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use kafka_protocol::messages::{
+    SaslAuthenticateRequest, SaslHandshakeRequest, SaslHandshakeResponse,
+};
+use tokio::sync::Mutex;
+
+use super::transport::Transport;
+use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
+use crate::base::runtime::after;
+use crate::client::sasl::{Exchange, Step};
+use crate::config::{Bearer, ClientSettings, Mechanism, Token, TokenRequest};
+use crate::protocol::wire::{self, Api, Versions};
+
+/// Below the share of a session at which it is renewed, so that renewing brings a fresh token.
+const TOKEN_REUSE_SHARE: f64 = 0.8;
+/// Each connection renews at a share of its session from this range, so they do not all stall at once.
+const RENEWAL_SHARE: std::ops::Range<f64> = 0.85..0.9;
+/// Leaves time for a request between logins, however short the broker says a session is.
+const SHORTEST_SESSION: Duration = Duration::from_millis(100);
+const MAX_REPLY_ELEMENTS: usize = 1000;
+
+/// A client's credentials.
+pub(super) struct Authenticator {
+    mechanism: Mechanism,
+    timeout: Duration,
+    /// With the time until which it is reused. Wall time, which keeps running while a machine sleeps.
+    token: Mutex<Option<(Token, SystemTime)>>,
+}
+
+/// One connection's login.
+pub(super) struct Session {
+    authenticator: Arc<Authenticator>,
+    host: String,
+    handshake_version: i16,
+    authenticate_version: i16,
+    /// `None` if the broker lets it last for ever.
+    renew_at: Option<Instant>,
+}
+
+impl Authenticator {
+    pub fn new(mechanism: &Mechanism, settings: &ClientSettings) -> Result<Self> {
+        if let Mechanism::OAuthBearer(bearer) = mechanism {
+            bearer.source()?;
+        }
+        Ok(Self {
+            mechanism: mechanism.clone(),
+            timeout: settings.connect_timeout,
+            token: Mutex::default(),
+        })
+    }
+
+    async fn start(&self, host: &str) -> Result<Step> {
+        match &self.mechanism {
+            Mechanism::Plain(login) => Exchange::plain(login),
+            Mechanism::Scram(hash, login) => Exchange::scram(*hash, login),
+            Mechanism::OAuthBearer(bearer) => {
+                Exchange::bearer(&self.token(bearer, host).await?, &bearer.extensions)
+            }
+        }
+    }
+
+    async fn token(&self, bearer: &Bearer, host: &str) -> Result<Token> {
+        let mut kept = self.token.lock().await;
+        if let Some((token, _)) = kept
+            .as_ref()
+            .filter(|(_, until)| SystemTime::now() < *until)
+        {
+            return Ok(token.clone());
+        }
+        let request = TokenRequest {
+            host: host.into(),
+            options: bearer.options.clone(),
+        };
+        // An identity provider's outage must not end a client that could outwait it.
+        let token = (bearer.source()?.fetch(&request).await)
+            .map_err(|e| refusal(format!("the token source failed: {e}")).retriable(true))?;
+        let now = SystemTime::now();
+        let life = token
+            .expires_at
+            .and_then(|expiry| expiry.duration_since(now).ok());
+        *kept = life.map(|life| (token.clone(), now + life.mul_f64(TOKEN_REUSE_SHARE)));
+        Ok(token)
+    }
+}
+
+impl Session {
+    pub fn new(authenticator: Arc<Authenticator>, host: &str, versions: &Versions) -> Result<Self> {
+        Ok(Self {
+            authenticator,
+            host: host.into(),
+            handshake_version: versions.pick::<SaslHandshakeRequest>(i16::MAX)?,
+            authenticate_version: versions.pick::<SaslAuthenticateRequest>(i16::MAX)?,
+            renew_at: None,
+        })
+    }
+
+    /// Whether a request that the broker reads `delay` from `now` should follow a new login.
+    pub fn is_due(&self, now: Instant, delay: Duration) -> bool {
+        self.renew_at
+            .is_some_and(|renew_at| renew_at.saturating_duration_since(now) <= delay)
+    }
+
+    /// Nothing else may be in flight. Runs on the I/O runtime.
+    pub async fn log_in(&mut self, transport: &mut Transport) -> Result<()> {
+        let authenticator = self.authenticator.clone();
+        let Authenticator {
+            mechanism,
+            timeout,
+            token,
+        } = &*authenticator;
+        let late = |who| {
+            Error::new(
+                ErrorKind::Timeout,
+                format!("{who} gave no answer within {timeout:?}"),
+            )
+        };
+        let login = async {
+            let step = tokio::time::timeout(*timeout, authenticator.start(&self.host));
+            let step = step.await.map_err(|_| late("the token source"))??;
+            tokio::time::timeout(*timeout, self.converse(transport, step))
+                .await
+                .map_err(|_| late("the broker"))?
+        };
+        let Err(error) = login.await else {
+            return Ok(());
+        };
+        if let (false, Ok(mut token)) = (error.is_retriable(), token.try_lock()) {
+            *token = None;
+        }
+        Err(match mechanism {
+            Mechanism::Plain(login) | Mechanism::Scram(_, login) => error.context(format_args!(
+                "SASL {} login as `{}` failed",
+                mechanism.name(),
+                login.username
+            )),
+            Mechanism::OAuthBearer(_) => error.context("SASL OAUTHBEARER login failed"),
+        })
+    }
+
+    async fn converse(&mut self, transport: &mut Transport, mut step: Step) -> Result<()> {
+        let mechanism = &self.authenticator.mechanism;
+        let request = SaslHandshakeRequest::default().with_mechanism(wire::text(mechanism.name()));
+        let reply = call(transport, &request, self.handshake_version).await?;
+        match ErrorCode::new(reply.error_code) {
+            ErrorCode::NONE => {}
+            ErrorCode::UNSUPPORTED_SASL_MECHANISM => {
+                return Err(refusal(format!(
+                    "the listener offers only {}; set sasl.mechanism",
+                    offered(&reply)
+                )));
+            }
+            // On a renewal it means "too soon after the last one", which a new connection cures.
+            ErrorCode::ILLEGAL_SASL_STATE if self.renew_at.is_none() => {
+                return Err(refusal(
+                    "the listener does not use SASL; set security.protocol to SSL or PLAINTEXT",
+                ));
+            }
+            code => return Err(Error::broker(code, "begin").retriable(true)),
+        }
+        loop {
+            let (exchange, message) = step;
+            let request = SaslAuthenticateRequest::default().with_auth_bytes(message.into());
+            // The broker's clock starts later than this, so ours errs on the safe side.
+            let sent = Instant::now();
+            let reply = call(transport, &request, self.authenticate_version).await?;
+            if reply.error_code != 0 {
+                let error = Error::broker(ErrorCode::new(reply.error_code), "authenticate");
+                let said = reply.error_message.as_deref().unwrap_or("nothing");
+                return Err(error.advise(format_args!(
+                    "the broker says: {said}; check the credentials"
+                )));
+            }
+            match exchange.handle_reply(&reply.auth_bytes)? {
+                Some(next) => step = next,
+                None => {
+                    let share = RENEWAL_SHARE.start
+                        + (RENEWAL_SHARE.end - RENEWAL_SHARE.start) * fastrand::f64();
+                    let life = u64::try_from(reply.session_lifetime_ms)
+                        .ok()
+                        .filter(|ms| *ms > 0);
+                    let usable = life.map(|ms| Duration::from_millis(ms).mul_f64(share));
+                    let left = |usable: Duration| {
+                        usable.saturating_sub(sent.elapsed()).max(SHORTEST_SESSION)
+                    };
+                    self.renew_at = usable.map(|usable| after(left(usable)));
+                    return Ok(());
+                }
+            }
+        }
+    }
+}
+
+/// The reason to give if `reply`, to a handshake for no mechanism, comes from a SASL listener.
+pub(super) fn demand(reply: &SaslHandshakeResponse) -> Option<Error> {
+    (reply.error_code == ErrorCode::UNSUPPORTED_SASL_MECHANISM.get()).then(|| {
+        refusal(format!(
+            "the listener requires SASL ({}); set security.protocol to SASL_SSL or SASL_PLAINTEXT, with a mechanism and credentials",
+            offered(reply)
+        ))
+    })
+}
+
+fn offered(reply: &SaslHandshakeResponse) -> String {
+    reply
+        .mechanisms
+        .iter()
+        .map(|name| name.as_str())
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+fn refusal(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Authentication, message)
+}
+
+async fn call<R: Api>(transport: &mut Transport, request: &R, version: i16) -> Result<R::Response> {
+    let body = transport
+        .exchange(R::API, version, wire::encode(request, version)?)
+        .await?;
+    wire::decode::<R>(body, version, MAX_REPLY_ELEMENTS)
+}

@@ -1,0 +1,213 @@
+//! TLS through rustls: its configuration, the handshake, and what its failures mean.
+
+#[cfg(feature = "key-stores")]
+pub(crate) mod jks;
+pub(crate) mod material;
+pub(crate) mod pem;
+#[cfg_attr(not(feature = "key-stores"), path = "no_stores.rs")]
+mod stores;
+mod verify;
+
+use std::io;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::ServerName;
+use rustls::sign::SingleCertAndKey;
+use rustls::{AlertDescription, CertificateError, ClientConfig};
+use tokio::io::BufReader;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use super::transport::Stream;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::runtime::Runtime;
+use crate::config::{Location, Tls, TlsVersion};
+
+/// Left alone, rustls makes a system call for every 4 KiB that it reads.
+const READ_BUFFER_BYTES: usize = 128 << 10;
+
+pub(super) struct Encryptor(Arc<Shared>);
+
+struct Shared {
+    settings: Tls,
+    loaded: Mutex<(Vec<FileStamp>, Arc<ClientConfig>)>,
+}
+
+type FileStamp = Option<(SystemTime, u64)>;
+
+impl Encryptor {
+    /// Reads files, so it blocks.
+    pub fn new(settings: &Tls) -> Result<Self> {
+        let loaded = Mutex::new((stamps(settings), configure(settings)?));
+        Ok(Self(Arc::new(Shared {
+            settings: settings.clone(),
+            loaded,
+        })))
+    }
+
+    /// `host` is the name that the broker advertises, wherever the socket really leads.
+    pub async fn handshake(
+        &self,
+        runtime: &Runtime,
+        host: &str,
+        socket: TcpStream,
+    ) -> Result<Box<dyn Stream>> {
+        let name = ServerName::try_from(host.to_owned()).map_err(|_| {
+            Error::new(
+                ErrorKind::Tls,
+                format!("`{host}` is not a host name that TLS can verify"),
+            )
+        })?;
+        let shared = self.0.clone();
+        let config = runtime.spawn_blocking(move || shared.current()).await?;
+        let socket = BufReader::with_capacity(READ_BUFFER_BYTES, socket);
+        match TlsConnector::from(config).connect(name, socket).await {
+            Ok(stream) => Ok(Box::new(stream)),
+            Err(cause) => Err(explain(&cause).unwrap_or_else(|| {
+                // A broker that is shutting down does the same.
+                let message = format!("the connection ended during the TLS handshake ({cause})");
+                Error::new(ErrorKind::Tls, message)
+                    .advise(NOT_TLS)
+                    .retriable(true)
+            })),
+        }
+    }
+}
+
+impl Shared {
+    fn current(&self) -> Arc<ClientConfig> {
+        let mut loaded = self.loaded.lock();
+        let stamps = stamps(&self.settings);
+        if stamps != loaded.0 {
+            loaded.0 = stamps;
+            // A rotation may be half done; its next step changes a stamp again.
+            match configure(&self.settings) {
+                Ok(config) => loaded.1 = config,
+                Err(cause) => tracing::warn!(%cause, "keeping the earlier TLS certificates"),
+            }
+        }
+        loaded.1.clone()
+    }
+}
+
+fn stamps(settings: &Tls) -> Vec<FileStamp> {
+    let stamp = |location: &Location| {
+        let Location::File(path) = location else {
+            return None;
+        };
+        let file = path.metadata().ok()?;
+        Some((file.modified().ok()?, file.len()))
+    };
+    settings
+        .trust
+        .iter()
+        .chain(&settings.identity)
+        .map(|material| stamp(&material.location))
+        .collect()
+}
+
+fn configure(settings: &Tls) -> Result<Arc<ClientConfig>> {
+    #[cfg(feature = "rustls-023")]
+    if let Some(supplied) = &settings.rustls {
+        return Ok(supplied.0.clone());
+    }
+    let provider = provider()?;
+    let versions = match settings.only_version {
+        None => rustls::ALL_VERSIONS,
+        Some(TlsVersion::V1_2) => &[&rustls::version::TLS12],
+        Some(TlsVersion::V1_3) => &[&rustls::version::TLS13],
+    };
+    let builder = ClientConfig::builder_with_provider(provider.clone())
+        .with_protocol_versions(versions)
+        .map_err(|e| Error::config(format!("the TLS crypto provider is unusable: {e}")))?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verify::Verifier::new(settings, &provider)?));
+    Ok(Arc::new(match material::identity(settings, &provider)? {
+        Some(identity) => {
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
+        }
+        None => builder.with_no_client_auth(),
+    }))
+}
+
+fn provider() -> Result<Arc<CryptoProvider>> {
+    let provider = CryptoProvider::get_default().cloned();
+    #[cfg(feature = "tls-ring")]
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but is far lighter to build than aws-lc"
+    )]
+    let provider = provider.or_else(|| Some(Arc::new(rustls::crypto::ring::default_provider())));
+    provider.ok_or_else(|| {
+        Error::config(
+            "TLS has no crypto provider; enable handover's `tls-ring` feature, or call `install_default` on a rustls `CryptoProvider`",
+        )
+    })
+}
+
+const NOT_TLS: &str =
+    "if this port does not speak TLS, set security.protocol to PLAINTEXT or SASL_PLAINTEXT";
+
+/// The TLS failure inside an I/O error, if there is one. Under TLS 1.3 a broker refuses a client
+/// certificate only after the handshake, so the first read can fail in this way too.
+pub(super) fn explain(cause: &io::Error) -> Option<Error> {
+    use AlertDescription as Alert;
+    use CertificateError as Bad;
+
+    let cause = cause.get_ref()?.downcast_ref::<rustls::Error>()?;
+    let (problem, remedy) = match cause {
+        rustls::Error::InvalidCertificate(bad) => match bad {
+            Bad::UnknownIssuer | Bad::BadSignature => (
+                "the broker's certificate is from an unknown CA",
+                "give the CA's certificate in ssl.ca.location or ssl.truststore.location",
+            ),
+            Bad::NotValidForName | Bad::NotValidForNameContext { .. } => (
+                "the broker's certificate is for another host name",
+                "use a name among its subject alternative names; the common name does not count",
+            ),
+            Bad::Expired | Bad::ExpiredContext { .. } => (
+                "the broker's certificate has expired",
+                "renew it, or correct this machine's clock",
+            ),
+            Bad::NotValidYet | Bad::NotValidYetContext { .. } => (
+                "the broker's certificate is not valid yet",
+                "check this machine's clock",
+            ),
+            _ => (
+                "the broker's certificate is unacceptable",
+                "it must be an X.509 version 3 certificate for a server, and not itself a CA",
+            ),
+        },
+        rustls::Error::AlertReceived(
+            Alert::CertificateRequired
+            | Alert::BadCertificate
+            | Alert::CertificateUnknown
+            | Alert::CertificateExpired
+            | Alert::UnknownCA,
+        ) => (
+            "the broker wants a client certificate that it trusts",
+            "give one with its whole chain in ssl.certificate.location and ssl.key.location, or ssl.keystore.location",
+        ),
+        rustls::Error::AlertReceived(Alert::HandshakeFailure | Alert::ProtocolVersion)
+        | rustls::Error::PeerIncompatible(_) => (
+            "the broker refused the handshake",
+            "it may want a client certificate, or lack TLS 1.2 and 1.3 with an ECDHE and AEAD cipher suite",
+        ),
+        rustls::Error::InvalidMessage(_) => {
+            let message = format!("the peer's answer is not TLS ({cause}); {NOT_TLS}");
+            return Some(Error::new(ErrorKind::Tls, message).retriable(true));
+        }
+        _ => {
+            return Some(
+                Error::new(ErrorKind::Tls, format!("TLS failed: {cause}")).retriable(true),
+            );
+        }
+    };
+    Some(Error::new(
+        ErrorKind::Tls,
+        format!("TLS failed: {problem} ({cause}); {remedy}"),
+    ))
+}

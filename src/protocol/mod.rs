@@ -1,0 +1,4 @@
+//! Kafka's bytes: frames, versions, the reply guard, record batches and codecs.
+
+pub(crate) mod record;
+pub(crate) mod wire;

@@ -1,0 +1,272 @@
+//! Records that own their bytes: a whole batch, or one record out of it.
+
+use std::fmt;
+use std::iter::FusedIterator;
+
+use bytes::Bytes;
+
+use super::stamps::Stamps;
+use super::view::{Base, Headers, Record, TimestampType};
+use crate::base::types::{Checkpoint, TopicPartition};
+
+/// Consecutive records of one partition. Never empty, and already checked, so reading cannot fail.
+///
+/// A batch shares the buffer that it arrived in, which stays allocated while any batch or
+/// [`OwnedRecord`] from it is alive. Cloning copies no records.
+#[derive(Clone)]
+pub struct Batch {
+    pub(super) partition: TopicPartition,
+    /// Exactly the `len` visible records.
+    pub(super) records: Bytes,
+    pub(super) base: Base,
+    pub(super) len: usize,
+    pub(super) next_offset: i64,
+    pub(super) leader_epoch: Option<i32>,
+    /// Unknown after a split: finding it for every remainder would take quadratic time.
+    pub(super) max_timestamp: Option<i64>,
+    pub(super) stamps: Stamps,
+}
+
+impl Batch {
+    /// The partition that the records come from.
+    #[inline]
+    pub fn partition(&self) -> &TopicPartition {
+        &self.partition
+    }
+
+    /// The records, in offset order.
+    #[inline]
+    pub fn iter(&self) -> Records<'_> {
+        Records {
+            rest: &self.records,
+            left: self.len,
+            base: self.base,
+        }
+    }
+
+    /// The number of records: at least one.
+    #[inline]
+    #[expect(clippy::len_without_is_empty, reason = "a batch is never empty")]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The offset of the first record.
+    pub fn first_offset(&self) -> i64 {
+        self.iter().next().map_or(self.next_offset, |r| r.offset)
+    }
+
+    /// Where to resume once the whole batch is processed.
+    #[inline]
+    pub fn next_offset(&self) -> i64 {
+        self.next_offset
+    }
+
+    /// The epoch of the leader that appended the records, if the broker tells.
+    #[inline]
+    pub fn leader_epoch(&self) -> Option<i32> {
+        self.leader_epoch
+    }
+
+    /// What to commit once the whole batch is processed.
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint::new(self.next_offset).with_leader_epoch(self.leader_epoch)
+    }
+
+    /// The largest timestamp among the records.
+    pub fn max_timestamp(&self) -> i64 {
+        self.max_timestamp
+            .or_else(|| self.iter().map(|record| record.timestamp).max())
+            .unwrap_or(-1)
+    }
+
+    /// Makes `record` independent of this batch's lifetime, without copying.
+    ///
+    /// A record from some other batch is copied, and takes this batch's partition.
+    pub fn own(&self, record: Record<'_>) -> OwnedRecord {
+        let share = |bytes: &[u8]| {
+            if self.records.as_ptr_range().contains(&bytes.as_ptr()) {
+                self.records.slice_ref(bytes)
+            } else {
+                Bytes::copy_from_slice(bytes)
+            }
+        };
+        OwnedRecord {
+            partition: self.partition.clone(),
+            leader_epoch: self.leader_epoch,
+            offset: record.offset,
+            timestamp: record.timestamp,
+            timestamp_type: record.timestamp_type,
+            key: record.key.map(share),
+            value: record.value.map(share),
+            headers: match record.headers {
+                [0] => Bytes::from_static(&[0]),
+                headers => share(headers),
+            },
+        }
+    }
+
+    /// Bytes in the records, uncompressed.
+    pub(crate) fn size(&self) -> usize {
+        self.records.len()
+    }
+
+    /// Copies the records out, so that they no longer pin the buffer that they arrived in.
+    pub(crate) fn detach(&mut self) {
+        self.records = Bytes::copy_from_slice(&self.records);
+    }
+
+    /// Keeps the first `n` records (one at least) and returns the rest, if there are more.
+    pub(crate) fn split_off(&mut self, n: usize) -> Option<Self> {
+        let n = n.max(1);
+        if n >= self.len {
+            return None;
+        }
+        let mut records = self.iter();
+        let last_kept = records.nth(n - 1)?.offset;
+        let kept_bytes = self.records.len() - records.rest.len();
+        self.max_timestamp = None;
+        let rest = Self {
+            partition: self.partition.clone(),
+            records: self.records.split_off(kept_bytes),
+            len: self.len - n,
+            stamps: self.stamps.split_off(n),
+            ..*self
+        };
+        (self.len, self.next_offset) = (n, last_kept + 1);
+        Some(rest)
+    }
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch")
+            .field("partition", &self.partition)
+            .field("offsets", &(self.first_offset()..self.next_offset))
+            .field("len", &self.len)
+            .finish()
+    }
+}
+
+impl<'a> IntoIterator for &'a Batch {
+    type Item = Record<'a>;
+    type IntoIter = Records<'a>;
+
+    #[inline]
+    fn into_iter(self) -> Records<'a> {
+        self.iter()
+    }
+}
+
+/// An iterator over the records of a [`Batch`].
+#[derive(Clone)]
+pub struct Records<'a> {
+    rest: &'a [u8],
+    left: usize,
+    base: Base,
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Record<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Record<'a>> {
+        self.left = self.left.checked_sub(1)?;
+        Record::read(&mut self.rest, self.base)
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.left, Some(self.left))
+    }
+}
+
+impl ExactSizeIterator for Records<'_> {}
+impl FusedIterator for Records<'_> {}
+
+impl fmt::Debug for Records<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.clone()).finish()
+    }
+}
+
+/// A record that can be kept or moved to another task. Made by [`Batch::own`].
+#[derive(Clone)]
+pub struct OwnedRecord {
+    partition: TopicPartition,
+    leader_epoch: Option<i32>,
+    offset: i64,
+    timestamp: i64,
+    timestamp_type: TimestampType,
+    key: Option<Bytes>,
+    value: Option<Bytes>,
+    headers: Bytes,
+}
+
+impl OwnedRecord {
+    /// The borrowed view, for code that takes a [`Record`].
+    #[inline]
+    pub fn as_record(&self) -> Record<'_> {
+        Record {
+            offset: self.offset,
+            timestamp: self.timestamp,
+            timestamp_type: self.timestamp_type,
+            key: self.key(),
+            value: self.value(),
+            headers: &self.headers,
+        }
+    }
+
+    /// The partition that the record comes from.
+    pub fn partition(&self) -> &TopicPartition {
+        &self.partition
+    }
+
+    /// See [`Record::offset`].
+    pub fn offset(&self) -> i64 {
+        self.offset
+    }
+
+    /// See [`Record::timestamp`].
+    pub fn timestamp(&self) -> i64 {
+        self.timestamp
+    }
+
+    /// See [`Record::timestamp_type`].
+    pub fn timestamp_type(&self) -> TimestampType {
+        self.timestamp_type
+    }
+
+    /// See [`Record::key`].
+    #[inline]
+    pub fn key(&self) -> Option<&[u8]> {
+        self.key.as_deref()
+    }
+
+    /// See [`Record::value`].
+    #[inline]
+    pub fn value(&self) -> Option<&[u8]> {
+        self.value.as_deref()
+    }
+
+    /// See [`Record::headers`].
+    pub fn headers(&self) -> Headers<'_> {
+        self.as_record().headers()
+    }
+
+    /// What to commit once this record and all before it are processed.
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint::new(self.offset + 1).with_leader_epoch(self.leader_epoch)
+    }
+
+    /// The key and the value, without copying.
+    pub fn into_key_value(self) -> (Option<Bytes>, Option<Bytes>) {
+        (self.key, self.value)
+    }
+}
+
+impl fmt::Debug for OwnedRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (&self.partition, self.as_record()).fmt(f)
+    }
+}

@@ -1,0 +1,74 @@
+//! Kafka's messages as bytes, with no I/O.
+
+mod commit;
+pub(crate) mod frame;
+pub(crate) mod guard;
+pub(crate) mod member;
+mod versions;
+
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::messages::TopicName;
+use kafka_protocol::protocol::{Decodable, StrBytes};
+
+use crate::base::error::{Error, ErrorKind, Result};
+pub(crate) use commit::{offset_commit, txn_offset_commit};
+pub(crate) use versions::{Api, Versions};
+
+/// A request's body.
+pub(crate) fn encode<R: Api>(request: &R, version: i16) -> Result<Bytes> {
+    let mut body = BytesMut::new();
+    request.encode(&mut body, version).map_err(|e| {
+        let api = R::API;
+        Error::new(
+            ErrorKind::Unsupported,
+            format!("this request does not fit {api:?} v{version}: {e}"),
+        )
+    })?;
+    Ok(body.freeze())
+}
+
+/// A reply's body. Every reply is decoded here and nowhere else.
+pub(crate) fn decode<R: Api>(
+    mut body: Bytes,
+    version: i16,
+    max_elements: usize,
+) -> Result<R::Response> {
+    guard::check(R::API, version, &body, max_elements)?;
+    R::Response::decode(&mut body, version).map_err(|e| {
+        let api = R::API;
+        Error::new(
+            ErrorKind::Protocol,
+            format!("malformed {api:?} v{version} reply: {e}"),
+        )
+    })
+}
+
+pub(crate) fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
+
+pub(crate) fn topic_name(name: &str) -> TopicName {
+    TopicName(text(name))
+}
+
+/// A duration as the protocol's 32-bit milliseconds.
+pub(crate) fn millis(duration: Duration) -> i32 {
+    duration.as_millis().try_into().unwrap_or(i32::MAX)
+}
+
+/// Groups per-partition items under their topics, as nearly every request wants them.
+/// Only neighbours are merged, so the order of the items is kept.
+pub(crate) fn by_topic<K: PartialEq, T>(
+    items: impl IntoIterator<Item = (K, T)>,
+) -> Vec<(K, Vec<T>)> {
+    let mut topics: Vec<(K, Vec<T>)> = Vec::new();
+    for (topic, item) in items {
+        match topics.last_mut() {
+            Some((last, items)) if *last == topic => items.push(item),
+            _ => topics.push((topic, vec![item])),
+        }
+    }
+    topics
+}

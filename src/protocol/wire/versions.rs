@@ -1,0 +1,159 @@
+//! The versions we speak, and their intersection with a broker's.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Request;
+
+use crate::base::error::{Error, ErrorKind, Result};
+
+/// A request that this client sends.
+pub(crate) trait Api: Request<Response: Send> + Send + 'static {
+    const API: ApiKey;
+    /// Ours rather than kafka-protocol's, which lists versions that it cannot encode or that
+    /// brokers refuse from ordinary users.
+    const SPOKEN: RangeInclusive<i16>;
+
+    /// How long the broker mutes the connection after this reply (KIP-219).
+    fn throttle_ms(_response: &Self::Response) -> i32 {
+        0
+    }
+}
+
+macro_rules! apis {
+    ($($request:ident $api:ident $versions:expr $(, $throttle:ident)?;)*) => {$(
+        impl Api for $request {
+            const API: ApiKey = ApiKey::$api;
+            const SPOKEN: RangeInclusive<i16> = $versions;
+            $(fn throttle_ms(response: &Self::Response) -> i32 {
+                response.$throttle
+            })?
+        }
+    )*
+        #[cfg(any(test, feature = "unstable"))]
+        pub(crate) const ALL: &[super::guard::sample::AnyApi] =
+            &[$(super::guard::sample::AnyApi::of::<$request>()),*];
+    };
+}
+
+// Where a cap depends on the cluster's finalized features, the sender applies it.
+apis! {
+    ApiVersionsRequest ApiVersions 0..=4, throttle_time_ms;
+    SaslHandshakeRequest SaslHandshake 1..=1;
+    SaslAuthenticateRequest SaslAuthenticate 0..=2;
+    MetadataRequest Metadata 4..=13, throttle_time_ms;
+    ProduceRequest Produce 3..=13, throttle_time_ms;
+    FetchRequest Fetch 4..=17, throttle_time_ms;
+    ListOffsetsRequest ListOffsets 2..=7, throttle_time_ms;
+    OffsetForLeaderEpochRequest OffsetForLeaderEpoch 3..=4, throttle_time_ms;
+    FindCoordinatorRequest FindCoordinator 1..=3, throttle_time_ms;
+    JoinGroupRequest JoinGroup 1..=9, throttle_time_ms;
+    SyncGroupRequest SyncGroup 0..=5, throttle_time_ms;
+    HeartbeatRequest Heartbeat 0..=4, throttle_time_ms;
+    LeaveGroupRequest LeaveGroup 0..=5, throttle_time_ms;
+    ConsumerGroupHeartbeatRequest ConsumerGroupHeartbeat 0..=1, throttle_time_ms;
+    ConsumerGroupDescribeRequest ConsumerGroupDescribe 0..=1, throttle_time_ms;
+    OffsetCommitRequest OffsetCommit 2..=9, throttle_time_ms;
+    OffsetFetchRequest OffsetFetch 2..=9, throttle_time_ms;
+    InitProducerIdRequest InitProducerId 0..=5, throttle_time_ms;
+    AddPartitionsToTxnRequest AddPartitionsToTxn 0..=3, throttle_time_ms;
+    AddOffsetsToTxnRequest AddOffsetsToTxn 0..=4, throttle_time_ms;
+    EndTxnRequest EndTxn 0..=5, throttle_time_ms;
+    TxnOffsetCommitRequest TxnOffsetCommit 0..=5, throttle_time_ms;
+    ListTransactionsRequest ListTransactions 0..=1, throttle_time_ms;
+    CreateTopicsRequest CreateTopics 2..=7, throttle_time_ms;
+    DeleteTopicsRequest DeleteTopics 1..=5, throttle_time_ms;
+    CreatePartitionsRequest CreatePartitions 0..=3, throttle_time_ms;
+    DescribeConfigsRequest DescribeConfigs 1..=4, throttle_time_ms;
+    IncrementalAlterConfigsRequest IncrementalAlterConfigs 0..=1, throttle_time_ms;
+    DeleteRecordsRequest DeleteRecords 0..=2, throttle_time_ms;
+    ListGroupsRequest ListGroups 0..=5, throttle_time_ms;
+    DescribeGroupsRequest DescribeGroups 0..=5, throttle_time_ms;
+    DeleteGroupsRequest DeleteGroups 0..=2, throttle_time_ms;
+}
+
+/// What one broker offers.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Versions {
+    offered: HashMap<i16, RangeInclusive<i16>>,
+    features: HashMap<String, i16>,
+}
+
+impl Versions {
+    pub fn new(reply: &ApiVersionsResponse) -> Self {
+        let offered = reply
+            .api_keys
+            .iter()
+            .map(|api| (api.api_key, api.min_version..=api.max_version));
+        let features = reply
+            .finalized_features
+            .iter()
+            .map(|f| (f.name.to_string(), f.max_version_level));
+        Self {
+            offered: offered.collect(),
+            features: features.collect(),
+        }
+    }
+
+    /// The highest version that both sides speak, up to `cap`.
+    pub fn pick<R: Api>(&self, cap: i16) -> Result<i16> {
+        let (api, ours) = (R::API, *R::SPOKEN.start()..=cap.min(*R::SPOKEN.end()));
+        let problem = match self.offered.get(&R::KEY) {
+            Some(theirs) => {
+                let highest = *theirs.end().min(ours.end());
+                if ours.contains(&highest) && theirs.contains(&highest) {
+                    return Ok(highest);
+                }
+                format!("offers {api:?} {theirs:?}, and this client speaks {ours:?}")
+            }
+            None => format!("does not offer {api:?}"),
+        };
+        Err(Error::new(
+            ErrorKind::Unsupported,
+            format!("the broker {problem}"),
+        ))
+    }
+
+    /// The cluster's finalized level of a feature such as `transaction.version`; 0 if it has none.
+    pub fn feature(&self, name: &str) -> i16 {
+        self.features.get(name).copied().unwrap_or(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn offering(api: ApiKey, versions: RangeInclusive<i16>) -> Versions {
+        Versions {
+            offered: [(api as i16, versions)].into(),
+            ..Versions::default()
+        }
+    }
+
+    #[test]
+    fn picks_the_highest_common_version_under_the_cap() {
+        let pick = |theirs, cap| {
+            offering(ApiKey::Produce, theirs)
+                .pick::<ProduceRequest>(cap)
+                .unwrap()
+        };
+        assert_eq!(pick(0..=7, i16::MAX), 7);
+        assert_eq!(pick(0..=99, i16::MAX), 13);
+        assert_eq!(pick(0..=99, 11), 11);
+    }
+
+    #[test]
+    fn no_common_version_names_the_api() {
+        for versions in [
+            offering(ApiKey::Fetch, 0..=3),
+            offering(ApiKey::Fetch, 90..=99),
+            Versions::default(),
+        ] {
+            let error = versions.pick::<FetchRequest>(i16::MAX).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Unsupported);
+            assert!(error.to_string().contains("Fetch"), "{error}");
+        }
+    }
+}

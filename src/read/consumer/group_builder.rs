@@ -1,0 +1,205 @@
+//! Configuring a member of a consumer group.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+
+use super::group::GroupConsumer;
+use super::group_reader::GroupReader;
+use crate::actors::fetch::{Reader, fetch_setters};
+use crate::actors::group::{Member, Profile, Topics};
+use crate::base::error::{Error, Result};
+use crate::base::types::Stop;
+use crate::client::Client;
+use crate::config::{Assignor, ConsumerSettings, GroupProtocol, GroupSettings};
+use crate::read::align::{TimeSettings, TimedReader, time_setters};
+
+/// The protocol carries timeouts as 32-bit milliseconds.
+const LONGEST: Duration = Duration::from_millis(i32::MAX as u64);
+
+/// Configures a [`GroupConsumer`]. It starts from the client's properties, if it was given any.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct GroupConsumerBuilder {
+    pub(crate) client: Client,
+    pub(crate) group_id: String,
+    pub(crate) topics: Vec<String>,
+    pattern: Option<String>,
+    pub(crate) settings: ConsumerSettings,
+    pub(crate) group: GroupSettings,
+    pub(crate) time: TimeSettings,
+    stop: Stop,
+    explicit_marks: bool,
+    /// Replaces the client's own id on the member's connections.
+    pub(crate) client_id: Option<String>,
+    /// Told whenever partitions arrive, before their offsets are known.
+    pub(crate) gained: Option<Arc<Notify>>,
+}
+
+impl GroupConsumerBuilder {
+    pub(super) fn new(client: &Client, group_id: String) -> Self {
+        Self {
+            client: client.clone(),
+            group_id,
+            topics: Vec::new(),
+            pattern: None,
+            settings: client.settings().consumer.clone(),
+            group: client.settings().group.clone(),
+            time: TimeSettings::default(),
+            stop: Stop::Never,
+            explicit_marks: false,
+            client_id: None,
+            gained: None,
+        }
+    }
+
+    /// The topics to read.
+    pub fn topics(mut self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.topics = topics
+            .into_iter()
+            .map(|topic| topic.as_ref().to_owned())
+            .collect();
+        self
+    }
+
+    /// Also reads every topic whose whole name matches this regular expression, apart from Kafka's
+    /// internal ones. New topics are found within [`metadata_max_age`](crate::ClientBuilder::metadata_max_age).
+    pub fn pattern(mut self, pattern: impl Into<String>) -> Self {
+        self.pattern = Some(pattern.into());
+        self
+    }
+
+    /// Default [`Classic`](GroupProtocol::Classic), which every broker has.
+    pub fn protocol(mut self, protocol: GroupProtocol) -> Self {
+        self.group.protocol = protocol;
+        self
+    }
+
+    /// The classic assignors on offer, best first. Rebalances are cooperative only if all of them
+    /// are. Default [`CooperativeSticky`](Assignor::CooperativeSticky).
+    pub fn assignors(mut self, assignors: impl IntoIterator<Item = Assignor>) -> Self {
+        self.group.assignors = assignors.into_iter().collect();
+        self
+    }
+
+    /// The broker's assignor under KIP-848, such as `uniform` or `range`. By default it is `range` if
+    /// the first of the [`assignors`](Self::assignors) is `Range` or `CoPartitioned`, and otherwise
+    /// the broker's choice.
+    pub fn remote_assignor(mut self, name: impl Into<String>) -> Self {
+        self.group.remote_assignor = Some(name.into());
+        self
+    }
+
+    /// Makes the member static: if it comes back under this id within the session timeout, it gets
+    /// its partitions again and the others are not disturbed. Under [`GroupProtocol::Consumer`] that
+    /// holds only if it had left: after a crash the broker refuses the id, with a fatal error, until
+    /// the old session has expired.
+    pub fn instance_id(mut self, id: impl Into<String>) -> Self {
+        self.group.instance_id = Some(id.into());
+        self
+    }
+
+    /// How long the group waits for a silent member. Under KIP-848 that is the broker's setting, and
+    /// this one, which should match it, says when a member that is cut off stops reading. Default 45 s.
+    pub fn session_timeout(mut self, timeout: Duration) -> Self {
+        self.group.session_timeout = timeout;
+        self
+    }
+
+    /// How often a classic member sends a heartbeat, and so how soon it hears of a rebalance.
+    /// Default 3 s, and never more than a third of the session timeout.
+    pub fn heartbeat_interval(mut self, interval: Duration) -> Self {
+        self.group.heartbeat_interval = interval;
+        self
+    }
+
+    /// How long the application may stay away from `poll` before the member leaves the group. The
+    /// group waits just as long for a revocation. Default 5 minutes.
+    pub fn max_poll_interval(mut self, interval: Duration) -> Self {
+        self.group.max_poll_interval = interval;
+        self
+    }
+
+    /// Whether processed offsets are committed on a timer, at a revocation and on close. Default true.
+    pub fn auto_commit(mut self, on: bool) -> Self {
+        self.group.auto_commit = on;
+        self
+    }
+
+    /// Default 5 s.
+    pub fn auto_commit_interval(mut self, interval: Duration) -> Self {
+        self.group.auto_commit_interval = interval;
+        self
+    }
+
+    /// How long a revocation waits for outstanding [`Ack`](crate::Ack)s. Default 30 s, and never more
+    /// than half the maximum poll interval.
+    pub fn drain_timeout(mut self, timeout: Duration) -> Self {
+        self.group.drain_timeout = timeout;
+        self
+    }
+
+    /// Whether only [`mark`](GroupConsumer::mark) makes records count as processed. By default a
+    /// batch counts once the application comes back for more.
+    pub fn explicit_marks(mut self, on: bool) -> Self {
+        self.explicit_marks = on;
+        self
+    }
+
+    /// Where each partition ends. [`Stop::Latest`] is looked up when this member first gets the
+    /// partition. Default [`Stop::Never`].
+    pub fn stop(mut self, stop: Stop) -> Self {
+        self.stop = stop;
+        self
+    }
+
+    fetch_setters!(settings);
+    time_setters!(time);
+
+    /// Checks the settings. The member joins its group at the first poll.
+    pub fn build(self) -> Result<GroupConsumer> {
+        let topics = Topics::new(&self.topics, self.pattern.as_deref())?;
+        let profile = Profile {
+            settings: checked(&self.group_id, self.settings.rack.as_deref(), self.group)?,
+            group_id: self.group_id.clone(),
+            rack: self.settings.rack.clone(),
+        };
+        let reader = TimedReader::new(Reader::new(&self.client, self.settings)?, self.time)?;
+        let member = Member::new(&self.client, profile, topics, self.client_id.as_deref());
+        let mut group = GroupReader::new(reader, member, &self.group_id);
+        (group.stop, group.explicit_marks, group.gained) =
+            (self.stop, self.explicit_marks, self.gained);
+        Ok(GroupConsumer::new(group))
+    }
+}
+
+fn checked(
+    group_id: &str,
+    rack: Option<&str>,
+    mut settings: GroupSettings,
+) -> Result<GroupSettings> {
+    let is_unfit = |name: &str| !(1..=i16::MAX as usize).contains(&name.len());
+    let timeouts = [
+        settings.session_timeout,
+        settings.heartbeat_interval,
+        settings.max_poll_interval,
+    ];
+    let problem = if is_unfit(group_id) || settings.instance_id.as_deref().is_some_and(is_unfit) {
+        "a group id or instance id must have from 1 to 32,767 bytes"
+    } else if rack.is_some_and(is_unfit) {
+        "a rack must have from 1 to 32,767 bytes"
+    } else if settings.assignors.is_empty() {
+        "a group member needs at least one assignor"
+    } else if timeouts.iter().any(|timeout| timeout.as_millis() == 0) {
+        "session_timeout, heartbeat_interval and max_poll_interval must be at least 1 ms"
+    } else {
+        settings.session_timeout = settings.session_timeout.min(LONGEST);
+        settings.max_poll_interval = settings.max_poll_interval.min(LONGEST);
+        settings.heartbeat_interval = settings
+            .heartbeat_interval
+            .min(settings.session_timeout / 3);
+        return Ok(settings);
+    };
+    Err(Error::config(problem))
+}

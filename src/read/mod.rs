@@ -1,0 +1,6 @@
+//! The one way to read, the consumers and the source that are built on it, and event time.
+
+pub mod align;
+pub(crate) mod consumer;
+pub mod source;
+pub mod time;

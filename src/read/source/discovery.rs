@@ -1,0 +1,178 @@
+//! The workers of a discovery. They ask the cluster and return values, and keep no state.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::ledger::Listing;
+use super::split::Split;
+use super::subscription::{Offsets, Subscription};
+use crate::actors::admin::Admin;
+use crate::actors::fetch::locate;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::types::{Isolation, OffsetReset, TopicPartition};
+use crate::client::Client;
+use crate::client::cluster::{OffsetQuery, TopicMetadata};
+use crate::config::ConsumerSettings;
+
+type Resolved = BTreeMap<TopicPartition, i64>;
+
+pub(super) struct Discovery {
+    pub client: Client,
+    pub subscription: Subscription,
+    pub start: Offsets,
+    pub stop: Option<Offsets>,
+    pub bounded: bool,
+    pub group_id: Option<String>,
+    pub reset: OffsetReset,
+    pub fetch: ConsumerSettings,
+}
+
+impl Discovery {
+    pub async fn list(&self, known: BTreeSet<Arc<str>>) -> Result<Listing> {
+        let cluster = self.client.cluster();
+        let entry = |topic: TopicMetadata| (topic.name, (topic.id, topic.partitions.len() as i32));
+        let mut listing = Listing::new();
+        let by_name: Vec<Arc<str>> = match self.subscription.named_topics() {
+            Some(topics) => topics.into_iter().map(Arc::from).collect(),
+            None => {
+                let all = cluster.list_topics().await?.into_iter();
+                let matched = all.filter(|t| !t.internal && self.subscription.matches(&t.name));
+                listing.extend(matched.map(entry));
+                // A list of all topics silently leaves out those that we may no longer see.
+                known
+                    .into_iter()
+                    .filter(|topic| !listing.contains_key(topic))
+                    .collect()
+            }
+        };
+        if !by_name.is_empty() {
+            listing.extend(
+                cluster
+                    .describe_existing(&by_name)
+                    .await?
+                    .into_iter()
+                    .map(entry),
+            );
+        }
+        Ok(listing)
+    }
+
+    pub async fn resolve(
+        &self,
+        partitions: Vec<TopicPartition>,
+        first: bool,
+    ) -> Result<Vec<Split>> {
+        let starts = match first {
+            true => self.starts(&partitions).await?,
+            false => {
+                self.ask(&partitions, OffsetQuery::Earliest, self.fetch.isolation)
+                    .await?
+            }
+        };
+        let stops = self.stops(&partitions).await?;
+        let split = |(partition, start)| {
+            let stop = stops.get(&partition).copied();
+            Split::new(partition, start, stop)
+        };
+        Ok(starts.into_iter().map(split).collect())
+    }
+
+    async fn starts(&self, partitions: &[TopicPartition]) -> Result<Resolved> {
+        let (mut found, absent) = self
+            .look_up(&self.start, partitions, self.fetch.isolation)
+            .await?;
+        let query = match (self.reset, absent.first()) {
+            (_, None) => return Ok(found),
+            (OffsetReset::Earliest, _) => OffsetQuery::Earliest,
+            (OffsetReset::Latest, _) => OffsetQuery::Latest,
+            (OffsetReset::Error, Some(partition)) => {
+                return Err(self
+                    .no_offset("start", partition)
+                    .advise("or set `offset_reset`"));
+            }
+        };
+        found.extend(self.ask(&absent, query, self.fetch.isolation).await?);
+        Ok(found)
+    }
+
+    async fn stops(&self, partitions: &[TopicPartition]) -> Result<Resolved> {
+        let Some(stop) = &self.stop else {
+            return Ok(Resolved::new());
+        };
+        // The last stable offset would hide finished records behind an open transaction.
+        let (found, absent) = self
+            .look_up(stop, partitions, Isolation::ReadUncommitted)
+            .await?;
+        match absent.first() {
+            Some(partition) if self.bounded || *stop == Offsets::Committed => {
+                Err(self.no_offset("stop", partition))
+            }
+            _ => Ok(found),
+        }
+    }
+
+    /// The offsets that exist, and the partitions that have none.
+    async fn look_up(
+        &self,
+        offsets: &Offsets,
+        partitions: &[TopicPartition],
+        isolation: Isolation,
+    ) -> Result<(Resolved, Vec<TopicPartition>)> {
+        let mut found = match offsets {
+            Offsets::Earliest => {
+                self.ask(partitions, OffsetQuery::Earliest, isolation)
+                    .await?
+            }
+            Offsets::Latest => self.ask(partitions, OffsetQuery::Latest, isolation).await?,
+            Offsets::Timestamp(time) => {
+                // The ends come first, or records written in between would be passed over.
+                let ends = self.ask(partitions, OffsetQuery::Latest, isolation).await?;
+                let settings = ConsumerSettings {
+                    isolation,
+                    ..self.fetch.clone()
+                };
+                locate(&self.client, settings, ends, *time).await?
+            }
+            Offsets::Committed => Resolved::new(),
+            Offsets::Explicit(given) => partitions
+                .iter()
+                .filter_map(|p| Some((p.clone(), *given.get(p)?)))
+                .collect(),
+        };
+        let mut absent: Vec<_> = partitions
+            .iter()
+            .filter(|p| !found.contains_key(p))
+            .cloned()
+            .collect();
+        if let Some(group) = self.group_id.as_ref().filter(|_| !absent.is_empty()) {
+            let committed = Admin::new(&self.client).group_offsets(group).await?;
+            absent.retain(|partition| {
+                let offset = committed
+                    .get(partition)
+                    .map(|checkpoint| checkpoint.offset());
+                found.extend(offset.map(|offset| (partition.clone(), offset)));
+                offset.is_none()
+            });
+        }
+        Ok((found, absent))
+    }
+
+    async fn ask(
+        &self,
+        partitions: &[TopicPartition],
+        query: OffsetQuery,
+        isolation: Isolation,
+    ) -> Result<Resolved> {
+        let queries: Vec<_> = partitions.iter().map(|p| (p.clone(), query)).collect();
+        self.client.cluster().list_offsets(queries, isolation).await
+    }
+
+    fn no_offset(&self, end: &str, partition: &TopicPartition) -> Error {
+        let why = match &self.group_id {
+            Some(group) => format!("group `{group}` has committed none"),
+            None => "the explicit offsets leave it out".to_owned(),
+        };
+        let message = format!("there is no offset to {end} {partition} at: {why}; give it one");
+        Error::new(ErrorKind::OffsetOutOfRange, message).at(partition)
+    }
+}

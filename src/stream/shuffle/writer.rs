@@ -1,0 +1,326 @@
+//! The writing side, for programs that drive their lanes themselves.
+
+use std::fmt;
+
+use super::frame::{self, Frame, HEADER_NAME, MAX_LANES};
+use super::key::Key;
+use super::outbox::{Outbox, Promise};
+use super::recall::last_watermarks;
+use super::topic::ShuffleTopic;
+use crate::actors::produce::{Message, Producer, Topic};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::types::Checkpoint;
+use crate::client::Client;
+use crate::protocol::record::Header;
+use crate::read::time::{Activity, NO_WATERMARK};
+
+/// Opens the [`Lane`]s of a shuffle. Cheap to clone.
+///
+/// Records and markers go through one [`producer`](Self::producer): flush it before committing
+/// input, or put lanes and input offsets in its transactions. For input that comes from Kafka,
+/// [`ShuffleStage`](super::ShuffleStage) does all of that.
+#[derive(Clone, Debug)]
+pub struct ShuffleWriter {
+    client: Client,
+    producer: Producer,
+    out: Topic,
+    topic: ShuffleTopic,
+    lanes: u32,
+    run: u64,
+    flink_readers: bool,
+}
+
+/// Configures a [`ShuffleWriter`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ShuffleWriterBuilder {
+    client: Client,
+    producer: Option<Producer>,
+    topic: ShuffleTopic,
+    lanes: u32,
+    run: u64,
+    flink_readers: bool,
+}
+
+impl ShuffleWriterBuilder {
+    /// The producer to write with. So that no watermark can pass a lost record, it must be
+    /// transactional, or idempotent with `stop_on_failure`. Default: a new one of the second kind.
+    pub fn producer(mut self, producer: &Producer) -> Self {
+        self.producer = Some(producer.clone());
+        self
+    }
+
+    /// Raise this when the input is rewound on purpose: readers then start event time again,
+    /// instead of finding every record late. Default 0.
+    pub fn run_number(mut self, run: u64) -> Self {
+        self.run = run;
+        self
+    }
+
+    /// Whether Flink reads this topic. Flink fails on a watermark that does not rise, so none is
+    /// repeated, even after a restart, and idleness is not announced. Default false.
+    pub fn flink_readers(mut self, flink_readers: bool) -> Self {
+        self.flink_readers = flink_readers;
+        self
+    }
+
+    /// [Creates or checks](ShuffleTopic::ensure) the topic.
+    ///
+    /// # Cancel safety
+    /// The topic may be created even so.
+    pub async fn build(self) -> Result<ShuffleWriter> {
+        check_lanes(self.lanes)?;
+        let producer = match self.producer {
+            Some(producer) => producer,
+            None => Producer::builder(&self.client)
+                .stop_on_failure(true)
+                .build()?,
+        };
+        if !producer.leaves_no_gaps() {
+            return Err(Error::config(format!(
+                "a watermark could overtake a lost record of shuffle topic `{}`; its producer \
+                 needs a transactional id, or idempotence and `stop_on_failure`",
+                self.topic.name()
+            )));
+        }
+        self.topic.ensure(&self.client).await?;
+        Ok(ShuffleWriter {
+            out: producer.topic(self.topic.name()).await?,
+            producer,
+            client: self.client,
+            topic: self.topic,
+            lanes: self.lanes,
+            run: self.run,
+            flink_readers: self.flink_readers,
+        })
+    }
+}
+
+pub(super) fn check_lanes(lanes: u32) -> Result<()> {
+    if (1..=MAX_LANES).contains(&lanes) {
+        return Ok(());
+    }
+    Err(Error::config(format!(
+        "a shuffle can have 1 to {MAX_LANES} lanes, not {lanes}"
+    )))
+}
+
+impl ShuffleWriter {
+    /// `lanes` counts the lanes of all processes together. Readers wait for every one of them.
+    pub fn builder(client: &Client, topic: ShuffleTopic, lanes: u32) -> ShuffleWriterBuilder {
+        ShuffleWriterBuilder {
+            client: client.clone(),
+            producer: None,
+            topic,
+            lanes,
+            run: 0,
+            flink_readers: false,
+        }
+    }
+
+    /// The producer that the lanes write with, to flush, commit and close.
+    pub fn producer(&self) -> &Producer {
+        &self.producer
+    }
+
+    /// Takes up a lane, from the last of its [`checkpoint`](Lane::checkpoint)s that was committed,
+    /// if any. It must be open in one place only. After an aborted transaction, open it again.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: it only reads.
+    pub async fn lane(&self, index: u32, committed: Option<&Checkpoint>) -> Result<Lane> {
+        let name = self.topic.name();
+        if index >= self.lanes {
+            return Err(Error::usage(format!(
+                "lane {index} is not among the {} lanes of shuffle topic `{name}`, which count from 0",
+                self.lanes
+            )));
+        }
+        let text = committed.map_or("", Checkpoint::metadata);
+        let saved = match Promise::parse(text) {
+            Some((run, promise)) if run == self.run => promise,
+            Some((run, _)) if run > self.run => {
+                return Err(Error::new(
+                    ErrorKind::Fenced,
+                    format!(
+                        "lane {index} of shuffle topic `{name}` is in run {run}, and this writer \
+                         in run {}; restart it with the later run",
+                        self.run
+                    ),
+                ));
+            }
+            None if text.starts_with(Promise::PREFIX) => {
+                return Err(Error::new(
+                    ErrorKind::Corrupt,
+                    format!(
+                        "the state saved for lane {index} of shuffle topic `{name}` is damaged or \
+                         from a newer release: {text:?}"
+                    ),
+                ));
+            }
+            _ => Promise::NOTHING,
+        };
+
+        let mut outbox = Outbox::new(self.topic.key_groups().count(), self.flink_readers, saved);
+        // Without transactions, the last writer may have sent markers after its last commit.
+        if self.flink_readers && !self.producer.is_transactional() {
+            for (partition, watermark) in last_watermarks(&self.client, &self.topic, index).await? {
+                outbox.recall(partition, watermark);
+            }
+        }
+        Ok(Lane {
+            writer: self.clone(),
+            index,
+            outbox,
+            key: Vec::new(),
+            value: Vec::new(),
+        })
+    }
+
+    /// For lanes opened from now on. Readers go by the highest count that they have seen.
+    pub(super) fn grow(&mut self, lanes: u32) {
+        self.lanes = self.lanes.max(lanes);
+    }
+}
+
+/// One ordered input to a shuffle, such as a source partition, with a watermark of its own.
+///
+/// A lane keeps its number when it moves to another process. Each change of its watermark or state
+/// costs one small record in every partition, so advance it a few times a second, not per record.
+pub struct Lane {
+    writer: ShuffleWriter,
+    index: u32,
+    outbox: Outbox,
+    key: Vec<u8>,
+    value: Vec<u8>,
+}
+
+impl Lane {
+    /// Sends a record to its key's partition. `timestamp` is its event time in epoch milliseconds.
+    /// A lane that was idle becomes active.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: the record is taken in the step that returns.
+    #[inline]
+    pub async fn send(
+        &mut self,
+        key: &(impl Key + ?Sized),
+        timestamp: i64,
+        payload: &[u8],
+    ) -> Result<()> {
+        if !self.outbox.is_open() {
+            Box::pin(self.wake()).await?;
+        }
+        self.key.clear();
+        self.value.clear();
+        let timestamp = Some(timestamp);
+        Frame::Record { timestamp, payload }.encode(&mut self.value);
+        let message = Message::new()
+            .key(key.kafka_key(&mut self.key))
+            .value(&self.value);
+        let message = message.partition(self.writer.topic.partition_of(key));
+        self.writer.out.send(message).await.map(drop)
+    }
+
+    /// Promises that no more records at or before `watermark` are expected in this lane. One that
+    /// does not rise is ignored, and `i64::MAX` [finishes](Self::finish) the lane.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: partitions that were not yet told are told by the lane's next call.
+    pub async fn advance(&mut self, watermark: i64) -> Result<()> {
+        self.announce(watermark, Activity::Active).await
+    }
+
+    /// Stops holding event time back, until the next record or watermark. Those may then be late.
+    ///
+    /// # Cancel safety
+    /// As for [`advance`](Self::advance).
+    pub async fn idle(&mut self) -> Result<()> {
+        self.announce(NO_WATERMARK, Activity::Idle).await
+    }
+
+    /// Ends the lane for the rest of the run. A lane with no input at all must do this too.
+    ///
+    /// # Cancel safety
+    /// As for [`advance`](Self::advance).
+    pub async fn finish(&mut self) -> Result<()> {
+        self.announce(NO_WATERMARK, Activity::Done).await
+    }
+
+    /// Whether it has finished, here or before the checkpoint that it was opened from.
+    pub fn is_finished(&self) -> bool {
+        self.outbox.promise() == Promise::DONE
+    }
+
+    /// Puts the lane's watermark and state into the metadata of its input's checkpoint.
+    pub fn checkpoint(&self, input: Checkpoint) -> Checkpoint {
+        input.with_metadata(self.outbox.settled().save(self.writer.run))
+    }
+
+    pub(super) fn watermark(&self) -> i64 {
+        self.outbox.promise().watermark
+    }
+
+    #[inline]
+    pub(super) async fn send_frame(
+        &mut self,
+        partition: i32,
+        key: &[u8],
+        frame: &[u8],
+    ) -> Result<()> {
+        if !self.outbox.is_open() {
+            Box::pin(self.wake()).await?;
+        }
+        let message = Message::new().key(key).value(frame).partition(partition);
+        self.writer.out.send(message).await.map(drop)
+    }
+
+    async fn wake(&mut self) -> Result<()> {
+        if self.is_finished() {
+            let (index, name) = (self.index, self.writer.topic.name());
+            return Err(Error::usage(format!(
+                "lane {index} of shuffle topic `{name}` has finished; start a new run to write again"
+            )));
+        }
+        self.advance(NO_WATERMARK).await
+    }
+
+    pub(super) async fn announce(&mut self, watermark: i64, activity: Activity) -> Result<()> {
+        let writer = &self.writer;
+        writer
+            .topic
+            .check_partitions(writer.out.partition_count() as usize)?;
+        self.outbox.update(watermark, activity);
+
+        let Promise {
+            watermark,
+            activity,
+        } = self.outbox.promise();
+        let (lane, mut value) = (self.index, Vec::new());
+        Frame::Watermark { lane, watermark }.encode(&mut value);
+        let header = frame::Header {
+            activity,
+            run: writer.run,
+            lanes: writer.lanes,
+            partitions: writer.topic.key_groups().count(),
+        };
+        let header = header.encode();
+        let headers = [Header::new(HEADER_NAME, &header)];
+        let marker = Message::new().value(&value).headers(&headers);
+        while let Some(partition) = self.outbox.owed() {
+            drop(writer.out.send(marker.partition(partition)).await?);
+            self.outbox.paid(partition);
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Lane {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lane")
+            .field("topic", &self.writer.topic.name())
+            .field("index", &self.index)
+            .field("promise", &self.outbox.promise())
+            .finish()
+    }
+}

@@ -1,0 +1,143 @@
+//! Which tasks are active, which are suspended, and when those close. No I/O.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use crate::base::error::{Error, Result};
+use crate::base::types::TopicPartition;
+
+/// Each holds open stores, so a member that keeps losing tasks must not keep them all.
+const MOST_SUSPENDED: usize = 256;
+
+#[derive(Debug)]
+pub(super) struct Roster {
+    timeout: Duration,
+    active: BTreeSet<i32>,
+    /// Oldest first.
+    suspended: VecDeque<(i32, Instant)>,
+}
+
+impl Roster {
+    pub fn new(timeout: Duration) -> Self {
+        Self {
+            timeout,
+            active: BTreeSet::new(),
+            suspended: VecDeque::new(),
+        }
+    }
+
+    pub fn assign(&mut self, task: i32) {
+        self.suspended.retain(|(number, _)| *number != task);
+        self.active.insert(task);
+    }
+
+    pub fn suspend(&mut self, task: i32, now: Instant) {
+        if self.active.remove(&task) {
+            self.suspended.push_back((task, now));
+        }
+    }
+
+    /// A suspended task that has really left: its time is up, or another process wants its directory.
+    pub fn next_to_close(&mut self, now: Instant, is_wanted: impl Fn(i32) -> bool) -> Option<i32> {
+        let over = self.suspended.len() > MOST_SUSPENDED;
+        let left = |&(task, since): &(i32, Instant)| {
+            over || now.duration_since(since) >= self.timeout || is_wanted(task)
+        };
+        let index = self.suspended.iter().position(left)?;
+        Some(self.suspended.remove(index)?.0)
+    }
+
+    pub fn active(&self) -> Vec<i32> {
+        self.active.iter().copied().collect()
+    }
+
+    pub fn suspended(&self) -> Vec<i32> {
+        self.suspended.iter().map(|(task, _)| *task).collect()
+    }
+}
+
+/// The tasks that these partitions make up. Each must have its partition of every topic.
+pub(super) fn whole_tasks(
+    partitions: &[TopicPartition],
+    topics: &[String],
+    count: i32,
+) -> Result<BTreeSet<i32>> {
+    let tasks: BTreeSet<_> = partitions.iter().map(TopicPartition::partition).collect();
+    if let Some(added) = partitions
+        .iter()
+        .find(|partition| partition.partition() >= count)
+    {
+        return Err(Error::config(format!(
+            "{added} is beyond the {count} partitions that the state is laid out for; adding partitions moves keys, so start a new application"
+        )));
+    }
+    let present: BTreeSet<_> = partitions
+        .iter()
+        .map(|p| (p.topic(), p.partition()))
+        .collect();
+    let mut wanted = tasks
+        .iter()
+        .flat_map(|task| topics.iter().map(|topic| (topic.as_str(), *task)));
+    match wanted.find(|partition| !present.contains(partition)) {
+        Some((topic, task)) => Err(Error::config(format!(
+            "the group moved task {task} without {topic}-{task}; use the assignor CoPartitioned or Range, or `range` under KIP-848"
+        ))),
+        None => Ok(tasks),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    #[test]
+    fn a_task_that_comes_back_in_time_is_never_closed() {
+        let (mut roster, start) = (Roster::new(MINUTE), Instant::now());
+        for task in 0..3 {
+            roster.assign(task);
+            roster.suspend(task, start);
+        }
+        roster.assign(1);
+        assert_eq!(roster.next_to_close(start, |_| false), None);
+        assert_eq!(roster.next_to_close(start, |task| task >= 1), Some(2));
+        assert_eq!(roster.next_to_close(start + MINUTE, |_| false), Some(0));
+        assert_eq!(roster.next_to_close(start + MINUTE, |_| true), None);
+        assert_eq!((roster.active(), roster.suspended()), (vec![1], vec![]));
+    }
+
+    #[test]
+    fn the_oldest_suspended_task_makes_room() {
+        let (mut roster, now) = (Roster::new(MINUTE), Instant::now());
+        for task in 0..=MOST_SUSPENDED as i32 {
+            roster.assign(task);
+            roster.suspend(task, now);
+        }
+        assert_eq!(roster.next_to_close(now, |_| false), Some(0));
+        assert_eq!(roster.next_to_close(now, |_| false), None);
+    }
+
+    #[test]
+    fn an_assignment_that_splits_a_task_or_goes_beyond_the_state_is_refused() {
+        let topics = ["a".to_owned(), "b".to_owned()];
+        let check = |pairs: &[(&str, i32)]| {
+            let partitions: Vec<_> = pairs
+                .iter()
+                .map(|&(topic, number)| TopicPartition::new(topic, number))
+                .collect();
+            whole_tasks(&partitions, &topics, 2).map_err(|error| error.to_string())
+        };
+        assert_eq!(check(&[("a", 1), ("b", 1)]), Ok([1].into()));
+        assert!(
+            check(&[("a", 0), ("b", 1), ("a", 1)])
+                .unwrap_err()
+                .contains("without b-0")
+        );
+        assert!(
+            check(&[("a", 2), ("b", 2)])
+                .unwrap_err()
+                .contains("a-2 is beyond")
+        );
+    }
+}

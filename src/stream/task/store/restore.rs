@@ -1,0 +1,247 @@
+//! Opening a store and bringing it up to the end of its changelog. This runs on a blocking thread.
+
+use std::future::poll_fn;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use super::changelog::{StoreKind, StoreSetup};
+use super::directory::Lease;
+use super::engine::{Changes, Location, Storage};
+use super::mark::Mark;
+use crate::actors::fetch::{Assignment, Event, Reader};
+use crate::base::clock::epoch_millis;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::types::{Isolation, OffsetReset, Start, Stop, TopicPartition};
+use crate::client::cluster::OffsetQuery;
+use crate::config::ConsumerSettings;
+use crate::stream::task::monitor::Monitor;
+
+/// Every task may be restoring at once, so each gets less than a consumer would.
+const BUFFER_BYTES: usize = 12 << 20;
+const WRITE_AT_BYTES: usize = 8 << 20;
+
+/// Committed state, open.
+pub(super) struct Opened {
+    pub storage: Box<dyn Storage>,
+    /// `None` if it is empty.
+    pub mark: Option<Mark>,
+    // After `storage`, whose files must close before the directory is unlocked.
+    _lease: Arc<Lease>,
+}
+
+pub(super) struct Restore {
+    pub setup: Arc<StoreSetup>,
+    pub kind: usize,
+    pub task: i32,
+    pub lease: Arc<Lease>,
+}
+
+impl Restore {
+    /// Opens the store unless it is open, and applies what it lacks.
+    pub async fn run(&self, open: Option<Opened>) -> Result<Opened> {
+        let mut store = match open.map_or_else(|| self.open(false), Ok) {
+            Err(why) if why.kind() == ErrorKind::Corrupt => self.rebuild(why)?,
+            store => store?,
+        };
+        let mut backoff = self.setup.client.cluster().backoff();
+        loop {
+            let log = match self.log_end().await {
+                Err(error) if error.is_retriable() => {
+                    tracing::warn!(%error, "still trying to restore");
+                    self.setup
+                        .client
+                        .runtime()
+                        .sleep(backoff.next_delay())
+                        .await;
+                    continue;
+                }
+                log => log?,
+            };
+            let flaw = store
+                .mark
+                .as_ref()
+                .and_then(|mark| mark.flaw(&log, self.kind().tombstone_retention));
+            let why = match flaw {
+                Some(flaw) => flaw,
+                None => match self.replay(&mut store, log).await {
+                    Err(error) if error.kind() == ErrorKind::OffsetOutOfRange => {
+                        self.setup.client.cluster().refreshed().await;
+                        "its offset is no longer in the changelog".into()
+                    }
+                    replayed => return replayed.map(|()| store),
+                },
+            };
+            drop(store);
+            store = self.rebuild(why)?;
+        }
+    }
+
+    fn kind(&self) -> &StoreKind {
+        &self.setup.kinds[self.kind]
+    }
+
+    fn open(&self, wipe: bool) -> Result<Opened> {
+        let StoreKind { name, engine, .. } = self.kind();
+        let directory = self.lease.directory(name, wipe)?;
+        self.setup.monitor.update(|stats| stats.opens += 1);
+        let storage = engine.open(&Location {
+            name,
+            task: self.task,
+            directory: directory.as_deref(),
+        })?;
+        let mark = storage
+            .checkpoint()?
+            .as_deref()
+            .map(Mark::decode)
+            .transpose()?;
+        if wipe && mark.is_some() {
+            return Err(Error::usage(
+                "its engine keeps state outside its directory, so it cannot be rebuilt",
+            ));
+        }
+        if mark.is_none()
+            && !storage
+                .scan(Bound::Unbounded, Bound::Unbounded, 1)?
+                .is_empty()
+        {
+            return Err(Error::corrupt("it has data but no checkpoint"));
+        }
+        Ok(Opened {
+            storage,
+            mark,
+            _lease: self.lease.clone(),
+        })
+    }
+
+    /// Replaying over old data would keep keys whose tombstones are gone, so it starts from nothing.
+    fn rebuild(&self, why: impl std::fmt::Display) -> Result<Opened> {
+        tracing::warn!(
+            store = self.kind().name,
+            task = self.task,
+            "rebuilding local state from the changelog: {why}"
+        );
+        self.setup.monitor.update(|stats| stats.rebuilds += 1);
+        self.open(true)
+    }
+
+    /// The high watermark: the last stable offset could hide committed writes behind an open transaction.
+    async fn log_end(&self) -> Result<Mark> {
+        let (cluster, synced_at) = (self.setup.client.cluster(), epoch_millis());
+        let changelog = TopicPartition::new(self.kind().changelog.clone(), self.task);
+        let ends = cluster
+            .list_offsets(
+                [(changelog.clone(), OffsetQuery::Latest)],
+                Isolation::ReadUncommitted,
+            )
+            .await?;
+        let topic_id = cluster.topic(changelog.topic()).await?.id.into_bytes();
+        Ok(Mark {
+            offset: ends[&changelog],
+            changelog,
+            topic_id,
+            synced_at,
+        })
+    }
+
+    async fn replay(&self, store: &mut Opened, log: Mark) -> Result<()> {
+        let from = store.mark.as_ref().map(|mark| mark.offset);
+        if from.unwrap_or(0) == log.offset {
+            store.mark = Some(log);
+            return Ok(());
+        }
+        let settings = ConsumerSettings {
+            offset_reset: OffsetReset::Error,
+            buffer_bytes: BUFFER_BYTES,
+            rack: self.setup.client.settings().consumer.rack.clone(),
+            ..ConsumerSettings::default()
+        };
+        let mut reader = Reader::new(&self.setup.client, settings)?;
+        let assignment = Assignment::new(
+            from.map_or(Start::Earliest, Start::Offset),
+            Stop::Offset(log.offset),
+        );
+        let topic_id = Some(uuid::Uuid::from_bytes(log.topic_id)).filter(|id| !id.is_nil());
+        reader.assign(
+            log.changelog.clone(),
+            Assignment {
+                topic_id,
+                ..assignment
+            },
+        );
+
+        let mut remaining = Remaining(&self.setup.monitor, 0);
+        remaining.set(log.offset - from.unwrap_or(0), 0);
+        // Until it has caught up, the store is only as fresh as it was before.
+        let synced_at = store
+            .mark
+            .as_ref()
+            .map_or(log.synced_at, |mark| mark.synced_at);
+        let (mut changes, mut restored) = (Changes::default(), 0);
+        // By position: the last offset may be a marker, or compacted away.
+        while !reader.is_finished() {
+            let Event::Records(batch) = poll_fn(|cx| reader.poll_event(cx)).await? else {
+                continue;
+            };
+            let mut bytes = 0;
+            for (key, value) in batch
+                .iter()
+                .filter_map(|record| Some((record.key()?, record.value())))
+            {
+                changes.set(key, value);
+                bytes += key.len() + value.map_or(0, <[u8]>::len);
+            }
+            restored += bytes;
+            remaining.set(log.offset - batch.next_offset(), bytes);
+            if changes.bytes >= WRITE_AT_BYTES {
+                store.write(
+                    &std::mem::take(&mut changes),
+                    Mark {
+                        offset: batch.next_offset(),
+                        synced_at,
+                        ..log.clone()
+                    },
+                )?;
+            }
+        }
+        if restored > 0 {
+            tracing::info!(
+                store = self.kind().name,
+                task = self.task,
+                bytes = restored,
+                "restored"
+            );
+        }
+        store.write(&changes, log)
+    }
+}
+
+impl Opened {
+    pub fn write(&mut self, changes: &Changes, mark: Mark) -> Result<()> {
+        let written = self.storage.write(changes, &mark.encode());
+        written.map_err(|error| {
+            error
+                .advise("the changelog has everything, so make room or mend the disk and run again")
+        })?;
+        self.mark = Some(mark);
+        Ok(())
+    }
+}
+
+/// One restore's part of the monitor's total, taken back however the restore ends.
+struct Remaining<'a>(&'a Monitor, u64);
+
+impl Remaining<'_> {
+    fn set(&mut self, offsets: i64, bytes_read: usize) {
+        let before = std::mem::replace(&mut self.1, offsets.max(0) as u64);
+        self.0.update(|stats| {
+            stats.restore_remaining = stats.restore_remaining - before + self.1;
+            stats.restored_bytes += bytes_read as u64;
+        });
+    }
+}
+
+impl Drop for Remaining<'_> {
+    fn drop(&mut self) {
+        self.set(0, 0);
+    }
+}
