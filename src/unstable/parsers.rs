@@ -4,7 +4,7 @@ use bytes::{BufMut, Bytes};
 
 use super::record::{Decoder, Encoder, repair_checksums};
 use crate::protocol::wire::guard::{self, sample};
-use crate::protocol::wire::{Versions, frame as framing};
+use crate::protocol::wire::{AnyApi, Versions, frame as framing, negotiable};
 use crate::{Batch, Compression, Header, Isolation};
 
 const MAX_ELEMENTS: usize = 2_000;
@@ -18,9 +18,9 @@ const CODECS: [Compression; 5] = [
 ];
 
 /// Takes an API key and a version from the front of `data`.
-fn select(data: &mut &[u8]) -> Option<(&'static sample::AnyApi, i16)> {
+fn select(data: &mut &[u8]) -> Option<(&'static AnyApi, i16)> {
     let wanted = (i16::from(byte(data)), i16::from(byte(data)));
-    sample::negotiable().find(|(api, version)| (api.key as i16, *version) == wanted)
+    negotiable().find(|(api, version)| (api.key as i16, *version) == wanted)
 }
 
 /// Zero once the input has run out.

@@ -5,7 +5,7 @@ use std::iter::FusedIterator;
 
 use bytes::Bytes;
 
-use super::stamps::Stamps;
+use super::stamps::{RecordTime, Stamps, is_behind};
 use super::view::{Base, Headers, Record, TimestampType};
 use crate::base::types::{Checkpoint, TopicPartition};
 
@@ -135,6 +135,26 @@ impl Batch {
         };
         (self.len, self.next_offset) = (n, last_kept + 1);
         Some(rest)
+    }
+
+    /// The records with their event times, as the reader's [`EventTime`](crate::time::EventTime) found
+    /// them; its extractor is not run again. Without one, these are Kafka's timestamps and none is late.
+    pub fn timed(&self) -> impl ExactSizeIterator<Item = (Record<'_>, RecordTime)> {
+        let stamps = &self.stamps;
+        self.iter().enumerate().map(move |(index, record)| {
+            let kafka = Some(record.timestamp()).filter(|time| *time != -1);
+            let time = match stamps.extracted.get(index).copied().unwrap_or(kafka) {
+                None => RecordTime::Missing,
+                Some(time) if time > stamps.ceiling => RecordTime::FarFuture(time),
+                Some(time) if is_behind(time, stamps.watermark) => RecordTime::Late(time),
+                Some(time) => RecordTime::OnTime(time),
+            };
+            (record, time)
+        })
+    }
+
+    pub(crate) fn set_stamps(&mut self, stamps: Stamps) {
+        self.stamps = stamps;
     }
 }
 

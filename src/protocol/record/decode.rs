@@ -7,8 +7,9 @@ use std::ops::Range;
 use bytes::{Buf, Bytes};
 
 use super::batch::Batch;
-use super::decompress::{Decompressor, Fault};
+use super::decompress::Decompressor;
 use super::header::{BatchHeader, CHECKED_FROM};
+use super::output::Fault;
 use super::stamps::Stamps;
 use super::view::{Base, Record, TimestampType};
 use crate::base::error::{Error, ErrorKind, Result};

@@ -1,6 +1,5 @@
 //! Inflating a batch's records under a size cap.
 
-use std::fmt::Display;
 use std::io::Read;
 use std::sync::Arc;
 
@@ -8,6 +7,7 @@ use bytes::{Buf, Bytes};
 use lz4_flex::block::DecompressError;
 
 use super::compress::{LZ4_MAGIC, LZ4_STORED, XERIAL_HEADER};
+use super::output::{Fault, Output};
 use super::zstd;
 use crate::base::types::Compression;
 
@@ -15,27 +15,6 @@ use crate::base::types::Compression;
 const BUFFERS: usize = 2;
 /// A buffer that one unusual batch blew up is not worth keeping.
 const LARGEST_KEPT: usize = 16 << 20;
-
-/// Why a batch cannot be read.
-#[derive(Debug)]
-pub(super) enum Fault {
-    Damaged(String),
-    OverCap(usize),
-}
-
-impl Fault {
-    pub fn damaged(why: impl Display) -> Self {
-        Self::Damaged(why.to_string())
-    }
-
-    pub fn codec(why: impl Display) -> Self {
-        Self::damaged(format_args!("it does not decompress ({why})"))
-    }
-
-    fn cut_short() -> Self {
-        Self::codec("it ends early")
-    }
-}
 
 pub(super) struct Decompressor {
     cap: usize,
@@ -56,11 +35,7 @@ impl Decompressor {
     pub fn inflate(&mut self, codec: Compression, input: &[u8]) -> Result<Bytes, Fault> {
         let free = self.buffers.iter().position(|b| Arc::strong_count(b) == 1);
         let mut buffer = free.map_or_else(Arc::default, |at| self.buffers.remove(at));
-        let mut out = Output {
-            buffer: Arc::make_mut(&mut buffer),
-            len: 0,
-            cap: self.cap,
-        };
+        let mut out = Output::new(Arc::make_mut(&mut buffer), self.cap);
         out.reserve(input.len().saturating_mul(4).min(self.cap).min(4 << 20))?;
         match codec {
             Compression::None => out.put(input),
@@ -92,43 +67,6 @@ struct Lent {
 impl AsRef<[u8]> for Lent {
     fn as_ref(&self) -> &[u8] {
         &self.buffer[..self.len]
-    }
-}
-
-/// The buffer keeps its full length between uses, so that it is zeroed only once.
-pub(super) struct Output<'a> {
-    buffer: &'a mut Vec<u8>,
-    pub len: usize,
-    cap: usize,
-}
-
-impl Output<'_> {
-    pub fn spare(&mut self) -> &mut [u8] {
-        &mut self.buffer[self.len..]
-    }
-
-    fn reserve(&mut self, more: usize) -> Result<(), Fault> {
-        let needed = self.len.saturating_add(more);
-        if needed > self.cap {
-            return Err(Fault::OverCap(self.cap));
-        }
-        if needed > self.buffer.len() {
-            let size = needed.max(self.buffer.len() * 2).min(self.cap);
-            self.buffer.reserve_exact(size - self.buffer.len());
-            self.buffer.resize(size, 0);
-        }
-        Ok(())
-    }
-
-    pub fn grow(&mut self) -> Result<(), Fault> {
-        self.reserve(self.buffer.len() - self.len + 1)
-    }
-
-    fn put(&mut self, bytes: &[u8]) -> Result<(), Fault> {
-        self.reserve(bytes.len())?;
-        self.spare()[..bytes.len()].copy_from_slice(bytes);
-        self.len += bytes.len();
-        Ok(())
     }
 }
 

@@ -6,6 +6,7 @@ mod decode;
 mod decompress;
 mod encode;
 mod header;
+mod output;
 mod stamps;
 mod varint;
 mod view;

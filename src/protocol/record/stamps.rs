@@ -1,7 +1,5 @@
 //! The event times that travel with a batch.
 
-use super::{Batch, Record};
-
 /// A record's event time in epoch milliseconds, and how it stands to the reader's watermark.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -54,27 +52,5 @@ impl Stamps {
             extracted: self.extracted.split_off(n.min(self.extracted.len())),
             ..*self
         }
-    }
-}
-
-impl Batch {
-    /// The records with their event times, as the reader's [`EventTime`](crate::time::EventTime) found
-    /// them; its extractor is not run again. Without one, these are Kafka's timestamps and none is late.
-    pub fn timed(&self) -> impl ExactSizeIterator<Item = (Record<'_>, RecordTime)> {
-        let stamps = &self.stamps;
-        self.iter().enumerate().map(move |(index, record)| {
-            let kafka = Some(record.timestamp()).filter(|time| *time != -1);
-            let time = match stamps.extracted.get(index).copied().unwrap_or(kafka) {
-                None => RecordTime::Missing,
-                Some(time) if time > stamps.ceiling => RecordTime::FarFuture(time),
-                Some(time) if is_behind(time, stamps.watermark) => RecordTime::Late(time),
-                Some(time) => RecordTime::OnTime(time),
-            };
-            (record, time)
-        })
-    }
-
-    pub(crate) fn set_stamps(&mut self, stamps: Stamps) {
-        self.stamps = stamps;
     }
 }

@@ -14,6 +14,10 @@ use kafka_protocol::protocol::{Decodable, StrBytes};
 
 use crate::base::error::{Error, ErrorKind, Result};
 pub(crate) use commit::{offset_commit, txn_offset_commit};
+#[cfg(feature = "unstable")]
+pub(crate) use versions::AnyApi;
+#[cfg(any(test, feature = "unstable"))]
+pub(crate) use versions::negotiable;
 pub(crate) use versions::{Api, Versions};
 
 /// A request's body.

@@ -1,11 +1,16 @@
 //! The versions we speak, and their intersection with a broker's.
 
+#[cfg(any(test, feature = "unstable"))]
+mod erased;
+
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
+#[cfg(any(test, feature = "unstable"))]
+pub(crate) use self::erased::{AnyApi, negotiable};
 use crate::base::error::{Error, ErrorKind, Result};
 
 /// A request that this client sends.
@@ -32,8 +37,7 @@ macro_rules! apis {
         }
     )*
         #[cfg(any(test, feature = "unstable"))]
-        pub(crate) const ALL: &[super::guard::sample::AnyApi] =
-            &[$(super::guard::sample::AnyApi::of::<$request>()),*];
+        const ALL: &[AnyApi] = &[$(AnyApi::of::<$request>()),*];
     };
 }
 

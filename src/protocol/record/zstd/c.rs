@@ -6,7 +6,7 @@ use std::io;
 use zstd_safe::zstd_sys::ZSTD_ErrorCode::ZSTD_error_dstSize_tooSmall;
 use zstd_safe::{CCtx, DCtx, get_error_name};
 
-use crate::protocol::record::decompress::{Fault, Output};
+use crate::protocol::record::output::{Fault, Output};
 
 pub type Inflater = DCtx<'static>;
 

@@ -7,7 +7,7 @@ pub use structured_zstd::decoding::FrameDecoder as Inflater;
 use structured_zstd::decoding::errors::FrameDecoderError;
 use structured_zstd::encoding::{CompressionLevel, FrameCompressor};
 
-use crate::protocol::record::decompress::{Fault, Output};
+use crate::protocol::record::output::{Fault, Output};
 
 pub(in crate::protocol::record) fn compress(
     level: i32,

@@ -1,45 +1,9 @@
 //! Well-formed replies made from the schema table, as starting points for tests and fuzzers.
 
-use std::ops::RangeInclusive;
-
-use bytes::Bytes;
 use fastrand::Rng;
 use kafka_protocol::messages::ApiKey;
-use kafka_protocol::protocol::Decodable;
 
 use super::{Field, Kind, Layout, schema};
-use crate::base::error::Result;
-use crate::protocol::wire::{self, Api};
-
-/// An API with its message types erased.
-pub(crate) struct AnyApi {
-    pub key: ApiKey,
-    versions: RangeInclusive<i16>,
-    /// [`wire::decode`].
-    pub decode: fn(Bytes, i16, usize) -> Result<()>,
-    /// How many bytes the decoder leaves unread when it runs with no guard.
-    pub unread: fn(Bytes, i16) -> Option<usize>,
-}
-
-impl AnyApi {
-    pub const fn of<R: Api>() -> Self {
-        Self {
-            key: R::API,
-            versions: R::SPOKEN,
-            decode: |body, version, limit| wire::decode::<R>(body, version, limit).map(drop),
-            unread: |mut body, version| {
-                R::Response::decode(&mut body, version).ok()?;
-                Some(body.len())
-            },
-        }
-    }
-}
-
-/// Every API and version that the client may negotiate.
-pub(crate) fn negotiable() -> impl Iterator<Item = (&'static AnyApi, i16)> {
-    let apis = wire::versions::ALL.iter();
-    apis.flat_map(|api| api.versions.clone().map(move |version| (api, version)))
-}
 
 /// A reply body with random values, no nulls and every tagged field of its version.
 pub(crate) fn body(key: ApiKey, version: i16, seed: u64) -> Vec<u8> {

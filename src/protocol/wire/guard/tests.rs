@@ -1,5 +1,6 @@
-use super::sample::{body, negotiable};
+use super::sample::body;
 use super::*;
+use crate::protocol::wire::negotiable;
 
 const LIMIT: usize = 10_000;
 
