@@ -1,8 +1,7 @@
 //! The fuzz target for key files and for a broker's side of SCRAM. It panics on a fault.
 
-use crate::client::net::tls::material::Purpose;
-use crate::client::net::tls::{jks, pem};
-use crate::client::sasl::scram;
+use crate::client::net::{Purpose, read_jks, read_pem};
+use crate::client::sasl::start_scram;
 use crate::config::{Login, ScramHash};
 
 const PASSWORD: &str = "secret";
@@ -22,7 +21,7 @@ fn key_store(bytes: &[u8]) {
     };
     for purpose in [Purpose::Trust, identity] {
         let read = |password| {
-            jks::read(bytes, password, purpose).map(|found| (found.certificates, found.key))
+            read_jks(bytes, password, purpose).map(|found| (found.certificates, found.key))
         };
         let (checked, unchecked) = (read(Some(PASSWORD)), read(None));
         assert!(checked.is_err() || checked == unchecked);
@@ -34,9 +33,9 @@ fn key_store(bytes: &[u8]) {
 
 /// No key password: decrypting is not our code, and takes as long as the file says.
 fn pem_text(text: &str) {
-    let trusted = pem::read(text, Purpose::Trust).ok();
+    let trusted = read_pem(text, Purpose::Trust).ok();
     assert!(trusted.as_ref().is_none_or(|found| found.key.is_none()));
-    if let Ok(identity) = pem::read(text, Purpose::Identity { key_password: None }) {
+    if let Ok(identity) = read_pem(text, Purpose::Identity { key_password: None }) {
         assert_eq!(
             trusted.map(|found| found.certificates),
             Some(identity.certificates)
@@ -49,7 +48,7 @@ fn login(data: &[u8]) {
     let mut replies = data.splitn(2, |byte| *byte == b'\n');
     let mut reply = || replies.next().unwrap_or_default();
     let hash = [ScramHash::Sha256, ScramHash::Sha512][data.len() % 2];
-    let (state, _) = scram::start(hash, &Login::new("user", PASSWORD), NONCE.into());
+    let (state, _) = start_scram(hash, &Login::new("user", PASSWORD), NONCE.into());
     if let Ok(step) = state.handle_reply(reply()) {
         let (state, proof) = step.expect("a challenge does not end a login");
         assert!(proof.starts_with(format!("c=biws,r={NONCE}").as_bytes()));

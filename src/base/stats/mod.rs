@@ -1,7 +1,7 @@
 //! Running totals for a client and everything built from it.
 
 #[cfg(feature = "metrics")]
-pub(crate) mod export;
+mod export;
 mod latency;
 
 use std::collections::BTreeMap;
@@ -12,6 +12,8 @@ use std::time::{Duration, Instant};
 use kafka_protocol::messages::ApiKey;
 use parking_lot::Mutex;
 
+#[cfg(feature = "metrics")]
+pub(crate) use self::export::publish;
 pub use self::latency::Latency;
 use crate::base::types::{Isolation, TopicPartition};
 

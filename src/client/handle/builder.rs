@@ -199,7 +199,7 @@ impl ClientBuilder {
         let cluster = Cluster::start(dialer.clone(), seeds.clone());
         let client = Client(Arc::new(Inner {
             #[cfg(feature = "metrics")]
-            _exporter: dialer.runtime.spawn(crate::base::stats::export::publish(
+            _exporter: dialer.runtime.spawn(crate::base::stats::publish(
                 counters.clone(),
                 settings.client.client_id.clone(),
             )),

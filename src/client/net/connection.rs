@@ -14,34 +14,13 @@ use tracing::Instrument;
 
 use super::address::Address;
 use super::auth::Session;
+use super::peer::Peer;
 use super::pump::{Command, Pump, Request};
 use super::transport::Transport;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::{Runtime, Task};
 use crate::config::ClientSettings;
 use crate::protocol::wire::{self, Api, Versions};
-
-/// What the handle and the task both know.
-#[derive(Debug)]
-pub(super) struct Peer {
-    pub address: Address,
-    pub request_timeout: Duration,
-    pub max_idle: Duration,
-    pub max_reply_bytes: usize,
-    pub max_reply_elements: usize,
-    /// Whether the connection got any work done after its handshake.
-    pub useful: AtomicBool,
-}
-
-impl Peer {
-    /// Rubbish on an established connection is cured by a new one, like any other break.
-    pub fn blame(&self, cause: Error) -> Error {
-        let retriable = cause.is_retriable() || cause.kind() == ErrorKind::Protocol;
-        cause
-            .context(format_args!("broker {}", self.address))
-            .retriable(retriable)
-    }
-}
 
 /// One socket with pipelined requests, answered in order. It closes when the last clone and the
 /// last pending [`Reply`] are dropped, and never reconnects: that is a `Link`'s job.

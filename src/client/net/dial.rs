@@ -12,8 +12,9 @@ use tracing::Instrument;
 use super::address::Address;
 use super::auth::{self, Authenticator, Session};
 use super::connection::Connection;
+use super::socket::Socket;
 use super::tls::Encryptor;
-use super::transport::{Stream, Transport};
+use super::transport::Transport;
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::runtime::Runtime;
 use crate::base::stats::Counters;
@@ -89,7 +90,7 @@ impl Dialer {
     async fn open(&self, address: Address) -> Result<Connection> {
         let socket = self.first_reachable(self.resolve(&address).await?).await?;
         self.counters.connections_opened.add(1);
-        let stream: Box<dyn Stream> = match &self.security.tls {
+        let stream: Box<dyn Socket> = match &self.security.tls {
             Some(tls) => {
                 let handshake = tls.handshake(&self.runtime, &address.host, socket);
                 self.step(ErrorKind::Tls, "the TLS handshake", handshake)

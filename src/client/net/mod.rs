@@ -4,12 +4,16 @@ mod address;
 mod auth;
 mod connection;
 mod dial;
+mod peer;
 mod pump;
+mod socket;
 #[cfg_attr(feature = "tls", path = "tls/mod.rs")]
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
-pub(crate) mod tls;
+mod tls;
 mod transport;
 
 pub(crate) use address::Address;
 pub(crate) use connection::Connection;
 pub(crate) use dial::{Dialer, Resolver, Security};
+#[cfg(all(feature = "unstable", feature = "key-stores"))]
+pub(crate) use tls::{Purpose, read_jks, read_pem};

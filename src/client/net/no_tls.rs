@@ -4,7 +4,7 @@ use std::io;
 
 use tokio::net::TcpStream;
 
-use super::transport::Stream;
+use super::socket::Socket;
 use crate::base::error::{Error, Result};
 use crate::base::runtime::Runtime;
 use crate::config::Tls;
@@ -18,7 +18,7 @@ impl Encryptor {
         ))
     }
 
-    pub async fn handshake(&self, _: &Runtime, _: &str, _: TcpStream) -> Result<Box<dyn Stream>> {
+    pub async fn handshake(&self, _: &Runtime, _: &str, _: TcpStream) -> Result<Box<dyn Socket>> {
         match *self {}
     }
 }

@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Sleep;
 
 use super::auth::Session;
-use super::connection::Peer;
+use super::peer::Peer;
 use super::transport::Transport;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::after;

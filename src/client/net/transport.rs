@@ -9,8 +9,9 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::ApiKey;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncReadExt, AsyncWrite};
 
+use super::socket::Socket;
 use super::tls;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::stats::Counters;
@@ -23,11 +24,8 @@ const RECYCLED_FRAMES: usize = 3;
 /// Below this the allocator reuses memory well by itself.
 const RECYCLE_FROM: usize = 128 << 10;
 
-pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
-
 pub(super) struct Transport {
-    stream: Box<dyn Stream>,
+    stream: Box<dyn Socket>,
     client_id: Arc<str>,
     pub counters: Arc<Counters>,
     correlation: i32,
@@ -41,7 +39,7 @@ pub(super) struct Transport {
 }
 
 impl Transport {
-    pub fn new(stream: Box<dyn Stream>, client_id: Arc<str>, counters: Arc<Counters>) -> Self {
+    pub fn new(stream: Box<dyn Socket>, client_id: Arc<str>, counters: Arc<Counters>) -> Self {
         Self {
             stream,
             client_id,
@@ -182,7 +180,7 @@ impl Transport {
 }
 
 fn read(
-    stream: &mut Box<dyn Stream>,
+    stream: &mut Box<dyn Socket>,
     cx: &mut Context<'_>,
     into: &mut impl BufMut,
 ) -> Poll<Result<()>> {

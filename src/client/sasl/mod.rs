@@ -1,11 +1,13 @@
 //! The client's side of each SASL mechanism, with no I/O.
 
-pub(crate) mod scram;
+mod scram;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
+#[cfg(all(feature = "unstable", feature = "key-stores"))]
+pub(crate) use self::scram::start as start_scram;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::config::{Login, ScramHash, Token};
 

@@ -7,7 +7,7 @@ use pkcs8::der::asn1::AnyRef;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use sha1::{Digest, Sha1};
 
-use super::material::{Contents, Purpose};
+use super::contents::{Contents, Purpose};
 
 const DIGEST_BYTES: usize = 20;
 const PRIVATE_KEY_ENTRY: u32 = 1;

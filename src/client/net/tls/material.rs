@@ -5,30 +5,15 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use rustls::{InconsistentKeys, RootCertStore};
 
+use super::contents::{Contents, Purpose};
 use super::{pem, stores};
 use crate::base::error::{Error, Result};
 use crate::config::{Location, Material, Secret, Tls};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
-
-/// What one file holds.
-#[derive(Default)]
-pub(crate) struct Contents {
-    /// With a key, its chain from the leaf up.
-    pub certificates: Vec<CertificateDer<'static>>,
-    pub key: Option<PrivateKeyDer<'static>>,
-}
-
-/// What a file is opened for. One store may serve both ends.
-#[derive(Clone, Copy)]
-pub(crate) enum Purpose<'a> {
-    Trust,
-    Identity { key_password: Option<&'a str> },
-}
 
 pub(super) fn roots(settings: &Tls) -> Result<RootCertStore> {
     let mut roots = RootCertStore::empty();

@@ -1,9 +1,10 @@
 //! TLS through rustls: its configuration, the handshake, and what its failures mean.
 
+mod contents;
 #[cfg(feature = "key-stores")]
-pub(crate) mod jks;
-pub(crate) mod material;
-pub(crate) mod pem;
+mod jks;
+mod material;
+mod pem;
 #[cfg_attr(not(feature = "key-stores"), path = "no_stores.rs")]
 mod stores;
 mod verify;
@@ -21,7 +22,9 @@ use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::transport::Stream;
+#[cfg(all(feature = "unstable", feature = "key-stores"))]
+pub(crate) use self::{contents::Purpose, jks::read as read_jks, pem::read as read_pem};
+use super::socket::Socket;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::Runtime;
 use crate::config::{Location, Tls, TlsVersion};
@@ -54,7 +57,7 @@ impl Encryptor {
         runtime: &Runtime,
         host: &str,
         socket: TcpStream,
-    ) -> Result<Box<dyn Stream>> {
+    ) -> Result<Box<dyn Socket>> {
         let name = ServerName::try_from(host.to_owned()).map_err(|_| {
             Error::new(
                 ErrorKind::Tls,

@@ -3,7 +3,7 @@
 use rustls::pki_types::PrivateKeyDer;
 
 pub(super) use self::read_pkcs12 as read_jks;
-use super::material::{Contents, Purpose};
+use super::contents::{Contents, Purpose};
 
 const MISSING: &str = "PKCS#12, JKS and encrypted keys need handover's `key-stores` feature";
 

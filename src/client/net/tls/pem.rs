@@ -5,12 +5,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use rustls::pki_types::PrivateKeyDer;
 
-use super::material::{Contents, Purpose};
+use super::contents::{CONVERT_KEY, Contents, Purpose};
 use super::stores;
-
-/// How to turn any key that OpenSSL reads into one that we do.
-pub(super) const CONVERT_KEY: &str =
-    "convert it with `openssl pkcs8 -topk8 -v2 aes-256-cbc -in OLD.key -out NEW.key`";
 
 pub(crate) fn read(text: &str, purpose: Purpose) -> Result<Contents, String> {
     if !text.contains("-----BEGIN ") {

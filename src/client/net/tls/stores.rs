@@ -5,9 +5,8 @@ use p12_keystore::{Certificate, KeyStore, Pkcs12Archive, Pkcs12ImportPolicy};
 use pkcs8::{EncryptedPrivateKeyInfoRef, PrivateKeyInfoRef};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+use super::contents::{CONVERT_KEY, Contents, Purpose};
 pub(super) use super::jks::read as read_jks;
-use super::material::{Contents, Purpose};
-use super::pem::CONVERT_KEY;
 
 pub(super) fn read_pkcs12(
     bytes: &[u8],
