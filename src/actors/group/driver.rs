@@ -14,7 +14,7 @@ use super::exchange::{Job, Line, exchange};
 use super::holdings::{Holdings, Notice, Tenures};
 use super::kip848::Kip848;
 use super::machine::{Lane, Machine, Profile, Reply, Request};
-use super::member::{Closing, Command, Shared};
+use super::shared::{Closing, Command, Shared};
 use super::topics::{Discovery, TopicWatch, Topics};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::after;

@@ -1,20 +1,18 @@
 //! The application's end of a membership.
 
-use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::Waker;
 use std::time::Duration;
 
-use atomic_waker::AtomicWaker;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 
-use super::assignor::Counts;
-use super::commit::{CommitQueue, uncommitted};
+use super::commit::uncommitted;
 use super::driver::Driver;
 use super::holdings::{Notice, Tenures};
 use super::machine::Profile;
+use super::shared::{Closing, Command, Shared};
 use super::topics::Topics;
 use crate::base::error::{Error, Result};
 use crate::base::runtime::after;
@@ -23,37 +21,6 @@ use crate::client::Client;
 
 /// How long a dropped member goes on trying to commit and leave.
 const LINGER: Duration = Duration::from_secs(5);
-
-/// What the application and the driver both touch.
-#[derive(Default)]
-pub(super) struct Shared {
-    pub notices: Mutex<VecDeque<Notice>>,
-    /// Whether there are notices, so that the usual poll takes no lock.
-    pub news: AtomicBool,
-    pub application: AtomicWaker,
-    /// Set by every poll, and cleared when the driver looks.
-    pub polled: AtomicBool,
-    /// Changes only after the tenures that it no longer covers have ended.
-    pub membership: Mutex<Option<GroupMembership>>,
-    /// Offsets are read under this lock, so commits are queued in the order of their values.
-    pub commits: Mutex<CommitQueue>,
-    pub first_discovery: OnceLock<Counts>,
-    pub driver: Arc<Notify>,
-}
-
-pub(super) enum Command {
-    Rejoin(Error),
-    Close(Closing),
-}
-
-pub(super) struct Closing {
-    pub timeout: Duration,
-    /// Whether to wait for outstanding acknowledgements.
-    pub drain: bool,
-    pub done: oneshot::Sender<Result<()>>,
-    /// Keeps the I/O thread going until the member has left.
-    pub _client: Client,
-}
 
 /// It joins at the first [`poll_notice`](Self::poll_notice), so that it holds no partitions while
 /// the application is still starting.

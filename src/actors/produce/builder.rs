@@ -25,9 +25,10 @@ pub struct ProducerBuilder {
     origin: Origin,
 }
 
-impl ProducerBuilder {
-    pub(super) fn new(client: &Client) -> Self {
-        Self {
+impl Producer {
+    /// Starts configuring a producer.
+    pub fn builder(client: &Client) -> ProducerBuilder {
+        ProducerBuilder {
             client: client.clone(),
             settings: client.settings().producer.clone(),
             partitioner: None,
@@ -35,7 +36,9 @@ impl ProducerBuilder {
             origin: Origin::default(),
         }
     }
+}
 
+impl ProducerBuilder {
     /// Which replicas must have a record before it counts as written. Default all.
     pub fn acks(mut self, acks: Acks) -> Self {
         self.settings.acks = acks;

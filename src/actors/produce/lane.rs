@@ -9,8 +9,7 @@ use parking_lot::Mutex;
 use super::message::Message;
 use super::pool::Pool;
 use super::receipt::{Outcome, Receipt};
-use super::shared::Shared;
-use crate::base::clock::{coarse_millis, epoch_millis};
+use crate::base::clock::coarse_millis;
 use crate::base::error::Error;
 use crate::base::types::TopicPartition;
 use crate::protocol::record::{BatchEncoder, Sealed};
@@ -38,7 +37,7 @@ pub(super) struct Filled {
 /// declared order so that all a send touches lies at the front.
 #[repr(C, align(128))]
 pub(super) struct Lane {
-    state: Mutex<State>,
+    pub state: Mutex<State>,
     pub partition: TopicPartition,
     /// Unique within the producer, and dense.
     pub index: usize,
@@ -54,21 +53,21 @@ pub(super) struct Lane {
 
 #[derive(Default)]
 #[repr(C)]
-struct State {
-    encoder: BatchEncoder,
-    open: Option<Open>,
+pub(super) struct State {
+    pub encoder: BatchEncoder,
+    pub open: Option<Open>,
     /// Oldest first.
     filled: Vec<Filled>,
     /// The best guess at the next batch's size.
-    last_size: usize,
+    pub last_size: usize,
 }
 
-struct Open {
+pub(super) struct Open {
     /// The size that the batch may reach in its present buffer.
-    room: usize,
-    outcome: Arc<Outcome>,
-    opened: Instant,
-    opened_ms: i64,
+    pub room: usize,
+    pub outcome: Arc<Outcome>,
+    pub opened: Instant,
+    pub opened_ms: i64,
 }
 
 impl Lane {
@@ -94,73 +93,6 @@ impl Lane {
         self.state.lock().append(message, size)
     }
 
-    /// Grows the open batch or opens another, whose buffer is sized by `expected` or else by the
-    /// last batch.
-    pub fn append(
-        self: &Arc<Self>,
-        shared: &Shared,
-        message: &Message<'_>,
-        size: usize,
-        expected: Option<usize>,
-    ) -> Result<Receipt, Refusal> {
-        let mut state = self.state.lock();
-        if let Some(receipt) = self.extend_locked(&mut state, shared, message, size)? {
-            return Ok(receipt);
-        }
-        let limit = self.batch_limit.load(Relaxed).max(size);
-        let expected = expected.unwrap_or(state.last_size).clamp(size, limit);
-        let buffer = shared.take_buffer(expected)?;
-        if let Err(error) = shared.announce_open(self) {
-            shared.pool.give_back(buffer);
-            return Err(Refusal::Shut(error));
-        }
-        state.open = Some(Open {
-            room: buffer.capacity().min(limit),
-            outcome: Outcome::new(self.partition.partition()),
-            opened: Instant::now(),
-            opened_ms: epoch_millis(),
-        });
-        state.encoder.move_into(buffer);
-        state.append(message, size).ok_or(Refusal::Full)
-    }
-
-    /// As `append`, but rather than open a batch it gives the size of the last one.
-    pub fn extend(
-        self: &Arc<Self>,
-        shared: &Shared,
-        message: &Message<'_>,
-        size: usize,
-    ) -> Result<Result<Receipt, usize>, Refusal> {
-        let mut state = self.state.lock();
-        let receipt = self.extend_locked(&mut state, shared, message, size)?;
-        Ok(receipt.ok_or(state.last_size))
-    }
-
-    /// After `None`, no batch is open.
-    fn extend_locked(
-        self: &Arc<Self>,
-        state: &mut State,
-        shared: &Shared,
-        message: &Message<'_>,
-        size: usize,
-    ) -> Result<Option<Receipt>, Refusal> {
-        let Some(open) = &mut state.open else {
-            return Ok(None);
-        };
-        let (needed, limit) = (state.encoder.size() + size, self.batch_limit.load(Relaxed));
-        if needed > limit {
-            state.seal(&shared.pool);
-            shared.announce_filled(self);
-            return Ok(None);
-        }
-        if needed > open.room {
-            let buffer = shared.take_buffer(needed)?;
-            open.room = buffer.capacity().min(limit);
-            shared.pool.give_back(state.encoder.move_into(buffer));
-        }
-        Ok(state.append(message, size))
-    }
-
     /// Moves the filled batches into `out`, and with `seal` the open one too. Returns when the batch
     /// that stays open was opened.
     pub fn collect(&self, pool: &Arc<Pool>, seal: bool, out: &mut Vec<Filled>) -> Option<Instant> {
@@ -175,7 +107,7 @@ impl Lane {
 
 impl State {
     #[inline(always)]
-    fn append(&mut self, message: &Message<'_>, size: usize) -> Option<Receipt> {
+    pub fn append(&mut self, message: &Message<'_>, size: usize) -> Option<Receipt> {
         let open = self.open.as_ref()?;
         if self.encoder.size() + size > open.room {
             return None;
@@ -190,7 +122,7 @@ impl State {
         Some(receipt)
     }
 
-    fn seal(&mut self, pool: &Arc<Pool>) {
+    pub fn seal(&mut self, pool: &Arc<Pool>) {
         if let Some(open) = self.open.take() {
             self.last_size = self.encoder.size();
             self.filled.push(Filled {

@@ -6,9 +6,9 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::lane::Lane;
-use super::shared::Shared;
+use crate::base::error::{Error, ErrorKind};
 use crate::base::types::TopicPartition;
-use crate::client::cluster::Interest;
+use crate::client::cluster::{Cluster, Interest};
 
 /// How many threads can each fill a batch of their own with keyless records.
 const STICKY_SLOTS: usize = 16;
@@ -20,6 +20,8 @@ pub(super) struct TopicState {
     /// Every lane ever made, since a re-created topic can shrink and then grow again.
     all: Mutex<Vec<Arc<Lane>>>,
     batch_limit: Arc<AtomicUsize>,
+    /// Of the whole producer, which numbers its lanes across topics.
+    lane_count: Arc<AtomicUsize>,
     /// Each thread's present partition for keyless records.
     sticky: [AtomicUsize; STICKY_SLOTS],
     pub rotation: AtomicUsize,
@@ -35,32 +37,43 @@ struct Layout {
 }
 
 impl TopicState {
-    pub fn new(shared: &Shared, name: &str, partition_count: usize, interest: Interest) -> Self {
+    pub fn new(
+        name: &str,
+        partition_count: usize,
+        batch_limit: usize,
+        lane_count: Arc<AtomicUsize>,
+        interest: Interest,
+    ) -> Self {
         let (name, mut all) = (Arc::from(name), Vec::new());
-        let batch_limit = Arc::new(AtomicUsize::new(shared.batch_limit));
-        let state = Self {
-            layout: Layout::new(shared, &name, &batch_limit, &mut all, partition_count),
+        let batch_limit = Arc::new(AtomicUsize::new(batch_limit));
+        Self {
+            layout: Layout::new(&lane_count, &name, &batch_limit, &mut all, partition_count),
             name,
             all: Mutex::new(all),
             batch_limit,
+            lane_count,
             sticky: Default::default(),
             rotation: AtomicUsize::new(fastrand::usize(..partition_count.max(1))),
             _interest: interest,
-        };
-        state.follow(shared);
-        state
+        }
     }
 
     /// Takes in the latest metadata.
-    pub fn follow(&self, shared: &Shared) {
+    pub fn follow(&self, cluster: &Cluster) {
         let mut all = self.all.lock();
-        let snapshot = shared.cluster.snapshot();
+        let snapshot = cluster.snapshot();
         let Some(topic) = snapshot.topic(&self.name) else {
             return;
         };
         let count = topic.partitions().len();
         if count != self.lanes().len() {
-            let layout = Layout::new(shared, &self.name, &self.batch_limit, &mut all, count);
+            let layout = Layout::new(
+                &self.lane_count,
+                &self.name,
+                &self.batch_limit,
+                &mut all,
+                count,
+            );
             self.layout.last().next.get_or_init(|| Box::new(layout));
         }
         for (lane, partition) in all.iter().zip(topic.partitions()) {
@@ -85,7 +98,7 @@ impl TopicState {
 
 impl Layout {
     fn new(
-        shared: &Shared,
+        lane_count: &AtomicUsize,
         topic: &Arc<str>,
         batch_limit: &Arc<AtomicUsize>,
         all: &mut Vec<Arc<Lane>>,
@@ -94,7 +107,7 @@ impl Layout {
         let count = count.max(1);
         all.extend((all.len()..count).map(|number| {
             let partition = TopicPartition::new(topic.clone(), number as i32);
-            let index = shared.lane_count.fetch_add(1, Relaxed);
+            let index = lane_count.fetch_add(1, Relaxed);
             Arc::new(Lane::new(partition, index, batch_limit.clone()))
         }));
         Self {
@@ -111,4 +124,11 @@ impl Layout {
         }
         layout
     }
+}
+
+pub(super) fn missing_partition(partition: &TopicPartition, count: usize) -> Error {
+    let (name, last) = (partition.topic(), count as i64 - 1);
+    let message =
+        format!("cannot write to partition {partition}: topic `{name}` has partitions 0 to {last}");
+    Error::new(ErrorKind::UnknownTopic, message).at(partition)
 }

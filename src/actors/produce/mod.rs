@@ -10,7 +10,9 @@
 //! Whether records are accepted at all is decided by the `gate`. Locks are taken in the order lane,
 //! then pool or inbox, and none is held across an await.
 
+mod append;
 mod builder;
+mod errand;
 mod gate;
 mod lane;
 mod layout;

@@ -6,14 +6,12 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::builder::ProducerBuilder;
+use super::errand::Job;
 use super::gate::Step;
-use super::layout::TopicState;
 use super::sender::Sender;
 use super::sequence::{Mode, Origin};
-use super::session::{Job, Session};
+use super::session::Session;
 use super::shared::{AfterDrain, Command, Inbox, Shared, StepResult};
-use super::topic::Topic;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::Task;
 use crate::base::types::{Checkpoint, GroupMembership, TopicPartition};
@@ -22,7 +20,7 @@ use crate::client::Client;
 /// Writes records. By default each is written once and in order, to all in-sync replicas.
 ///
 /// Clones share one buffer and one set of connections, and may be used from any thread. End with
-/// [`close`](Self::close): dropping the last clone and [`Topic`] fails whatever is still unsent.
+/// [`close`](Self::close): dropping the last clone and [`Topic`](super::Topic) fails whatever is still unsent.
 ///
 /// ```
 /// # async fn sample(client: handover::Client) -> handover::Result<()> {
@@ -46,11 +44,6 @@ struct Inner {
 }
 
 impl Producer {
-    /// Starts configuring a producer.
-    pub fn builder(client: &Client) -> ProducerBuilder {
-        ProducerBuilder::new(client)
-    }
-
     pub(super) fn start(client: Client, shared: Arc<Shared>, mode: Mode, origin: Origin) -> Self {
         let (jobs, queue) = mpsc::unbounded_channel();
         let sender = Sender::new(&client, shared.clone(), jobs.clone(), mode, origin);
@@ -86,30 +79,6 @@ impl Producer {
             || (idempotent && self.shared().inbox.lock().gate.stops_on_failure())
     }
 
-    /// The handle for sending to a topic. The first call for a name fails if the topic is missing or
-    /// forbidden; from then on the producer follows its metadata, and calls return at once.
-    ///
-    /// # Cancel safety
-    /// Cancel safe: it only reads.
-    pub async fn topic(&self, name: &str) -> Result<Topic> {
-        let shared = self.shared();
-        let known = shared.topics.lock().get(name).cloned();
-        let state = match known {
-            Some(state) => state,
-            None => {
-                let interest = shared.cluster.track(name);
-                let count = shared.cluster.topic(name).await?.partitions().len();
-                let mut topics = shared.topics.lock();
-                let new = || Arc::new(TopicState::new(shared, name, count, interest));
-                topics.entry(name.into()).or_insert_with(new).clone()
-            }
-        };
-        Ok(Topic {
-            producer: self.clone(),
-            state,
-        })
-    }
-
     /// Sends all records taken so far without lingering, and waits until each is acknowledged or has
     /// failed. The error counts every record that failed since the last flush of any clone, whether
     /// or not its receipt was awaited, and gives the first cause.
@@ -129,7 +98,7 @@ impl Producer {
     ///
     /// # Cancel safety
     /// If cancelled, the producer stays closed to new records, and sends the rest for as long as a
-    /// clone or a [`Topic`] is alive.
+    /// clone or a [`Topic`](super::Topic) is alive.
     pub async fn close(self, timeout: Duration) -> Result<()> {
         let shared = self.shared();
         let (mark, stopped) = shared.update(|inbox| {

@@ -11,9 +11,10 @@ use kafka_protocol::messages::{
     AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, EndTxnRequest, GroupId,
     InitProducerIdRequest, ProduceRequest, TransactionalId, TxnOffsetCommitRequest,
 };
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::mpsc;
 
 use self::call::Call;
+use super::errand::{Enrolment, Job, Offsets};
 use super::gate::Step;
 use super::sequence::Identity;
 use super::shared::{Command, Shared};
@@ -29,34 +30,6 @@ use crate::protocol::wire::{self};
 
 /// A commit of about 1 MB fails as a whole, so offsets go in requests of about this size.
 const OFFSET_REQUEST_BYTES: usize = 512 << 10;
-
-type Offsets = Vec<(TopicPartition, Checkpoint)>;
-
-pub(super) enum Job {
-    Step(Step, watch::Sender<Option<Result<()>>>),
-    /// Add these partitions, given with their lane indexes, to the transaction.
-    Enrol(Vec<(usize, TopicPartition)>),
-    Offsets(GroupMembership, Offsets, oneshot::Sender<Result<()>>),
-}
-
-/// What a transaction's batches are written under.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Enrolment {
-    pub identity: Identity,
-    /// KIP-890: brokers enrol partitions and groups themselves, and every transaction has an epoch.
-    pub epoch_per_transaction: bool,
-}
-
-impl Enrolment {
-    /// Brokers take a request from version `first` on to mean KIP-890, even if they lack it.
-    pub fn version_cap(&self, first: i16) -> i16 {
-        if self.epoch_per_transaction {
-            i16::MAX
-        } else {
-            first - 1
-        }
-    }
-}
 
 /// Ends the transaction of whoever holds `transactional_id`, and stops them from writing.
 pub(crate) async fn fence(client: &Client, transactional_id: &str) -> Result<()> {

@@ -7,12 +7,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
 
+use super::errand::{Enrolment, Job};
 use super::gate::{Gate, Step};
 use super::lane::{Lane, Refusal};
 use super::layout::TopicState;
 use super::partitioner::Partitioner;
 use super::pool::Pool;
-use super::session::{Enrolment, Job};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::stats::Counters;
 use crate::client::Client;
@@ -31,7 +31,7 @@ pub(super) struct Shared {
     pub counters: Arc<Counters>,
     pub pool: Arc<Pool>,
     pub topics: Mutex<HashMap<Box<str>, Arc<TopicState>>>,
-    pub lane_count: AtomicUsize,
+    pub lane_count: Arc<AtomicUsize>,
     /// Made once, because callers of `try_send` may spin on it.
     pub full: Error,
     pub inbox: Mutex<Inbox>,
@@ -149,7 +149,7 @@ impl Shared {
             counters: client.counters().clone(),
             pool: Pool::new(budget, client.counters().clone()),
             topics: Mutex::default(),
-            lane_count: AtomicUsize::new(0),
+            lane_count: Arc::default(),
             full: Error::new(ErrorKind::BufferFull, full).retriable(true),
             inbox: Mutex::new(Inbox {
                 gate,

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use super::lane::{Lane, Refusal};
-use super::layout::TopicState;
+use super::layout::{TopicState, missing_partition};
 use super::message::Message;
 use super::partitioner::{PartitionContext, place};
 use super::producer::Producer;
@@ -21,8 +21,40 @@ use crate::protocol::record::BatchHeader;
 /// Records reach a partition in the order in which their sends returned.
 #[derive(Clone)]
 pub struct Topic {
-    pub(super) producer: Producer,
-    pub(super) state: Arc<TopicState>,
+    producer: Producer,
+    state: Arc<TopicState>,
+}
+
+impl Producer {
+    /// The handle for sending to a topic. The first call for a name fails if the topic is missing or
+    /// forbidden; from then on the producer follows its metadata, and calls return at once.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: it only reads.
+    pub async fn topic(&self, name: &str) -> Result<Topic> {
+        let shared = self.shared();
+        let known = shared.topics.lock().get(name).cloned();
+        let state = match known {
+            Some(state) => state,
+            None => {
+                let interest = shared.cluster.track(name);
+                let count = shared.cluster.topic(name).await?.partitions().len();
+                let mut topics = shared.topics.lock();
+                let new = || {
+                    let lane_count = shared.lane_count.clone();
+                    let state =
+                        TopicState::new(name, count, shared.batch_limit, lane_count, interest);
+                    state.follow(&shared.cluster);
+                    Arc::new(state)
+                };
+                topics.entry(name.into()).or_insert_with(new).clone()
+            }
+        };
+        Ok(Topic {
+            producer: self.clone(),
+            state,
+        })
+    }
 }
 
 impl Topic {
@@ -201,7 +233,7 @@ impl Topic {
                     let partition = TopicPartition::new(self.state.name.clone(), number);
                     let found = Box::pin(shared.cluster.require_partition(&partition)).await;
                     found.map_err(|error| shared.fail(error))?;
-                    self.state.follow(shared);
+                    self.state.follow(&shared.cluster);
                     looked_up = true;
                 }
                 Err(refusal) => return Err(self.explain(refusal)),
@@ -229,11 +261,4 @@ impl fmt::Debug for Topic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Topic").field(&self.name()).finish()
     }
-}
-
-pub(super) fn missing_partition(partition: &TopicPartition, count: usize) -> Error {
-    let (name, last) = (partition.topic(), count as i64 - 1);
-    let message =
-        format!("cannot write to partition {partition}: topic `{name}` has partitions 0 to {last}");
-    Error::new(ErrorKind::UnknownTopic, message).at(partition)
 }

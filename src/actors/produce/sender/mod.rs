@@ -20,10 +20,11 @@ use uuid::Uuid;
 
 use self::compress::Workshop;
 use self::route::Route;
+use super::errand::Job;
 use super::lane::{Filled, Lane};
 use super::receipt::Outcome;
 use super::sequence::{Identity, Lost, Mode, Origin, Pipeline};
-use super::session::{Job, brief_backoff};
+use super::session::brief_backoff;
 use super::shared::{AfterDrain, Command, Shared};
 use crate::base::error::{Error, Result};
 use crate::base::runtime::{Task, after};

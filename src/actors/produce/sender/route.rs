@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Sender;
 use super::request::Flight;
-use crate::actors::produce::topic::missing_partition;
+use crate::actors::produce::layout::missing_partition;
 use crate::base::error::Result;
 use crate::base::runtime::Task;
 use crate::client::cluster::Link;
@@ -30,7 +30,7 @@ impl Sender {
     pub(super) fn follow_metadata(&mut self) {
         self.snapshot = self.shared.cluster.snapshot();
         for topic in self.shared.topics.lock().values() {
-            topic.follow(&self.shared);
+            topic.follow(&self.shared.cluster);
         }
         for index in 0..self.partitions.len() {
             if self.partitions[index].is_some() {

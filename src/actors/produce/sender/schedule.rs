@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::{Membership, Sender, registered};
+use crate::actors::produce::errand::Job;
 use crate::actors::produce::sequence::Mode;
-use crate::actors::produce::session::Job;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::types::TopicPartition;
 

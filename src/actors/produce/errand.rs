@@ -1,0 +1,36 @@
+//! What the session is asked to do, and what it answers the sender.
+
+use tokio::sync::{oneshot, watch};
+
+use super::gate::Step;
+use super::sequence::Identity;
+use crate::base::error::Result;
+use crate::base::types::{Checkpoint, GroupMembership, TopicPartition};
+
+pub(super) type Offsets = Vec<(TopicPartition, Checkpoint)>;
+
+pub(super) enum Job {
+    Step(Step, watch::Sender<Option<Result<()>>>),
+    /// Add these partitions, given with their lane indexes, to the transaction.
+    Enrol(Vec<(usize, TopicPartition)>),
+    Offsets(GroupMembership, Offsets, oneshot::Sender<Result<()>>),
+}
+
+/// What a transaction's batches are written under.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Enrolment {
+    pub identity: Identity,
+    /// KIP-890: brokers enrol partitions and groups themselves, and every transaction has an epoch.
+    pub epoch_per_transaction: bool,
+}
+
+impl Enrolment {
+    /// Brokers take a request from version `first` on to mean KIP-890, even if they lack it.
+    pub fn version_cap(&self, first: i16) -> i16 {
+        if self.epoch_per_transaction {
+            i16::MAX
+        } else {
+            first - 1
+        }
+    }
+}
