@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::board::{AlignerBuilder, Board};
+use super::board::Board;
 use super::report::Standing;
 use super::table::{Seat, Table};
 use crate::base::error::Result;
 use crate::base::types::TopicPartition;
-use crate::client::Client;
 use crate::read::time::{NO_WATERMARK, millis};
 
 /// Keeps the partitions of every reader that shares it close together in event time.
@@ -32,16 +31,6 @@ impl Aligner {
             table: Arc::new(Mutex::new(Table::new(millis(max_drift)))),
             board: None,
         }
-    }
-
-    /// Starts configuring an aligner that also keeps pace with every other process that names the same
-    /// `topic`. That topic is the board, to which each reports its slowest partition.
-    pub fn builder(
-        client: &Client,
-        topic: impl Into<String>,
-        max_drift: Duration,
-    ) -> AlignerBuilder {
-        AlignerBuilder::new(client, topic.into(), max_drift)
     }
 
     /// The slowest active partition, which the others wait for if they are a drift ahead of it.

@@ -1,6 +1,6 @@
 //! Alignment across processes: each writes its own standing to one partition, and tails it.
 
-mod builder;
+mod join;
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-pub use self::builder::AlignerBuilder;
 use super::peers::{Peers, Rules};
 use super::report::{Report, Standing};
 use super::table::Table;
@@ -20,6 +19,8 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::client::Client;
 use crate::protocol::record::Batch;
 
+/// The most that a peer timeout may be.
+pub(super) const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 const TIMESTAMP_TYPE: &str = "message.timestamp.type";
 
 /// Where the board's driver answers a request to leave.

@@ -1,24 +1,13 @@
-//! Configuring an aligner that spans processes, and joining its board.
+//! Configuring an aligner that spans processes.
 
-use std::future::poll_fn;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::sync::mpsc;
-
-use super::{Board, Driver, TIMESTAMP_TYPE, wrong_timestamp_type};
-use crate::actors::admin::{Admin, NewTopic};
-use crate::actors::fetch::{Assignment, Event, Reader};
-use crate::actors::produce::Producer;
+use super::aligner::Aligner;
+use super::board::{Board, LONGEST_TIMEOUT};
+use super::peers::Rules;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::types::{Isolation, Start, Stop, TopicPartition};
 use crate::client::Client;
-use crate::config::{ConsumerSettings, ProducerSettings};
-use crate::read::align::aligner::Aligner;
-use crate::read::align::peers::{Peers, Rules};
-use crate::read::align::report::Standing;
 use crate::read::time::millis;
-
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Configures an [`Aligner`] that spans processes.
 #[derive(Clone, Debug)]
@@ -30,8 +19,14 @@ pub struct AlignerBuilder {
     rules: Rules,
 }
 
-impl AlignerBuilder {
-    pub(in crate::read::align) fn new(client: &Client, topic: String, max_drift: Duration) -> Self {
+impl Aligner {
+    /// Starts configuring an aligner that also keeps pace with every other process that names the same
+    /// `topic`. That topic is the board, to which each reports its slowest partition.
+    pub fn builder(
+        client: &Client,
+        topic: impl Into<String>,
+        max_drift: Duration,
+    ) -> AlignerBuilder {
         let rules = Rules {
             member: format!("process-{}-{:08x}", std::process::id(), fastrand::u32(..)),
             drift: millis(max_drift),
@@ -39,14 +34,16 @@ impl AlignerBuilder {
             peer_timeout: Duration::from_secs(10),
             expected_members: 1,
         };
-        Self {
+        AlignerBuilder {
             client: client.clone(),
-            topic,
+            topic: topic.into(),
             max_drift,
             rules,
         }
     }
+}
 
+impl AlignerBuilder {
     /// This process's name, which peers show when it is the laggard. With a name that is unique and
     /// survives restarts, peers need not wait for a crashed predecessor to expire. Default: a random one.
     pub fn member(mut self, member: impl Into<String>) -> Self {
@@ -98,71 +95,16 @@ impl AlignerBuilder {
         }
         let (client, topic) = (self.client.clone(), self.topic.clone());
         let limit = client.settings().client.api_timeout;
-        let joined = client.runtime().timeout(limit, self.join()).await;
+        let mut aligner = Aligner::new(self.max_drift);
+        let join = Board::join(self.client, self.topic, self.rules, aligner.table.clone());
+        let joined = client.runtime().timeout(limit, join).await;
         let timed_out = || Error::new(ErrorKind::Timeout, format!("no answer within {limit:?}"));
-        (joined.unwrap_or_else(|| Err(timed_out()))).map_err(|error| {
-            error.context(format_args!("could not join the alignment board `{topic}`"))
-        })
-    }
-
-    async fn join(self) -> Result<Aligner> {
-        let Self {
-            client,
-            topic,
-            max_drift,
-            rules,
-        } = self;
-        let wanted = NewTopic::new(&topic)
-            .partitions(1)
-            .config(TIMESTAMP_TYPE, "LogAppendTime")
-            .config("cleanup.policy", "compact,delete")
-            .config("retention.ms", millis(2 * LONGEST_TIMEOUT).to_string())
-            .config("segment.ms", "600000");
-        let admin = Admin::new(&client);
-        admin.ensure_topic(wanted).await?;
-        // Where we may look first, a topic that was named by mistake is not written to.
-        if let Ok(config) = admin.topic_config(&topic).await
-            && config.get(TIMESTAMP_TYPE) == Some("CreateTime")
-        {
-            return Err(wrong_timestamp_type());
-        }
-        let mut producer = Producer::builder(&client);
-        producer.settings = ProducerSettings {
-            linger: Duration::ZERO,
-            batch_bytes: 1024,
-            ..ProducerSettings::default()
-        };
-
-        let mut aligner = Aligner::new(max_drift);
-        let tail = ConsumerSettings {
-            isolation: Isolation::ReadUncommitted,
-            buffer_bytes: 1 << 20,
-            ..ConsumerSettings::default()
-        };
-        let mut driver = Driver {
-            topic: producer.build()?.topic(&topic).await?,
-            reader: Reader::new(&client, tail)?,
-            table: aligner.table.clone(),
-            peers: Peers::new(rules.clone(), fastrand::u64(..), Instant::now()),
-            rules,
-        };
-        // What was written a peer timeout before our first report, by the broker's clock, has expired.
-        let appended = driver.send(Standing::Joining).await?;
-        let since = Start::Timestamp(appended.saturating_sub(millis(driver.rules.peer_timeout)));
-        driver.reader.assign(
-            TopicPartition::new(topic, 0),
-            Assignment::new(since, Stop::Never),
-        );
-        while !driver.peers.joined() {
-            if let Event::Records(batch) = poll_fn(|cx| driver.reader.poll_event(cx)).await? {
-                driver.read(&batch);
-            }
-        }
-        driver.share_view();
-
-        let (leave, leaving) = mpsc::unbounded_channel();
-        client.runtime().spawn(driver.run(leaving)).detach();
-        aligner.board = Some(Board { client, leave });
+        let board = joined
+            .unwrap_or_else(|| Err(timed_out()))
+            .map_err(|error| {
+                error.context(format_args!("could not join the alignment board `{topic}`"))
+            })?;
+        aligner.board = Some(board);
         Ok(aligner)
     }
 }

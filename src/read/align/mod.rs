@@ -4,13 +4,14 @@
 
 mod aligner;
 mod board;
+mod builder;
 mod peers;
 mod report;
 mod table;
 mod timed;
 
 pub use aligner::{Aligner, Laggard};
-pub use board::AlignerBuilder;
+pub use builder::AlignerBuilder;
 #[cfg(feature = "unstable")]
 pub(crate) use report::Report;
 pub(crate) use timed::{TimeSettings, TimedReader, time_setters};

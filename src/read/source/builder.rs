@@ -38,11 +38,12 @@ pub struct SourceBuilder {
     time: TimeSettings,
 }
 
-impl SourceBuilder {
-    pub(super) fn new(client: &Client, subscription: Subscription) -> Self {
+impl Source {
+    /// Describes a source, whether ready-made or for an engine to wire up.
+    pub fn builder(client: &Client, subscription: Subscription) -> SourceBuilder {
         let fetch = client.settings().consumer.clone();
         let usual_reset = ConsumerSettings::default().offset_reset;
-        Self {
+        SourceBuilder {
             client: client.clone(),
             subscription,
             readers: 1,
@@ -57,7 +58,9 @@ impl SourceBuilder {
             time: TimeSettings::default(),
         }
     }
+}
 
+impl SourceBuilder {
     /// How many readers share the splits. Default 1.
     pub fn readers(mut self, readers: usize) -> Self {
         self.readers = readers;

@@ -3,17 +3,27 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use super::ready::Feed;
+use tokio::sync::mpsc;
+
 use super::snapshot::{ReaderSnapshot, Splits};
 use super::split::{Split, SplitUpdate};
 use crate::actors::fetch::{Assignment, Event, Events, Hold, ResetCause, WakeupHandle};
 use crate::base::error::Result;
+use crate::base::runtime::Task;
 use crate::base::types::{Stop, TopicPartition};
 use crate::read::align::TimedReader;
 use crate::read::time::TimeProgress;
+
+/// How a ready source's updates, and discovery's errors, reach one reader.
+pub(super) struct Updates {
+    pub queue: mpsc::UnboundedReceiver<Result<SplitUpdate>>,
+    /// Discovery goes on for as long as any reader lives.
+    pub _discovery: Arc<Task<()>>,
+}
 
 /// Reads the splits that an enumerator gives it, all on one fetch loop and within one byte budget.
 ///
@@ -26,7 +36,7 @@ pub struct SplitReader {
     splits: Splits,
     notices: VecDeque<Event>,
     no_more_splits: bool,
-    pub(super) feed: Option<Feed>,
+    pub(super) updates: Option<Updates>,
 }
 
 impl SplitReader {
@@ -37,7 +47,7 @@ impl SplitReader {
             splits: Splits::new(),
             notices: VecDeque::new(),
             no_more_splits: false,
-            feed: None,
+            updates: None,
         }
     }
 
@@ -171,8 +181,10 @@ impl SplitReader {
     }
 
     fn next_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event>> {
-        while let Some(Poll::Ready(Some(update))) =
-            self.feed.as_mut().map(|feed| feed.updates.poll_recv(cx))
+        while let Some(Poll::Ready(Some(update))) = self
+            .updates
+            .as_mut()
+            .map(|updates| updates.queue.poll_recv(cx))
         {
             self.apply(update?);
         }

@@ -6,23 +6,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::builder::SourceBuilder;
 use super::enumerator::Enumerator;
 use super::ledger::EnumeratorEvent;
-use super::reader::SplitReader;
+use super::reader::{SplitReader, Updates};
 use super::snapshot::{ReaderSnapshot, Snapshot};
 use super::split::SplitUpdate;
-use super::subscription::Subscription;
 use crate::base::error::{Error, Result};
-use crate::base::runtime::Task;
 use crate::client::Client;
-
-/// How a ready source's updates, and discovery's errors, reach one reader.
-pub(super) struct Feed {
-    pub updates: mpsc::UnboundedReceiver<Result<SplitUpdate>>,
-    /// Discovery goes on for as long as any reader lives.
-    _discovery: Arc<Task<()>>,
-}
 
 /// The coordinator of readers in one process. It discovers partitions in the background, and puts
 /// snapshots together. A job that takes no snapshots can drop it.
@@ -58,11 +48,6 @@ pub struct Source {
 }
 
 impl Source {
-    /// Describes a source, whether ready-made or for an engine to wire up.
-    pub fn builder(client: &Client, subscription: Subscription) -> SourceBuilder {
-        SourceBuilder::new(client, subscription)
-    }
-
     /// Puts together the state to restore from, given a [`snapshot`](SplitReader::snapshot) of each reader.
     /// The readers need not stop or take theirs at the same moment.
     ///
@@ -109,9 +94,9 @@ impl Source {
         let (senders, receivers): (_, Vec<_>) =
             readers.iter().map(|_| mpsc::unbounded_channel()).unzip();
         let discovery = Arc::new(client.runtime().spawn(forward(enumerator.clone(), senders)));
-        for (reader, updates) in readers.iter_mut().zip(receivers) {
-            reader.feed = Some(Feed {
-                updates,
+        for (reader, queue) in readers.iter_mut().zip(receivers) {
+            reader.updates = Some(Updates {
+                queue,
                 _discovery: discovery.clone(),
             });
         }

@@ -1,0 +1,81 @@
+//! Creating a board, and catching up with it.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+use super::{Board, Driver, LONGEST_TIMEOUT, TIMESTAMP_TYPE, wrong_timestamp_type};
+use crate::actors::admin::{Admin, NewTopic};
+use crate::actors::fetch::{Assignment, Event, Reader};
+use crate::actors::produce::Producer;
+use crate::base::error::Result;
+use crate::base::types::{Isolation, Start, Stop, TopicPartition};
+use crate::client::Client;
+use crate::config::{ConsumerSettings, ProducerSettings};
+use crate::read::align::peers::{Peers, Rules};
+use crate::read::align::report::Standing;
+use crate::read::align::table::Table;
+use crate::read::time::millis;
+
+impl Board {
+    pub async fn join(
+        client: Client,
+        topic: String,
+        rules: Rules,
+        table: Arc<Mutex<Table>>,
+    ) -> Result<Self> {
+        let wanted = NewTopic::new(&topic)
+            .partitions(1)
+            .config(TIMESTAMP_TYPE, "LogAppendTime")
+            .config("cleanup.policy", "compact,delete")
+            .config("retention.ms", millis(2 * LONGEST_TIMEOUT).to_string())
+            .config("segment.ms", "600000");
+        let admin = Admin::new(&client);
+        admin.ensure_topic(wanted).await?;
+        // Where we may look first, a topic that was named by mistake is not written to.
+        if let Ok(config) = admin.topic_config(&topic).await
+            && config.get(TIMESTAMP_TYPE) == Some("CreateTime")
+        {
+            return Err(wrong_timestamp_type());
+        }
+        let mut producer = Producer::builder(&client);
+        producer.settings = ProducerSettings {
+            linger: Duration::ZERO,
+            batch_bytes: 1024,
+            ..ProducerSettings::default()
+        };
+
+        let tail = ConsumerSettings {
+            isolation: Isolation::ReadUncommitted,
+            buffer_bytes: 1 << 20,
+            ..ConsumerSettings::default()
+        };
+        let mut driver = Driver {
+            topic: producer.build()?.topic(&topic).await?,
+            reader: Reader::new(&client, tail)?,
+            table,
+            peers: Peers::new(rules.clone(), fastrand::u64(..), Instant::now()),
+            rules,
+        };
+        // What was written a peer timeout before our first report, by the broker's clock, has expired.
+        let appended = driver.send(Standing::Joining).await?;
+        let since = Start::Timestamp(appended.saturating_sub(millis(driver.rules.peer_timeout)));
+        driver.reader.assign(
+            TopicPartition::new(topic, 0),
+            Assignment::new(since, Stop::Never),
+        );
+        while !driver.peers.joined() {
+            if let Event::Records(batch) = poll_fn(|cx| driver.reader.poll_event(cx)).await? {
+                driver.read(&batch);
+            }
+        }
+        driver.share_view();
+
+        let (leave, leaving) = mpsc::unbounded_channel();
+        client.runtime().spawn(driver.run(leaving)).detach();
+        Ok(Self { client, leave })
+    }
+}
