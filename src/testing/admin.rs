@@ -16,7 +16,8 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::*;
 
-use super::state::{Call, HOST, Outcome, State, code, require};
+use super::call::{Call, HOST, Outcome, code, require};
+use super::state::State;
 use super::topics::{Topic, check_name};
 use crate::ErrorCode;
 use crate::protocol::wire::text;

@@ -1,89 +1,23 @@
-//! A group's committed offsets, and the requests that write and read them.
-
-use std::collections::BTreeMap;
+//! The requests that write and read a group's committed offsets.
 
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
-use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
-use kafka_protocol::messages::offset_fetch_response::{
-    OffsetFetchResponsePartition, OffsetFetchResponseTopic,
-};
+use kafka_protocol::messages::offset_fetch_response::OffsetFetchResponseTopic;
 use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::StrBytes;
 
+use super::call::{Call, Outcome, code, require};
 use super::group::Identity;
 use super::log::Producer;
-use super::state::{Call, Outcome, State, code, require};
+use super::offsets::{Commit, Offsets};
+use super::state::State;
 use crate::ErrorCode;
 
 /// Kafka's `offset.metadata.max.bytes`, which in fact counts UTF-16 units.
 const MAX_METADATA: usize = 4096;
-
-type Table = BTreeMap<(TopicName, i32), Commit>;
-
-#[derive(Default)]
-pub(super) struct Offsets {
-    committed: Table,
-    /// Commits inside open transactions, by producer id.
-    staged: BTreeMap<i64, Table>,
-}
-
-struct Commit {
-    offset: i64,
-    leader_epoch: i32,
-    metadata: StrBytes,
-}
-
-impl Offsets {
-    pub fn end_transaction(&mut self, producer_id: i64, commit: bool) {
-        let staged = self.staged.remove(&producer_id);
-        self.committed
-            .extend(staged.filter(|_| commit).unwrap_or_default());
-    }
-
-    pub fn forget(&mut self, topic: &TopicName) {
-        for table in self.staged.values_mut().chain([&mut self.committed]) {
-            table.retain(|(name, _), _| name != topic);
-        }
-    }
-
-    fn everything(&self) -> Vec<OffsetFetchRequestTopic> {
-        let mut topics = BTreeMap::<_, Vec<_>>::new();
-        for (topic, index) in self.committed.keys() {
-            topics.entry(topic.clone()).or_default().push(*index);
-        }
-        let requests = topics.into_iter().map(|(name, indexes)| {
-            OffsetFetchRequestTopic::default()
-                .with_name(name)
-                .with_partition_indexes(indexes)
-        });
-        requests.collect()
-    }
-
-    fn look_up(
-        &self,
-        key: &(TopicName, i32),
-        require_stable: bool,
-    ) -> OffsetFetchResponsePartition {
-        let response = OffsetFetchResponsePartition::default()
-            .with_partition_index(key.1)
-            .with_committed_offset(-1);
-        if require_stable && self.staged.values().any(|table| table.contains_key(key)) {
-            return response.with_error_code(ErrorCode::UNSTABLE_OFFSET_COMMIT.get());
-        }
-        match self.committed.get(key) {
-            Some(commit) => response
-                .with_committed_offset(commit.offset)
-                .with_committed_leader_epoch(commit.leader_epoch)
-                .with_metadata(Some(commit.metadata.clone())),
-            None => response,
-        }
-    }
-}
 
 /// Stores each partition of an OffsetCommit or a TxnOffsetCommit, whose types differ only in name.
 macro_rules! store_all {
@@ -185,11 +119,7 @@ impl State {
             ErrorCode::OFFSET_METADATA_TOO_LARGE,
         )?;
         let offsets = &mut self.groups.entry(group.clone()).or_default().offsets;
-        let table = match producer_id {
-            Some(id) => offsets.staged.entry(id).or_default(),
-            None => &mut offsets.committed,
-        };
-        table.insert(key, commit);
+        offsets.store(producer_id, key, commit);
         Ok(())
     }
 

@@ -7,8 +7,9 @@ use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::*;
 use tokio::sync::oneshot::{self, Receiver};
 
+use super::call::{Call, HOST, Outcome, code, require};
 use super::group::{Group, Identity, join_refusal, sync_refusal};
-use super::state::{Call, HOST, Outcome, State, code, require};
+use super::state::State;
 use crate::ErrorCode;
 use crate::protocol::wire::text;
 

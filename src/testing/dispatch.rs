@@ -12,8 +12,8 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
-use super::server::Shared;
-use super::state::{Call, State, code, require};
+use super::call::{Call, code, require};
+use super::state::{Shared, State};
 use crate::ErrorCode;
 use crate::protocol::wire::guard::requests;
 

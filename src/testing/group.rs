@@ -12,8 +12,8 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use tokio::sync::oneshot::Sender;
 
+use super::call::{Call, HOST, Outcome, require};
 use super::offsets::Offsets;
-use super::state::{Call, HOST, Outcome, require};
 use crate::ErrorCode;
 use crate::protocol::wire::text;
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::state::{Outcome, require};
+use super::call::{Outcome, require};
 use crate::protocol::record::{Batch, BatchHeader, BatchStream, Decoder, control_batch};
 use crate::{ErrorCode, Isolation, TopicPartition};
 

@@ -20,6 +20,8 @@
 //! ```
 
 mod admin;
+mod call;
+mod commits;
 mod coordinator;
 mod dispatch;
 mod group;
@@ -31,15 +33,17 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod topics;
-mod transactions;
+mod transaction;
+mod txn_coordinator;
 
 use std::fmt;
 use std::sync::Arc;
 
 use kafka_protocol::messages::{ApiKey, TopicName};
 
-use self::server::{Server, Shared};
-use self::state::{Outcome, State};
+use self::call::Outcome;
+use self::server::Server;
+use self::state::{Shared, State};
 use self::topics::Topics;
 use crate::protocol::wire::topic_name;
 use crate::{Error, ErrorCode, ErrorKind, Result};
@@ -108,7 +112,7 @@ impl Cluster {
             Error::new(ErrorKind::Network, message)
         })?;
         let addresses: Vec<_> = (shared.state.lock().ports.iter())
-            .map(|port| format!("{}:{port}", state::HOST))
+            .map(|port| format!("{}:{port}", call::HOST))
             .collect();
         let bootstrap = addresses.join(",");
         Ok(Self {

@@ -17,8 +17,9 @@ use kafka_protocol::messages::produce_request::PartitionProduceData;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::*;
 
+use super::call::{Call, Outcome, require};
 use super::log::Incoming;
-use super::state::{Call, Outcome, State, require};
+use super::state::State;
 use crate::ErrorCode;
 use crate::base::clock::epoch_millis;
 

@@ -4,33 +4,18 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
+use super::call::HOST;
 use super::dispatch;
-use super::state::{HOST, State};
+use super::state::Shared;
 
 /// Kafka's `socket.request.max.bytes`.
 const MAX_REQUEST_BYTES: u32 = 100 << 20;
 /// How often sessions, rebalances and transactions are checked for timeouts.
 const TICK: Duration = Duration::from_millis(50);
-
-/// What the test's thread and the cluster's thread both hold.
-pub(super) struct Shared {
-    pub state: Mutex<State>,
-    /// Tells waiting fetches to look again.
-    pub changed: Notify,
-}
-
-impl Shared {
-    pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let result = change(&mut self.state.lock());
-        self.changed.notify_waiters();
-        result
-    }
-}
 
 /// Keeps the thread alive: it ends when this is dropped.
 pub(super) struct Server {
@@ -46,10 +31,7 @@ impl Server {
             ports.push(listener.local_addr()?.port());
             listeners.push(listener);
         }
-        let shared = Arc::new(Shared {
-            state: Mutex::new(State::new(ports)),
-            changed: Notify::new(),
-        });
+        let shared = Arc::new(Shared::new(ports));
         let (hang_up, hung_up) = watch::channel(());
         // The runtime is made on its thread, since dropping one inside another runtime panics.
         let (started, start) = std::sync::mpsc::channel();

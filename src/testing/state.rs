@@ -1,20 +1,16 @@
-//! Everything the brokers know, and what the request handlers share.
+//! Everything the brokers know.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
 
 use kafka_protocol::messages::{GroupId, TransactionalId};
-use kafka_protocol::protocol::StrBytes;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 
+use super::call::Outcome;
 use super::group::Group;
 use super::topics::Topics;
-use super::transactions::Transaction;
+use super::transaction::Transaction;
 use crate::ErrorCode;
-
-pub(super) const HOST: &str = "127.0.0.1";
-
-/// A result, or the code that a broker would answer with.
-pub(super) type Outcome<T = ()> = Result<T, ErrorCode>;
 
 /// The whole cluster. Brokers differ only in which partitions and keys they answer for.
 pub(super) struct State {
@@ -26,17 +22,6 @@ pub(super) struct State {
     pub next_producer_id: i64,
     /// Errors waiting for a request with their API key, oldest first.
     pub faults: Vec<(i16, ErrorCode)>,
-}
-
-/// The circumstances of one request.
-pub(super) struct Call {
-    pub broker: i32,
-    pub brokers: usize,
-    pub version: i16,
-    pub client_id: StrBytes,
-    pub now: Instant,
-    /// The error that a test asked for, which takes the place of every answer in the reply.
-    pub fault: Outcome,
 }
 
 impl State {
@@ -59,27 +44,24 @@ impl State {
     }
 }
 
-impl Call {
-    /// The broker in charge of a group or a transactional id.
-    pub fn coordinator_of(&self, key: &str) -> usize {
-        crc32c::crc32c(key.as_bytes()) as usize % self.brokers
-    }
-
-    /// Whether the broker that was called may serve this group or transactional id.
-    pub fn coordinates(&self, key: &str) -> Outcome {
-        self.fault?;
-        require(
-            self.coordinator_of(key) as i32 == self.broker,
-            ErrorCode::NOT_COORDINATOR,
-        )
-    }
+/// What the test's thread and the cluster's thread both hold.
+pub(super) struct Shared {
+    pub state: Mutex<State>,
+    /// Tells waiting fetches to look again.
+    pub changed: Notify,
 }
 
-pub(super) fn require(condition: bool, otherwise: ErrorCode) -> Outcome {
-    if condition { Ok(()) } else { Err(otherwise) }
-}
+impl Shared {
+    pub fn new(ports: Vec<u16>) -> Self {
+        Self {
+            state: Mutex::new(State::new(ports)),
+            changed: Notify::new(),
+        }
+    }
 
-/// The outcome as the number on the wire.
-pub(super) fn code<T>(outcome: Outcome<T>) -> i16 {
-    outcome.err().map_or(0, ErrorCode::get)
+    pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut self.state.lock());
+        self.changed.notify_waiters();
+        result
+    }
 }

@@ -84,7 +84,7 @@ impl Socket {
             9,
         );
         let result = &response.responses[0].partition_responses[0];
-        state::require(result.error_code == 0, ErrorCode::new(result.error_code))
+        call::require(result.error_code == 0, ErrorCode::new(result.error_code))
             .map(|()| result.base_offset)
     }
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::TopicName;
 use uuid::Uuid;
 
+use super::call::{Call, Outcome, require};
 use super::log::{Log, Rules};
-use super::state::{Call, Outcome, require};
 use crate::ErrorCode;
 
 /// Kafka's own limit on the partitions created by one request.

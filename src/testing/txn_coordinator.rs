@@ -1,6 +1,5 @@
 //! The transaction coordinator, as it was before KIP-890. Markers are written at once.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::add_partitions_to_txn_response::{
@@ -9,60 +8,16 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
 use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::*;
 
+use super::call::{Call, Outcome, code, require};
 use super::log::Producer;
-use super::state::{Call, Outcome, State, code, require};
+use super::state::State;
+use super::transaction::{Open, Phase, Transaction};
 use crate::ErrorCode;
 use crate::base::clock::epoch_millis;
 use crate::protocol::wire::text;
 
 /// Kafka's `transaction.max.timeout.ms`.
 const MAX_TIMEOUT_MS: i32 = 900_000;
-
-/// What the coordinator knows of one transactional id.
-pub(super) struct Transaction {
-    producer: Producer,
-    /// Who asked for the latest epoch, so that a retry of that request is not fenced.
-    bumped_by: Option<Producer>,
-    timeout: Duration,
-    phase: Phase,
-}
-
-enum Phase {
-    Empty,
-    Ongoing(Open),
-    Complete { committed: bool },
-}
-
-/// What an open transaction has enlisted.
-pub(super) struct Open {
-    deadline: Instant,
-    pub partitions: BTreeSet<(TopicName, i32)>,
-    pub groups: BTreeSet<GroupId>,
-}
-
-impl Transaction {
-    fn held_by(&self, producer: Producer, fenced: ErrorCode) -> Outcome {
-        require(
-            producer.id == self.producer.id,
-            ErrorCode::INVALID_PRODUCER_ID_MAPPING,
-        )?;
-        require(producer.epoch == self.producer.epoch, fenced)
-    }
-
-    fn open(&mut self, now: Instant) -> Outcome<&mut Open> {
-        if !matches!(self.phase, Phase::Ongoing(_)) {
-            self.phase = Phase::Ongoing(Open {
-                deadline: now + self.timeout,
-                partitions: BTreeSet::new(),
-                groups: BTreeSet::new(),
-            });
-        }
-        match &mut self.phase {
-            Phase::Ongoing(open) => Ok(open),
-            _ => Err(ErrorCode::INVALID_TXN_STATE),
-        }
-    }
-}
 
 impl State {
     pub fn init_producer_id(

@@ -1,0 +1,56 @@
+//! The state of one transactional id.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::messages::{GroupId, TopicName};
+
+use super::call::{Outcome, require};
+use super::log::Producer;
+use crate::ErrorCode;
+
+/// What the coordinator knows of one transactional id.
+pub(super) struct Transaction {
+    pub producer: Producer,
+    /// Who asked for the latest epoch, so that a retry of that request is not fenced.
+    pub bumped_by: Option<Producer>,
+    pub timeout: Duration,
+    pub phase: Phase,
+}
+
+pub(super) enum Phase {
+    Empty,
+    Ongoing(Open),
+    Complete { committed: bool },
+}
+
+/// What an open transaction has enlisted.
+pub(super) struct Open {
+    pub deadline: Instant,
+    pub partitions: BTreeSet<(TopicName, i32)>,
+    pub groups: BTreeSet<GroupId>,
+}
+
+impl Transaction {
+    pub fn held_by(&self, producer: Producer, fenced: ErrorCode) -> Outcome {
+        require(
+            producer.id == self.producer.id,
+            ErrorCode::INVALID_PRODUCER_ID_MAPPING,
+        )?;
+        require(producer.epoch == self.producer.epoch, fenced)
+    }
+
+    pub fn open(&mut self, now: Instant) -> Outcome<&mut Open> {
+        if !matches!(self.phase, Phase::Ongoing(_)) {
+            self.phase = Phase::Ongoing(Open {
+                deadline: now + self.timeout,
+                partitions: BTreeSet::new(),
+                groups: BTreeSet::new(),
+            });
+        }
+        match &mut self.phase {
+            Phase::Ongoing(open) => Ok(open),
+            _ => Err(ErrorCode::INVALID_TXN_STATE),
+        }
+    }
+}
