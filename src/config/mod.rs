@@ -21,7 +21,7 @@ pub use properties::Properties;
 pub use sasl::Sasl;
 pub(crate) use sasl::{Bearer, Login, Mechanism, ScramHash};
 #[cfg(feature = "tls")]
-pub(crate) use tls::Location;
+pub(crate) use tls::MaterialSource;
 pub use tls::Tls;
 pub(crate) use tls::{Material, TlsVersion};
 pub use token::{Token, TokenRequest, TokenSource};

@@ -120,30 +120,30 @@ impl Tls {
 pub(crate) struct Material {
     /// What errors call it: the property key, or a description.
     pub label: String,
-    pub location: Location,
+    pub location: MaterialSource,
     pub password: Option<Secret>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Location {
+pub(crate) enum MaterialSource {
     File(PathBuf),
     Text(Secret),
 }
 
 impl Material {
     pub fn file(label: &str, path: impl Into<PathBuf>) -> Self {
-        Self::new(label, Location::File(path.into()))
+        Self::new(label, MaterialSource::File(path.into()))
     }
 
     pub fn text(label: &str, pem: impl Into<String>) -> Self {
-        Self::new(label, Location::Text(Secret::new(pem)))
+        Self::new(label, MaterialSource::Text(Secret::new(pem)))
     }
 
     pub fn locked(self, password: Option<Secret>) -> Self {
         Self { password, ..self }
     }
 
-    fn new(label: &str, location: Location) -> Self {
+    fn new(label: &str, location: MaterialSource) -> Self {
         Self {
             label: label.into(),
             location,
@@ -155,8 +155,8 @@ impl Material {
 impl fmt::Display for Material {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.location {
-            Location::File(path) => write!(f, "{} `{}`", self.label, path.display()),
-            Location::Text(_) => f.write_str(&self.label),
+            MaterialSource::File(path) => write!(f, "{} `{}`", self.label, path.display()),
+            MaterialSource::Text(_) => f.write_str(&self.label),
         }
     }
 }

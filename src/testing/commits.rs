@@ -10,9 +10,9 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 use kafka_protocol::messages::*;
 
 use super::call::{Call, Outcome, code, require};
-use super::group::Identity;
-use super::log::Producer;
-use super::offsets::{Commit, Offsets};
+use super::group::Claimant;
+use super::log::ProducerEpoch;
+use super::offsets::{Commit, GroupOffsets};
 use super::state::State;
 use crate::ErrorCode;
 
@@ -50,7 +50,7 @@ impl State {
         call: &Call,
         request: OffsetCommitRequest,
     ) -> OffsetCommitResponse {
-        let who = Identity {
+        let who = Claimant {
             member_id: &request.member_id,
             instance_id: request.group_instance_id.as_ref(),
             generation: request.generation_id_or_member_epoch,
@@ -73,7 +73,7 @@ impl State {
         call: &Call,
         request: TxnOffsetCommitRequest,
     ) -> TxnOffsetCommitResponse {
-        let producer = Producer {
+        let producer = ProducerEpoch {
             id: request.producer_id.0,
             epoch: request.producer_epoch,
         };
@@ -92,13 +92,13 @@ impl State {
         &mut self,
         call: &Call,
         request: &TxnOffsetCommitRequest,
-        producer: Producer,
+        producer: ProducerEpoch,
     ) -> Outcome {
         call.coordinates(&request.group_id)?;
         self.verify_write(&request.transactional_id, producer, |open| {
             open.groups.contains(&request.group_id)
         })?;
-        let who = Identity {
+        let who = Claimant {
             member_id: &request.member_id,
             instance_id: request.group_instance_id.as_ref(),
             generation: request.generation_id,
@@ -131,7 +131,7 @@ impl State {
         if let Err(error) = call.coordinates(&request.group_id) {
             return OffsetFetchResponse::default().with_error_code(error.get());
         }
-        let none = Offsets::default();
+        let none = GroupOffsets::default();
         let offsets = self
             .groups
             .get(&request.group_id)

@@ -8,7 +8,7 @@ use kafka_protocol::messages::*;
 use tokio::sync::oneshot::{self, Receiver};
 
 use super::call::{Call, HOST, Outcome, code, require};
-use super::group::{Group, Identity, join_refusal, sync_refusal};
+use super::group::{Claimant, Group, join_refusal, sync_refusal};
 use super::state::State;
 use crate::ErrorCode;
 use crate::protocol::wire::text;
@@ -67,7 +67,7 @@ impl State {
     }
 
     pub fn heartbeat(&mut self, call: &Call, request: HeartbeatRequest) -> HeartbeatResponse {
-        let who = Identity {
+        let who = Claimant {
             member_id: &request.member_id,
             instance_id: request.group_instance_id.as_ref(),
             generation: request.generation_id,

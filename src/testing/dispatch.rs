@@ -53,7 +53,7 @@ pub(super) async fn serve(
             fault: state.take_fault(key),
         }
     };
-    let exchange = Exchange {
+    let exchange = Serving {
         shared,
         call,
         correlation_id: header.correlation_id,
@@ -132,14 +132,14 @@ fn api_versions(known_version: bool) -> ApiVersionsResponse {
 }
 
 /// One request on its way to a reply.
-struct Exchange<'a> {
+struct Serving<'a> {
     shared: &'a Shared,
     call: Call,
     correlation_id: i32,
     body: Bytes,
 }
 
-impl Exchange<'_> {
+impl Serving<'_> {
     fn answer<R: Request>(
         &self,
         handler: fn(&mut State, &Call, R) -> R::Response,

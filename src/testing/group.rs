@@ -13,13 +13,13 @@ use kafka_protocol::protocol::StrBytes;
 use tokio::sync::oneshot::Sender;
 
 use super::call::{Call, HOST, Outcome, require};
-use super::offsets::Offsets;
+use super::offsets::GroupOffsets;
 use crate::ErrorCode;
 use crate::protocol::wire::text;
 
 #[derive(Default)]
 pub(super) struct Group {
-    pub offsets: Offsets,
+    pub offsets: GroupOffsets,
     phase: Phase,
     generation: i32,
     protocol_type: StrBytes,
@@ -53,7 +53,7 @@ struct Member {
 
 /// Who a request claims to come from.
 #[derive(Clone, Copy)]
-pub(super) struct Identity<'a> {
+pub(super) struct Claimant<'a> {
     pub member_id: &'a StrBytes,
     pub instance_id: Option<&'a StrBytes>,
     pub generation: i32,
@@ -149,7 +149,7 @@ impl Group {
         request: SyncGroupRequest,
         reply: Sender<SyncGroupResponse>,
     ) {
-        let who = Identity {
+        let who = Claimant {
             member_id: &request.member_id,
             instance_id: request.group_instance_id.as_ref(),
             generation: request.generation_id,
@@ -184,7 +184,7 @@ impl Group {
         }
     }
 
-    pub fn heartbeat(&mut self, now: Instant, who: Identity<'_>) -> Outcome {
+    pub fn heartbeat(&mut self, now: Instant, who: Claimant<'_>) -> Outcome {
         self.current_member(who)?.last_heard = now;
         require(
             !matches!(self.phase, Phase::Joining(_)),
@@ -208,7 +208,7 @@ impl Group {
         Ok(())
     }
 
-    pub fn may_commit(&mut self, who: Identity<'_>, transactional: bool) -> Outcome {
+    pub fn may_commit(&mut self, who: Claimant<'_>, transactional: bool) -> Outcome {
         if who.generation < 0 && self.is_empty() {
             return Ok(());
         }
@@ -357,7 +357,7 @@ impl Group {
         self.members.get_mut(id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
     }
 
-    fn current_member(&mut self, who: Identity<'_>) -> Outcome<&mut Member> {
+    fn current_member(&mut self, who: Claimant<'_>) -> Outcome<&mut Member> {
         let current = who.generation == self.generation;
         let member = self.member(who.member_id, who.instance_id)?;
         require(current, ErrorCode::ILLEGAL_GENERATION).map(|()| member)

@@ -33,7 +33,7 @@ struct Stored {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Producer {
+pub(super) struct ProducerEpoch {
     pub id: i64,
     pub epoch: i16,
 }
@@ -42,17 +42,17 @@ pub(super) struct Producer {
 struct History {
     epoch: i16,
     /// The first sequence number, the record count and the result of each recent batch.
-    recent: VecDeque<(i32, i32, Receipt)>,
+    recent: VecDeque<(i32, i32, Appended)>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Receipt {
+pub(super) struct Appended {
     pub base_offset: i64,
     pub append_time: Option<i64>,
 }
 
 /// The topic settings that bear on a write.
-pub(super) struct Rules {
+pub(super) struct WriteRules {
     pub max_bytes: i64,
     pub max_ahead: i64,
     pub max_behind: i64,
@@ -68,7 +68,7 @@ pub(super) struct Incoming {
 }
 
 impl Incoming {
-    pub fn check(bytes: Bytes, rules: &Rules, now: i64) -> Outcome<Self> {
+    pub fn check(bytes: Bytes, rules: &WriteRules, now: i64) -> Outcome<Self> {
         let header = BatchHeader::peek(&bytes)
             .ok()
             .flatten()
@@ -102,8 +102,8 @@ impl Incoming {
         })
     }
 
-    pub fn transactional_producer(&self) -> Option<Producer> {
-        let producer = Producer {
+    pub fn transactional_producer(&self) -> Option<ProducerEpoch> {
+        let producer = ProducerEpoch {
             id: self.header.producer_id,
             epoch: self.header.producer_epoch,
         };
@@ -170,13 +170,13 @@ impl Log {
         (0..=self.epoch()).contains(&epoch).then(next)
     }
 
-    pub fn append(&mut self, batch: Incoming) -> Outcome<Receipt> {
+    pub fn append(&mut self, batch: Incoming) -> Outcome<Appended> {
         let Incoming {
             header,
             bytes,
             append_time,
         } = batch;
-        let receipt = Receipt {
+        let receipt = Appended {
             base_offset: self.end,
             append_time,
         };
@@ -205,7 +205,7 @@ impl Log {
         Ok(receipt)
     }
 
-    pub fn end_transaction(&mut self, producer: Producer, commit: bool, now: i64) {
+    pub fn end_transaction(&mut self, producer: ProducerEpoch, commit: bool, now: i64) {
         self.history(producer.id, producer.epoch);
         self.push(
             control_batch(producer.id, producer.epoch, commit, now),
@@ -311,7 +311,7 @@ impl Log {
 
 impl History {
     /// Checks a batch's epoch and sequence. A batch seen before gets its first result again.
-    fn check(&self, batch: &BatchHeader) -> Outcome<Option<Receipt>> {
+    fn check(&self, batch: &BatchHeader) -> Outcome<Option<Appended>> {
         require(
             batch.producer_epoch >= self.epoch,
             ErrorCode::INVALID_PRODUCER_EPOCH,

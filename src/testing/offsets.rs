@@ -12,7 +12,7 @@ use crate::ErrorCode;
 type Table = BTreeMap<(TopicName, i32), Commit>;
 
 #[derive(Default)]
-pub(super) struct Offsets {
+pub(super) struct GroupOffsets {
     committed: Table,
     /// Commits inside open transactions, by producer id.
     staged: BTreeMap<i64, Table>,
@@ -24,7 +24,7 @@ pub(super) struct Commit {
     pub metadata: StrBytes,
 }
 
-impl Offsets {
+impl GroupOffsets {
     /// With a producer id, the commit counts only once that producer's transaction commits.
     pub fn store(&mut self, producer_id: Option<i64>, key: (TopicName, i32), commit: Commit) {
         let table = match producer_id {

@@ -11,7 +11,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
 use super::*;
-use crate::protocol::record::{BatchEncoder, Fields, Stamp};
+use crate::protocol::record::{BatchEncoder, RecordFields, Stamp};
 use crate::protocol::wire::guard::requests;
 use crate::protocol::wire::text;
 
@@ -65,7 +65,7 @@ impl Socket {
     /// Writes one record to `orders-0` and returns its offset.
     fn produce(&mut self, producer_epoch: i16, base_sequence: i32) -> Outcome<i64> {
         let mut encoder = BatchEncoder::default();
-        encoder.append(0, &Fields::default());
+        encoder.append(0, &RecordFields::default());
         let stamp = Stamp {
             producer_id: 7,
             producer_epoch,

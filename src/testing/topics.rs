@@ -6,14 +6,14 @@ use kafka_protocol::messages::TopicName;
 use uuid::Uuid;
 
 use super::call::{Call, Outcome, require};
-use super::log::{Log, Rules};
+use super::log::{Log, WriteRules};
 use crate::ErrorCode;
 
 /// Kafka's own limit on the partitions created by one request.
 const MAX_PARTITIONS: i32 = 10_000;
 const NO_LIMIT: &str = "9223372036854775807";
 
-/// Kafka's topic settings with their defaults. Only those in [`Rules`] have an effect.
+/// Kafka's topic settings with their defaults. Only those in [`WriteRules`] have an effect.
 const SETTINGS: [(&str, &str); 25] = [
     ("cleanup.policy", "delete"),
     ("compression.type", "producer"),
@@ -50,7 +50,7 @@ pub(super) struct Topics {
 pub(super) struct Topic {
     pub id: Uuid,
     pub replication_factor: i16,
-    pub settings: Settings,
+    pub settings: TopicSettings,
     pub partitions: Vec<Partition>,
 }
 
@@ -61,7 +61,7 @@ pub(super) struct Partition {
 
 /// The settings that were set on a topic.
 #[derive(Clone, Default)]
-pub(super) struct Settings(BTreeMap<&'static str, String>);
+pub(super) struct TopicSettings(BTreeMap<&'static str, String>);
 
 impl Topics {
     pub fn new(brokers: i32) -> Self {
@@ -138,7 +138,7 @@ impl Topics {
         let mut topic = Topic {
             id: Uuid::from_u128(fastrand::u128(2..)),
             replication_factor,
-            settings: Settings::default(),
+            settings: TopicSettings::default(),
             partitions: Vec::new(),
         };
         topic.grow(partitions, self.brokers);
@@ -195,7 +195,7 @@ pub(super) fn check_name(name: &str) -> Outcome {
     )
 }
 
-impl Settings {
+impl TopicSettings {
     /// Sets a value, or with `None` restores the default.
     pub fn set(&mut self, name: &str, value: Option<&str>) -> Outcome {
         let known = SETTINGS.iter().find(|(known, _)| *known == name);
@@ -226,14 +226,14 @@ impl Settings {
             })
     }
 
-    pub fn rules(&self) -> Rules {
+    pub fn rules(&self) -> WriteRules {
         let value = |wanted| {
             self.iter()
                 .find(|(name, ..)| *name == wanted)
                 .map_or("", |(_, value, _)| value)
         };
         let limit = |name| value(name).parse().unwrap_or(i64::MAX);
-        Rules {
+        WriteRules {
             max_bytes: limit("max.message.bytes"),
             max_ahead: limit("message.timestamp.after.max.ms"),
             max_behind: limit("message.timestamp.before.max.ms"),

@@ -6,33 +6,33 @@ use std::time::{Duration, Instant};
 use kafka_protocol::messages::{GroupId, TopicName};
 
 use super::call::{Outcome, require};
-use super::log::Producer;
+use super::log::ProducerEpoch;
 use crate::ErrorCode;
 
 /// What the coordinator knows of one transactional id.
 pub(super) struct Transaction {
-    pub producer: Producer,
+    pub producer: ProducerEpoch,
     /// Who asked for the latest epoch, so that a retry of that request is not fenced.
-    pub bumped_by: Option<Producer>,
+    pub bumped_by: Option<ProducerEpoch>,
     pub timeout: Duration,
     pub phase: Phase,
 }
 
 pub(super) enum Phase {
     Empty,
-    Ongoing(Open),
+    Ongoing(OpenTransaction),
     Complete { committed: bool },
 }
 
 /// What an open transaction has enlisted.
-pub(super) struct Open {
+pub(super) struct OpenTransaction {
     pub deadline: Instant,
     pub partitions: BTreeSet<(TopicName, i32)>,
     pub groups: BTreeSet<GroupId>,
 }
 
 impl Transaction {
-    pub fn held_by(&self, producer: Producer, fenced: ErrorCode) -> Outcome {
+    pub fn held_by(&self, producer: ProducerEpoch, fenced: ErrorCode) -> Outcome {
         require(
             producer.id == self.producer.id,
             ErrorCode::INVALID_PRODUCER_ID_MAPPING,
@@ -40,9 +40,9 @@ impl Transaction {
         require(producer.epoch == self.producer.epoch, fenced)
     }
 
-    pub fn open(&mut self, now: Instant) -> Outcome<&mut Open> {
+    pub fn open(&mut self, now: Instant) -> Outcome<&mut OpenTransaction> {
         if !matches!(self.phase, Phase::Ongoing(_)) {
-            self.phase = Phase::Ongoing(Open {
+            self.phase = Phase::Ongoing(OpenTransaction {
                 deadline: now + self.timeout,
                 partitions: BTreeSet::new(),
                 groups: BTreeSet::new(),

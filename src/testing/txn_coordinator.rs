@@ -9,9 +9,9 @@ use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::*;
 
 use super::call::{Call, Outcome, code, require};
-use super::log::Producer;
+use super::log::ProducerEpoch;
 use super::state::State;
-use super::transaction::{Open, Phase, Transaction};
+use super::transaction::{OpenTransaction, Phase, Transaction};
 use crate::ErrorCode;
 use crate::base::clock::epoch_millis;
 use crate::protocol::wire::text;
@@ -29,16 +29,16 @@ impl State {
             Some(id) => self.init_transactions(call, id, &request),
             None => call.fault.map(|()| self.new_producer()),
         };
-        let Producer { id, epoch } = issued.unwrap_or(Producer { id: -1, epoch: -1 });
+        let ProducerEpoch { id, epoch } = issued.unwrap_or(ProducerEpoch { id: -1, epoch: -1 });
         InitProducerIdResponse::default()
             .with_error_code(code(issued))
             .with_producer_id(ProducerId(id))
             .with_producer_epoch(epoch)
     }
 
-    fn new_producer(&mut self) -> Producer {
+    fn new_producer(&mut self) -> ProducerEpoch {
         self.next_producer_id += 1;
-        Producer {
+        ProducerEpoch {
             id: self.next_producer_id,
             epoch: 0,
         }
@@ -49,7 +49,7 @@ impl State {
         call: &Call,
         id: &TransactionalId,
         request: &InitProducerIdRequest,
-    ) -> Outcome<Producer> {
+    ) -> Outcome<ProducerEpoch> {
         require(!id.is_empty(), ErrorCode::INVALID_REQUEST)?;
         call.coordinates(id)?;
         let timeout_ms = request.transaction_timeout_ms;
@@ -57,7 +57,7 @@ impl State {
             (1..=MAX_TIMEOUT_MS).contains(&timeout_ms),
             ErrorCode::INVALID_TRANSACTION_TIMEOUT,
         )?;
-        let caller = Some(Producer {
+        let caller = Some(ProducerEpoch {
             id: request.producer_id.0,
             epoch: request.producer_epoch,
         })
@@ -91,7 +91,7 @@ impl State {
         call: &Call,
         request: AddPartitionsToTxnRequest,
     ) -> AddPartitionsToTxnResponse {
-        let producer = Producer {
+        let producer = ProducerEpoch {
             id: request.v3_and_below_producer_id.0,
             epoch: request.v3_and_below_producer_epoch,
         };
@@ -132,7 +132,7 @@ impl State {
         call: &Call,
         request: AddOffsetsToTxnRequest,
     ) -> AddOffsetsToTxnResponse {
-        let producer = Producer {
+        let producer = ProducerEpoch {
             id: request.producer_id.0,
             epoch: request.producer_epoch,
         };
@@ -143,7 +143,7 @@ impl State {
     }
 
     pub fn end_txn(&mut self, call: &Call, request: EndTxnRequest) -> EndTxnResponse {
-        let producer = Producer {
+        let producer = ProducerEpoch {
             id: request.producer_id.0,
             epoch: request.producer_epoch,
         };
@@ -191,8 +191,8 @@ impl State {
     pub fn verify_write(
         &self,
         id: &TransactionalId,
-        producer: Producer,
-        enlisted: impl FnOnce(&Open) -> bool,
+        producer: ProducerEpoch,
+        enlisted: impl FnOnce(&OpenTransaction) -> bool,
     ) -> Outcome {
         let transaction = self
             .transactions
@@ -216,7 +216,7 @@ impl State {
         &mut self,
         call: &Call,
         id: &TransactionalId,
-        producer: Producer,
+        producer: ProducerEpoch,
     ) -> Outcome<&mut Transaction> {
         call.coordinates(id)?;
         let transaction = self
@@ -228,7 +228,7 @@ impl State {
     }
 
     /// Raises the epoch and aborts whatever is open.
-    fn fence(&mut self, id: &TransactionalId) -> Option<Producer> {
+    fn fence(&mut self, id: &TransactionalId) -> Option<ProducerEpoch> {
         let transaction = self.transactions.get_mut(id)?;
         transaction.producer.epoch = transaction.producer.epoch.saturating_add(1);
         transaction.bumped_by = None;

@@ -2,7 +2,9 @@
 
 use crate::actors::group::{Candidate, Counts};
 use crate::config::Assignor::{CoPartitioned, CooperativeSticky, Range, RoundRobin, Sticky};
-use crate::protocol::wire::member::{Claim, Subscription, decode_assignment, encode_assignment};
+use crate::protocol::wire::member::{
+    Claim, MemberSubscription, decode_assignment, encode_assignment,
+};
 
 /// Parses `data` in every way that a member does. Panics if what parses does not survive a round
 /// trip, or if a leader given this subscription hands one partition to two members.
@@ -16,16 +18,16 @@ pub fn member_metadata(data: &[u8]) {
     if let Some(claim) = Claim::decode(data) {
         assert_eq!(Claim::decode(&claim.encode()), Some(claim));
     }
-    let Ok(theirs) = Subscription::decode(data) else {
+    let Ok(theirs) = MemberSubscription::decode(data) else {
         return;
     };
     assert_eq!(
-        Subscription::decode(&theirs.encode()).ok().as_ref(),
+        MemberSubscription::decode(&theirs.encode()).ok().as_ref(),
         Some(&theirs)
     );
 
     let counts: Counts = theirs.topics.iter().cloned().zip(1..5).collect();
-    let ours = Subscription {
+    let ours = MemberSubscription {
         user_data: None,
         generation: 1,
         ..theirs.clone()

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use crate::protocol::record::{
-    self, BatchEncoder, BatchStream, Compressor, Fields, HeaderList, Stamp,
+    self, BatchEncoder, BatchStream, Compressor, HeaderList, RecordFields, Stamp,
 };
 use crate::{Batch, Compression, Header, Isolation, Result, TopicPartition};
 
@@ -33,7 +33,7 @@ impl Encoder {
         value: Option<&[u8]>,
         headers: &[Header<'_>],
     ) {
-        let fields = Fields {
+        let fields = RecordFields {
             key,
             value,
             headers: HeaderList::Given(headers),

@@ -7,8 +7,8 @@ use uuid::Uuid;
 
 use crate::read::align::Report;
 use crate::read::source::{
-    EnumeratorEvent, Ledger, Listing, Plan, ReaderSnapshot, Snapshot, Split, SplitUpdate,
-    Subscription, Work,
+    EnumeratorEvent, Ledger, Listing, ReaderSnapshot, Snapshot, SourceSettings as Plan, Split,
+    SplitUpdate, Subscription, Work,
 };
 use crate::stream::task::inputs::SavedTime;
 use crate::stream::task::store::mark::Mark;

@@ -29,7 +29,7 @@ pub struct Admin {
 }
 
 /// A broker's answer to a change: an error code, and perhaps a sentence about it.
-type Verdict = (i16, Option<StrBytes>);
+type BrokerAnswer = (i16, Option<StrBytes>);
 
 impl Admin {
     /// Uses the connections and settings of `client`.
@@ -102,7 +102,7 @@ impl Admin {
         action: &str,
         request: R,
         already_done: Option<ErrorCode>,
-        verdict: fn(R::Response) -> Option<Verdict>,
+        verdict: fn(R::Response) -> Option<BrokerAnswer>,
     ) -> Result<()> {
         let cluster = self.cluster();
         let uncertain = AtomicBool::new(false);
@@ -143,7 +143,7 @@ impl Admin {
 }
 
 /// `None` stands for a reply that left out what was asked.
-fn check(verdict: Option<Verdict>, action: &str) -> Result<()> {
+fn check(verdict: Option<BrokerAnswer>, action: &str) -> Result<()> {
     let (code, detail) = verdict.unwrap_or((ErrorCode::UNKNOWN_SERVER_ERROR.get(), None));
     Error::check(code, action).map_err(|e| match detail.filter(|detail| !detail.is_empty()) {
         Some(detail) => e.advise(format_args!("the broker says: {}", detail.as_str())),

@@ -13,7 +13,7 @@ use super::message::{Assignment, Backlog, Bounds, Data, Gauge, Item};
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::types::{OffsetReset, Start, Stop, TopicPartition};
 use crate::client::backoff::Backoff;
-use crate::client::cluster::{OffsetQuery, Snapshot, no_such_partition};
+use crate::client::cluster::{ClusterSnapshot, OffsetQuery, no_such_partition};
 use crate::protocol::record::{BatchHeader, BatchStream};
 
 /// How long a leader's choice of follower holds before the leader is asked again (KIP-392).
@@ -171,7 +171,12 @@ impl Cursor {
         self.leader_only_until.is_none_or(|until| now >= until)
     }
 
-    pub fn handle_metadata(&mut self, snapshot: &Snapshot, now: Instant, patience: Duration) {
+    pub fn handle_metadata(
+        &mut self,
+        snapshot: &ClusterSnapshot,
+        now: Instant,
+        patience: Duration,
+    ) {
         let first_round = *self.first_round.get_or_insert(snapshot.round);
         let topic = snapshot.topic(self.partition.topic());
         if let Some(error) = snapshot.topic_error(self.partition.topic()) {
@@ -427,7 +432,7 @@ mod tests {
             Backoff::new(&ClientSettings::default()),
         );
         cursor.handle_metadata(
-            &Snapshot::of_one_topic("t", &[(LEADER, 0)]),
+            &ClusterSnapshot::of_one_topic("t", &[(LEADER, 0)]),
             now,
             Duration::MAX,
         );

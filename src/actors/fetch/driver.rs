@@ -1,4 +1,4 @@
-//! The task that runs a reader's plan. It never blocks on the slot: vacancy is one wakeup among others.
+//! The task that runs a reader's planner. It never blocks on the slot: vacancy is one wakeup among others.
 
 use std::collections::HashMap;
 use std::future::{pending, poll_fn};
@@ -11,7 +11,7 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use super::budget::Budget;
 use super::message::{Chunk, Command};
-use super::plan::{AskJob, Fetched, Job, Plan};
+use super::planner::{AskOrder, Fetched, Order, Planner};
 use super::request::{self, Endpoints};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::sync::Sender;
@@ -26,14 +26,14 @@ enum Done {
         number: u64,
         reply: Result<(Fetched, Endpoints)>,
     },
-    Ask(AskJob, Vec<Result<i64>>),
+    Ask(AskOrder, Vec<Result<i64>>),
 }
 
 pub(super) struct Driver {
     cluster: Cluster,
     settings: Arc<ConsumerSettings>,
     budget: Arc<Budget>,
-    plan: Plan,
+    planner: Planner,
     interests: HashMap<TopicPartition, Interest>,
     /// Each broker's fetch socket, and the last fetch started on it.
     links: HashMap<i32, (Link, Option<AbortHandle>)>,
@@ -44,7 +44,7 @@ impl Driver {
     pub fn new(client: &Client, settings: ConsumerSettings, budget: Arc<Budget>) -> Self {
         let cluster = client.cluster().clone();
         let missing_timeout = client.settings().client.missing_topic_timeout;
-        let plan = Plan::new(
+        let planner = Planner::new(
             settings.clone(),
             missing_timeout,
             cluster.backoff(),
@@ -55,7 +55,7 @@ impl Driver {
             cluster,
             settings: Arc::new(settings),
             budget,
-            plan,
+            planner,
             interests,
             links,
             running,
@@ -68,7 +68,7 @@ impl Driver {
         mut slot: Sender<Vec<Chunk>>,
     ) {
         let mut metadata = self.cluster.watch();
-        let (mut jobs, mut wake) = (Vec::new(), None::<Instant>);
+        let (mut orders, mut wake) = (Vec::new(), None::<Instant>);
         loop {
             let timer = async {
                 match wake {
@@ -87,23 +87,23 @@ impl Driver {
                     Err(e) if e.is_cancelled() => {}
                     Err(e) => return slot.report_error(Error::new(ErrorKind::Closed, format!("fetching failed: {e}")).fatal()),
                 },
-                Ok(()) = poll_fn(|cx| slot.poll_vacant(cx)), if self.plan.has_chunks() => {}
-                Ok(()) = metadata.changed() => self.plan.handle_metadata(self.cluster.snapshot(), Instant::now()),
+                Ok(()) = poll_fn(|cx| slot.poll_vacant(cx)), if self.planner.has_chunks() => {}
+                Ok(()) = metadata.changed() => self.planner.handle_metadata(self.cluster.snapshot(), Instant::now()),
                 () = self.budget.released.notified() => {}
                 () = timer => {}
             }
             // Publishing first frees the broker for its next fetch in the same turn.
-            if self.plan.has_chunks()
+            if self.planner.has_chunks()
                 && poll_fn(|cx| Poll::Ready(slot.poll_vacant(cx).is_ready())).await
             {
                 // Refused only when the reader is gone.
-                let _ = slot.try_produce(self.plan.take_chunks());
+                let _ = slot.try_produce(self.planner.take_chunks());
             }
-            if std::mem::take(&mut self.plan.stale) {
+            if std::mem::take(&mut self.planner.stale) {
                 self.cluster.refresh();
             }
-            wake = self.plan.poll_jobs(Instant::now(), &mut jobs);
-            jobs.drain(..).for_each(|job| self.start(job));
+            wake = self.planner.poll_orders(Instant::now(), &mut orders);
+            orders.drain(..).for_each(|order| self.start(order));
         }
     }
 
@@ -120,35 +120,35 @@ impl Driver {
             }
         }
         let now = Instant::now();
-        self.plan.handle_metadata(self.cluster.snapshot(), now);
+        self.planner.handle_metadata(self.cluster.snapshot(), now);
         commands
             .into_iter()
-            .for_each(|command| self.plan.handle_command(command, now));
+            .for_each(|command| self.planner.handle_command(command, now));
     }
 
-    fn start(&mut self, job: Job) {
+    fn start(&mut self, order: Order) {
         let (cluster, settings) = (self.cluster.clone(), self.settings.clone());
-        match job {
-            Job::Fetch(job) => {
+        match order {
+            Order::Fetch(order) => {
                 let (link, last) = self
                     .links
-                    .entry(job.broker)
-                    .or_insert_with(|| (cluster.link(job.broker), None));
+                    .entry(order.broker)
+                    .or_insert_with(|| (cluster.link(order.broker), None));
                 let link = link.clone();
                 *last = Some(self.running.spawn(async move {
-                    let reply = request::fetch(&cluster, &link, &settings, &job).await;
+                    let reply = request::fetch(&cluster, &link, &settings, &order).await;
                     Done::Fetch {
-                        broker: job.broker,
-                        number: job.number,
+                        broker: order.broker,
+                        number: order.number,
                         reply,
                     }
                 }));
             }
-            Job::Ask(job) => drop(self.running.spawn(async move {
-                let answers = request::ask(&cluster, settings.isolation, &job).await;
-                Done::Ask(job, answers)
+            Order::Ask(order) => drop(self.running.spawn(async move {
+                let answers = request::ask(&cluster, settings.isolation, &order).await;
+                Done::Ask(order, answers)
             })),
-            Job::Abandon(broker) => {
+            Order::Abandon(broker) => {
                 if let Some((_, Some(fetch))) = self.links.remove(&broker) {
                     fetch.abort();
                 }
@@ -159,9 +159,9 @@ impl Driver {
     fn finish(&mut self, done: Done) {
         // Metadata goes first, so that an answer about a topic that has been re-created is dropped.
         let now = Instant::now();
-        self.plan.handle_metadata(self.cluster.snapshot(), now);
+        self.planner.handle_metadata(self.cluster.snapshot(), now);
         match done {
-            Done::Ask(job, answers) => self.plan.handle_answers(job, answers, now),
+            Done::Ask(order, answers) => self.planner.handle_answers(order, answers, now),
             Done::Fetch {
                 broker,
                 number,
@@ -171,8 +171,8 @@ impl Driver {
                     Ok((reply, endpoints)) => (Ok(reply), endpoints),
                     Err(error) => (Err(error), Endpoints::new()),
                 };
-                self.plan.handle_fetched(broker, number, reply, now);
-                for (partition, leader, epoch) in self.plan.hints.drain(..) {
+                self.planner.handle_fetched(broker, number, reply, now);
+                for (partition, leader, epoch) in self.planner.hints.drain(..) {
                     self.cluster
                         .hint(&partition, leader, epoch, endpoints.get(&leader).cloned());
                 }

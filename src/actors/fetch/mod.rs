@@ -10,7 +10,7 @@ mod events;
 mod locate;
 mod message;
 mod partition;
-mod plan;
+mod planner;
 mod reader;
 mod request;
 mod session;

@@ -1,4 +1,4 @@
-//! Carries out the plan's jobs on the wire.
+//! Carries out the planner's orders on the wire.
 
 use std::collections::HashMap;
 use std::pin::pin;
@@ -13,7 +13,7 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse, OffsetForLeaderEpoch
 use super::codes::{self, Verdict};
 use super::cursor::Question;
 use super::message::Marks;
-use super::plan::{AskJob, Asked, FetchJob, Fetched, FetchedPartition, TopicRef};
+use super::planner::{AskOrder, Asked, FetchOrder, Fetched, FetchedPartition, TopicRef};
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::types::Isolation;
 use crate::client::cluster::{Cluster, Link, OffsetQuery, ask_offsets};
@@ -32,27 +32,27 @@ pub(super) async fn fetch(
     cluster: &Cluster,
     link: &Link,
     settings: &ConsumerSettings,
-    job: &FetchJob,
+    order: &FetchOrder,
 ) -> Result<(Fetched, Endpoints)> {
     let exchange = async {
         let connection = link.connection().await?;
-        let version = connection.version_up_to::<FetchRequest>(if job.has_ids {
+        let version = connection.version_up_to::<FetchRequest>(if order.has_ids {
             i16::MAX
         } else {
             FIRST_WITH_IDS - 1
         })?;
         let reply = connection
-            .send(&fetch_request(settings, job), version, job.wait)?
+            .send(&fetch_request(settings, order), version, order.wait)?
             .await?;
         // All that can go wrong at this level concerns the session, which a full fetch mends.
         Error::check(
             reply.error_code,
-            format_args!("fetch from broker {}", job.broker),
+            format_args!("fetch from broker {}", order.broker),
         )
         .map_err(|e| e.retriable(true))?;
         Ok(fetched(reply, version))
     };
-    watchful(cluster, job.wait, exchange).await
+    watchful(cluster, order.wait, exchange).await
 }
 
 async fn watchful<T>(cluster: &Cluster, wait: Duration, exchange: impl Future<Output = T>) -> T {
@@ -67,9 +67,9 @@ async fn watchful<T>(cluster: &Cluster, wait: Duration, exchange: impl Future<Ou
     }
 }
 
-fn fetch_request(settings: &ConsumerSettings, job: &FetchJob) -> FetchRequest {
+fn fetch_request(settings: &ConsumerSettings, order: &FetchOrder) -> FetchRequest {
     let size = |bytes: usize| i32::try_from(bytes).unwrap_or(i32::MAX);
-    let topics = wire::by_topic(job.changes.send.iter().map(|(partition, want)| {
+    let topics = wire::by_topic(order.changes.send.iter().map(|(partition, want)| {
         let item = FetchPartition::default()
             .with_partition(partition.partition())
             .with_current_leader_epoch(want.leader_epoch)
@@ -84,7 +84,8 @@ fn fetch_request(settings: &ConsumerSettings, job: &FetchJob) -> FetchRequest {
             .with_partitions(items)
     });
     let forgotten = wire::by_topic(
-        job.changes
+        order
+            .changes
             .forget
             .iter()
             .map(|(p, id)| ((p.topic(), *id), p.partition())),
@@ -95,14 +96,14 @@ fn fetch_request(settings: &ConsumerSettings, job: &FetchJob) -> FetchRequest {
             .with_topic_id(id)
             .with_partitions(numbers)
     });
-    let rack = settings.rack.as_deref().filter(|_| job.accepts_followers);
+    let rack = settings.rack.as_deref().filter(|_| order.accepts_followers);
     FetchRequest::default()
-        .with_max_wait_ms(wire::millis(job.wait).max(1))
-        .with_min_bytes(size(settings.fetch_min_bytes.clamp(1, job.max_bytes)))
-        .with_max_bytes(size(job.max_bytes))
+        .with_max_wait_ms(wire::millis(order.wait).max(1))
+        .with_min_bytes(size(settings.fetch_min_bytes.clamp(1, order.max_bytes)))
+        .with_max_bytes(size(order.max_bytes))
         .with_isolation_level((settings.isolation == Isolation::ReadCommitted).into())
-        .with_session_id(job.changes.id)
-        .with_session_epoch(job.changes.epoch)
+        .with_session_id(order.changes.id)
+        .with_session_epoch(order.changes.epoch)
         .with_topics(topics.collect())
         .with_forgotten_topics_data(forgotten.collect())
         .with_rack_id(wire::text(rack.unwrap_or_default()))
@@ -155,8 +156,12 @@ fn fetched(reply: FetchResponse, version: i16) -> (Fetched, Endpoints) {
 }
 
 /// One answer for each question, in order.
-pub(super) async fn ask(cluster: &Cluster, isolation: Isolation, job: &AskJob) -> Vec<Result<i64>> {
-    let link = cluster.general_link(job.broker);
+pub(super) async fn ask(
+    cluster: &Cluster,
+    isolation: Isolation,
+    order: &AskOrder,
+) -> Vec<Result<i64>> {
+    let link = cluster.general_link(order.broker);
     let lookup = |asked: &Asked| {
         let query = if let Question::Start(query) = asked.question {
             query
@@ -165,16 +170,16 @@ pub(super) async fn ask(cluster: &Cluster, isolation: Isolation, job: &AskJob) -
         };
         (asked.partition.clone(), asked.leader_epoch, query)
     };
-    let lookups: Vec<_> = job.questions.iter().map(lookup).collect();
+    let lookups: Vec<_> = order.questions.iter().map(lookup).collect();
     let exchange = async {
-        match job.questions.first().map(|asked| asked.question) {
-            Some(Question::EpochEnd(_)) => epoch_ends(cluster, &link, &job.questions).await,
+        match order.questions.first().map(|asked| asked.question) {
+            Some(Question::EpochEnd(_)) => epoch_ends(cluster, &link, &order.questions).await,
             Some(Question::Stop) => ask_offsets(&link, &lookups, Isolation::ReadUncommitted).await,
             _ => ask_offsets(&link, &lookups, isolation).await,
         }
     };
     let answers = watchful(cluster, Duration::ZERO, exchange).await;
-    answers.unwrap_or_else(|error| vec![Err(error); job.questions.len()])
+    answers.unwrap_or_else(|error| vec![Err(error); order.questions.len()])
 }
 
 async fn epoch_ends(

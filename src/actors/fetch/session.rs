@@ -18,7 +18,7 @@ pub(super) struct Want {
 
 /// What to put in the next request.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Changes {
+pub(super) struct SessionChanges {
     pub id: i32,
     /// 0 is a full fetch, which replaces session `id` with a new one.
     pub epoch: i32,
@@ -27,7 +27,7 @@ pub(super) struct Changes {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Session {
+pub(super) struct FetchSession {
     id: i32,
     epoch: i32,
     round: u64,
@@ -41,12 +41,12 @@ struct Known {
     marks: Option<Marks>,
 }
 
-impl Session {
+impl FetchSession {
     /// Call `accepted` or `lost` before calling this again.
     pub fn changes<'a>(
         &mut self,
         wanted: impl Iterator<Item = (&'a TopicPartition, Want)> + Clone,
-    ) -> Changes {
+    ) -> SessionChanges {
         if self.epoch == 0 {
             self.known.clear();
         }
@@ -79,7 +79,7 @@ impl Session {
         let forget = forget
             .map(|(partition, known)| (partition, known.want.topic_id))
             .collect();
-        Changes {
+        SessionChanges {
             id: self.id,
             epoch: self.epoch,
             send,
@@ -119,7 +119,7 @@ mod tests {
     fn the_brokers_view_always_equals_what_is_wanted() {
         for seed in 0..200 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let (mut session, mut broker) = (Session::default(), BTreeMap::new());
+            let (mut session, mut broker) = (FetchSession::default(), BTreeMap::new());
             for _ in 0..50 {
                 let topic_id = Uuid::from_u128(u128::from(rng.u8(..10) == 0));
                 let wanted: BTreeMap<_, _> = (0..rng.usize(1..6))
@@ -161,10 +161,10 @@ mod tests {
 
     #[test]
     fn the_epoch_wraps_past_the_values_that_open_and_close_a_session() {
-        let mut session = Session {
+        let mut session = FetchSession {
             id: 7,
             epoch: i32::MAX,
-            ..Session::default()
+            ..FetchSession::default()
         };
         session.accepted(7);
         assert_eq!(session.epoch, 1);

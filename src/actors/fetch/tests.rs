@@ -1,4 +1,4 @@
-//! Drives the plan against model brokers, with events in seeded random orders.
+//! Drives the planner against model brokers, with events in seeded random orders.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use super::budget::Budget;
 use super::cursor::Question;
 use super::message::{Assignment, Command, Item, Marks};
-use super::plan::{FetchJob, Fetched, FetchedPartition, Job, Plan, TopicRef};
+use super::planner::{FetchOrder, Fetched, FetchedPartition, Order, Planner, TopicRef};
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::stats::Counters;
 use crate::base::types::{Isolation, Start, Stop, TopicPartition};
 use crate::client::backoff::Backoff;
-use crate::client::cluster::Snapshot;
+use crate::client::cluster::ClusterSnapshot;
 use crate::config::{ClientSettings, ConsumerSettings};
 use crate::protocol::record::{BatchStream, Decoder, control_batch};
 
@@ -20,9 +20,9 @@ const END: i64 = 12;
 const BUDGET: usize = 3000;
 
 /// A broker without sessions, whose logs hold one batch at each offset.
-fn serve(job: &FetchJob, leaders: &[(i32, i32)]) -> Result<Fetched> {
-    let partitions = job.changes.send.iter().map(|(partition, want)| {
-        let leads = leaders[partition.partition() as usize] == (job.broker, want.leader_epoch);
+fn serve(order: &FetchOrder, leaders: &[(i32, i32)]) -> Result<Fetched> {
+    let partitions = order.changes.send.iter().map(|(partition, want)| {
+        let leads = leaders[partition.partition() as usize] == (order.broker, want.leader_epoch);
         let mut batch = control_batch(1, 0, true, 0);
         batch[..8].copy_from_slice(&want.offset.to_be_bytes());
         FetchedPartition {
@@ -63,14 +63,14 @@ fn every_generation_gets_each_offset_once_and_in_order_within_the_budget() {
             Arc::<Counters>::default(),
         );
         let backoff = Backoff::new(&ClientSettings::default());
-        let mut plan = Plan::new(
+        let mut planner = Planner::new(
             ConsumerSettings::default(),
             Duration::MAX,
             backoff,
             Budget::new(BUDGET, counters.clone()),
         );
         let mut decoder = Decoder::new(Isolation::ReadCommitted, BUDGET);
-        let (mut leaders, mut jobs) = (vec![(1, 0), (2, 0), (1, 0)], Vec::new());
+        let (mut leaders, mut orders) = (vec![(1, 0), (2, 0), (1, 0)], Vec::new());
         // The generation and the next expected offset of each partition.
         let (mut expected, mut generations) = (BTreeMap::<i32, (u64, i64)>::new(), 0..);
 
@@ -96,7 +96,7 @@ fn every_generation_gets_each_offset_once_and_in_order_within_the_budget() {
                         TopicPartition::new("t", number),
                         Assignment::new(start, Stop::Latest),
                     );
-                    plan.handle_command(
+                    planner.handle_command(
                         Command::Add {
                             generation,
                             replaces,
@@ -108,14 +108,16 @@ fn every_generation_gets_each_offset_once_and_in_order_within_the_budget() {
                     );
                 }
                 1 => leaders[number as usize] = (rng.i32(1..3), leaders[number as usize].1 + 1),
-                2 => plan.handle_metadata(Arc::new(Snapshot::of_one_topic("t", &leaders)), now),
+                2 => planner
+                    .handle_metadata(Arc::new(ClusterSnapshot::of_one_topic("t", &leaders)), now),
                 3 => {
                     if let Some((generation, _)) = expected.get(&number) {
-                        plan.handle_command(Command::Pause(*generation, !calm && rng.bool()), now);
+                        planner
+                            .handle_command(Command::Pause(*generation, !calm && rng.bool()), now);
                     }
                 }
                 4..6 => {
-                    for chunk in plan.take_chunks() {
+                    for chunk in planner.take_chunks() {
                         let (number, (_, next)) = expected
                             .iter_mut()
                             .find(|(_, state)| state.0 == chunk.generation)
@@ -142,18 +144,18 @@ fn every_generation_gets_each_offset_once_and_in_order_within_the_budget() {
                         }
                     }
                 }
-                _ if jobs.is_empty() => {}
+                _ if orders.is_empty() => {}
                 _ => {
                     let lost =
                         (!calm && rng.u8(..5) == 0).then(|| Error::new(ErrorKind::Network, "lost"));
-                    match jobs.swap_remove(rng.usize(..jobs.len())) {
-                        Job::Fetch(job) => plan.handle_fetched(
-                            job.broker,
-                            job.number,
-                            lost.map_or_else(|| serve(&job, &leaders), Err),
+                    match orders.swap_remove(rng.usize(..orders.len())) {
+                        Order::Fetch(order) => planner.handle_fetched(
+                            order.broker,
+                            order.number,
+                            lost.map_or_else(|| serve(&order, &leaders), Err),
                             now,
                         ),
-                        Job::Ask(job) => {
+                        Order::Ask(order) => {
                             let answer = |question| {
                                 if let Question::Start(_) = question {
                                     0
@@ -161,18 +163,18 @@ fn every_generation_gets_each_offset_once_and_in_order_within_the_budget() {
                                     END
                                 }
                             };
-                            let answers = job
+                            let answers = order
                                 .questions
                                 .iter()
                                 .map(|asked| lost.clone().map_or(Ok(answer(asked.question)), Err))
                                 .collect();
-                            plan.handle_answers(job, answers, now);
+                            planner.handle_answers(order, answers, now);
                         }
-                        Job::Abandon(_) => {}
+                        Order::Abandon(_) => {}
                     }
                 }
             }
-            plan.poll_jobs(now, &mut jobs);
+            planner.poll_orders(now, &mut orders);
             assert!(
                 counters.consumer_buffer_bytes.get() <= BUDGET as u64,
                 "seed {seed}"

@@ -19,12 +19,12 @@ use kafka_protocol::messages::{
 
 use super::assignor::{Candidate, Counts};
 use super::holdings::Holdings;
-use super::machine::{Lane, Machine, Profile, Reply, Request, Shapes, TopicNames, retry_or_fail};
+use super::machine::{LineId, Machine, Profile, Reply, Request, Shapes, TopicNames, retry_or_fail};
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::types::GroupMembership;
 use crate::config::Assignor;
 use crate::protocol::wire::member::{
-    Claim, NO_GENERATION, Subscription, decode_assignment, encode_assignment,
+    Claim, MemberSubscription, NO_GENERATION, decode_assignment, encode_assignment,
 };
 use crate::protocol::wire::{millis, text};
 
@@ -33,10 +33,10 @@ const PROTOCOL_TYPE: &str = "consumer";
 pub(crate) struct Classic {
     profile: Profile,
     phase: Phase,
-    /// Whether the phase's request is out on the rebalance lane.
+    /// Whether the phase's request is out on the rebalance line.
     asked: bool,
     member_id: String,
-    session: Option<Session>,
+    session: Option<GroupSession>,
     heartbeat: Option<Heartbeat>,
     subscribed: Option<TopicNames>,
     /// The subscription as of the last join.
@@ -75,7 +75,7 @@ impl Election {
     }
 }
 
-struct Session {
+struct GroupSession {
     generation: i32,
     /// False once a join is sent: the generation may then end without our knowing yet.
     settled: bool,
@@ -83,7 +83,7 @@ struct Session {
     expires: Instant,
 }
 
-/// The request that is out on the heartbeat lane.
+/// The request that is out on the heartbeat line.
 struct Heartbeat {
     sent: Instant,
     generation: i32,
@@ -165,7 +165,7 @@ impl Classic {
     fn join_request(&self, holdings: &Holdings) -> JoinGroupRequest {
         let settings = &self.profile.settings;
         let protocols = settings.assignors.iter().map(|assignor| {
-            let subscription = Subscription {
+            let subscription = MemberSubscription {
                 topics: self.joined_with.clone(),
                 user_data: assignor.user_data(&self.previous),
                 owned: holdings.partitions(),
@@ -254,7 +254,7 @@ impl Classic {
             code => return self.refused(code, "join", holdings),
         }
         let settings = &self.profile.settings;
-        self.session = Some(Session {
+        self.session = Some(GroupSession {
             generation: reply.generation_id,
             settled: false,
             next_heartbeat: now + settings.heartbeat_interval,
@@ -277,7 +277,7 @@ impl Classic {
         }
         // One member with a broken subscription must not stop the group: it just gets nothing.
         let members = reply.members.iter().filter_map(|member| {
-            let subscription = Subscription::decode(&member.metadata).inspect_err(
+            let subscription = MemberSubscription::decode(&member.metadata).inspect_err(
                 |error| tracing::warn!(member = %member.member_id, %error, "assigning it nothing"),
             );
             Some(Candidate {
@@ -374,24 +374,24 @@ impl Machine for Classic {
             .or_else(|| self.poll_heartbeat(now))
     }
 
-    fn awaits(&self, lane: Lane) -> bool {
-        match lane {
-            Lane::Heartbeat => self.heartbeat.is_some(),
-            Lane::Rebalance => self.asked,
+    fn awaits(&self, line: LineId) -> bool {
+        match line {
+            LineId::Heartbeat => self.heartbeat.is_some(),
+            LineId::Rebalance => self.asked,
         }
     }
 
     fn handle_reply(
         &mut self,
         now: Instant,
-        lane: Lane,
+        line: LineId,
         reply: Result<Reply>,
         holdings: &mut Holdings,
     ) -> Result<()> {
-        let beat = match lane {
-            Lane::Heartbeat => self.heartbeat.take(),
+        let beat = match line {
+            LineId::Heartbeat => self.heartbeat.take(),
             // Whatever goes wrong in a rebalance, the way on is to join again.
-            Lane::Rebalance => {
+            LineId::Rebalance => {
                 if !matches!(reply, Ok(Reply::Describe(_))) {
                     self.enter(Phase::Preparing);
                 }

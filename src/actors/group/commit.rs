@@ -23,7 +23,7 @@ const MAX_REQUEST_BYTES: usize = 512 << 10;
 const ENTRY_BYTES: usize = 64;
 
 pub(crate) type Offsets = Vec<(Arc<Tenure>, Checkpoint)>;
-pub(crate) type Outcome = oneshot::Receiver<Result<()>>;
+pub(crate) type CommitOutcome = oneshot::Receiver<Result<()>>;
 
 #[derive(Default)]
 pub(crate) struct CommitQueue {
@@ -65,7 +65,7 @@ impl CommitQueue {
         self.queue.is_empty()
     }
 
-    pub fn push(&mut self, mut offsets: Offsets, deadline: Instant) -> Outcome {
+    pub fn push(&mut self, mut offsets: Offsets, deadline: Instant) -> CommitOutcome {
         offsets.sort_by(|a, b| a.0.partition().cmp(b.0.partition()));
         offsets
             .iter()

@@ -9,13 +9,13 @@ use tokio::sync::mpsc;
 use tokio::sync::oneshot::error::TryRecvError;
 
 use super::classic::Classic;
-use super::commit::{Outcome, uncommitted};
-use super::exchange::{Job, Line, exchange};
+use super::commit::{CommitOutcome, uncommitted};
+use super::exchange::{Line, Ongoing, exchange};
 use super::holdings::{Holdings, Notice, Tenures};
 use super::kip848::Kip848;
-use super::machine::{Lane, Machine, Profile, Reply, Request};
+use super::machine::{LineId, Machine, Profile, Reply, Request};
 use super::shared::{Closing, Command, Shared};
-use super::topics::{Discovery, TopicWatch, Topics};
+use super::topics::{Discovered, TopicWatch, Topics};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::after;
 use crate::base::stats::Counters;
@@ -38,22 +38,22 @@ pub(super) struct Driver {
     machine: Box<dyn Machine>,
     holdings: Holdings,
     topics: TopicWatch,
-    discovery: Job<Result<Discovery>>,
+    discovery: Ongoing<Result<Discovered>>,
     heartbeats: Line<Reply>,
     rebalances: Line<Reply>,
     commits: Line<OffsetCommitResponse>,
 
-    standing: Standing,
+    presence: Presence,
     last_poll: Instant,
     next_tick: Instant,
     next_auto_commit: Instant,
-    auto_commit: Option<Outcome>,
+    auto_commit: Option<CommitOutcome>,
     revocation: Option<Handoff>,
     exit: Option<Exit>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
+enum Presence {
     Present,
     /// Left because the application stopped polling; comes back when it polls.
     Absent,
@@ -65,7 +65,7 @@ struct Handoff {
     tenures: Tenures,
     drain_until: Instant,
     commit_until: Instant,
-    commit: Option<Outcome>,
+    commit: Option<CommitOutcome>,
 }
 
 struct Exit {
@@ -98,11 +98,11 @@ impl Driver {
             },
             holdings: Holdings::new(shared.driver.clone()),
             topics: TopicWatch::new(&cluster, topics),
-            discovery: Job::none(),
+            discovery: Ongoing::none(),
             heartbeats: Line::new(&cluster, &profile.group_id),
             rebalances: Line::new(&cluster, &profile.group_id),
             commits: Line::new(&cluster, &profile.group_id),
-            standing: Standing::Present,
+            presence: Presence::Present,
             last_poll: now,
             next_tick: now,
             next_auto_commit: now,
@@ -130,9 +130,9 @@ impl Driver {
             tokio::select! {
                 biased;
                 Some(command) = self.commands.recv() => self.handle_command(command),
-                reply = self.heartbeats.job.done() => self.handle_reply(Lane::Heartbeat, reply),
-                reply = self.rebalances.job.done() => self.handle_reply(Lane::Rebalance, reply),
-                reply = self.commits.job.done() => {
+                reply = self.heartbeats.ongoing.done() => self.handle_reply(LineId::Heartbeat, reply),
+                reply = self.rebalances.ongoing.done() => self.handle_reply(LineId::Rebalance, reply),
+                reply = self.commits.ongoing.done() => {
                     let outcome = self.shared.commits.lock().handle_reply(reply);
                     self.commits.settle(&outcome);
                 }
@@ -195,14 +195,14 @@ impl Driver {
             );
             Error::new(ErrorKind::Timeout, message)
         };
-        match self.standing {
+        match self.presence {
             _ if self.exit.is_some() => {}
-            Standing::Present if stalled => {
-                self.standing = Standing::Absent;
+            Presence::Present if stalled => {
+                self.presence = Presence::Absent;
                 self.machine.leave(why(), &mut self.holdings);
             }
-            Standing::Absent if !stalled => {
-                self.standing = Standing::Present;
+            Presence::Absent if !stalled => {
+                self.presence = Presence::Present;
                 self.machine.restart(why(), &mut self.holdings);
             }
             _ => {}
@@ -215,37 +215,37 @@ impl Driver {
                 self.topics.lead(topics.clone());
             }
             let (cluster, profile) = (self.cluster.clone(), self.profile.clone());
-            self.line(request.lane()).send(|coordinator| async move {
+            self.line(request.line()).send(|coordinator| async move {
                 exchange(&cluster, &profile, &coordinator, request).await
             });
         }
-        for lane in [Lane::Heartbeat, Lane::Rebalance] {
-            if !self.machine.awaits(lane) {
-                self.line(lane).abandon();
+        for line in [LineId::Heartbeat, LineId::Rebalance] {
+            if !self.machine.awaits(line) {
+                self.line(line).abandon();
             }
         }
     }
 
-    fn line(&mut self, lane: Lane) -> &mut Line<Reply> {
-        match lane {
-            Lane::Heartbeat => &mut self.heartbeats,
-            Lane::Rebalance => &mut self.rebalances,
+    fn line(&mut self, line: LineId) -> &mut Line<Reply> {
+        match line {
+            LineId::Heartbeat => &mut self.heartbeats,
+            LineId::Rebalance => &mut self.rebalances,
         }
     }
 
-    fn handle_reply(&mut self, lane: Lane, reply: Result<Reply>) {
+    fn handle_reply(&mut self, line: LineId, reply: Result<Reply>) {
         let outcome = self
             .machine
-            .handle_reply(Instant::now(), lane, reply, &mut self.holdings);
-        self.line(lane).settle(&outcome);
+            .handle_reply(Instant::now(), line, reply, &mut self.holdings);
+        self.line(line).settle(&outcome);
         if let Some(error) = outcome.err().filter(Error::is_fatal) {
             self.fail(error);
         }
     }
 
     fn fail(&mut self, error: Error) {
-        if self.standing != Standing::Failed {
-            self.standing = Standing::Failed;
+        if self.presence != Presence::Failed {
+            self.presence = Presence::Failed;
             self.machine.leave(error.clone(), &mut self.holdings);
             self.holdings.report(error);
         }
@@ -347,7 +347,7 @@ impl Driver {
             .and_then(|h| h.step(now, &self.shared, auto_commit))
         {
             (exit.handoff, exit.result) = (None, result);
-            if self.standing == Standing::Present {
+            if self.presence == Presence::Present {
                 self.machine
                     .leave(Error::closed("group member"), &mut self.holdings);
             }
@@ -370,7 +370,7 @@ impl Driver {
     fn handle_command(&mut self, command: Command) {
         match command {
             _ if self.exit.is_some() => {}
-            Command::Rejoin(why) if self.standing == Standing::Present => {
+            Command::Rejoin(why) if self.presence == Presence::Present => {
                 self.machine.restart(why, &mut self.holdings);
             }
             Command::Rejoin(_) => {}
@@ -405,7 +405,7 @@ impl Driver {
         });
     }
 
-    fn handle_discovery(&mut self, found: Result<Discovery>) {
+    fn handle_discovery(&mut self, found: Result<Discovered>) {
         match found {
             Ok((subscribed, counts)) => {
                 self.shared.first_discovery.get_or_init(|| counts);
@@ -469,7 +469,7 @@ impl Handoff {
     }
 }
 
-fn settled(outcome: &mut Outcome) -> Option<Result<()>> {
+fn settled(outcome: &mut CommitOutcome) -> Option<Result<()>> {
     match outcome.try_recv() {
         Ok(result) => Some(result),
         Err(TryRecvError::Empty) => None,

@@ -1,4 +1,4 @@
-//! Sending a member's requests: one socket, one request and one backoff for each lane.
+//! Sending a member's requests: one socket, one request and one backoff for each line.
 
 use std::future::pending;
 use std::pin::Pin;
@@ -14,9 +14,9 @@ use crate::client::cluster::{Cluster, Coordinator};
 use crate::protocol::wire::Api;
 
 /// Work that the driver polls in place, if there is any.
-pub(super) struct Job<T>(Option<Pin<Box<dyn Future<Output = T> + Send>>>);
+pub(super) struct Ongoing<T>(Option<Pin<Box<dyn Future<Output = T> + Send>>>);
 
-impl<T> Job<T> {
+impl<T> Ongoing<T> {
     pub fn none() -> Self {
         Self(None)
     }
@@ -37,7 +37,7 @@ impl<T> Job<T> {
 }
 
 pub(super) struct Line<T> {
-    pub job: Job<Result<T>>,
+    pub ongoing: Ongoing<Result<T>>,
     coordinator: Coordinator,
     backoff: Backoff,
     pause: Option<Duration>,
@@ -46,7 +46,7 @@ pub(super) struct Line<T> {
 impl<T> Line<T> {
     pub fn new(cluster: &Cluster, group_id: &str) -> Self {
         Self {
-            job: Job::none(),
+            ongoing: Ongoing::none(),
             coordinator: Coordinator::for_group(cluster, group_id),
             backoff: cluster.backoff(),
             pause: None,
@@ -59,7 +59,7 @@ impl<T> Line<T> {
     {
         self.abandon();
         let (pause, call) = (self.pause.take(), call(self.coordinator.clone()));
-        self.job.start(async move {
+        self.ongoing.start(async move {
             if let Some(pause) = pause {
                 tokio::time::sleep(pause).await;
             }
@@ -69,7 +69,7 @@ impl<T> Line<T> {
 
     /// The broker would answer nothing else on that socket until it had answered this, so it goes too.
     pub fn abandon(&mut self) {
-        if self.job.0.take().is_some() {
+        if self.ongoing.0.take().is_some() {
             self.coordinator.forget();
         }
     }

@@ -15,7 +15,7 @@ use kafka_protocol::messages::{
 use uuid::Uuid;
 
 use super::holdings::Holdings;
-use super::machine::{Lane, Machine, Profile, Reply, Request, Shapes, TopicNames, retry_or_fail};
+use super::machine::{LineId, Machine, Profile, Reply, Request, Shapes, TopicNames, retry_or_fail};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::types::{GroupMembership, TopicPartition};
 use crate::config::Assignor;
@@ -277,14 +277,14 @@ impl Machine for Kip848 {
         Some(Request::Reconcile(request))
     }
 
-    fn awaits(&self, lane: Lane) -> bool {
-        lane == Lane::Heartbeat && self.sent.is_some()
+    fn awaits(&self, line: LineId) -> bool {
+        line == LineId::Heartbeat && self.sent.is_some()
     }
 
     fn handle_reply(
         &mut self,
         _: Instant,
-        _: Lane,
+        _: LineId,
         reply: Result<Reply>,
         holdings: &mut Holdings,
     ) -> Result<()> {

@@ -1,7 +1,7 @@
 //! What the driver needs from either group protocol.
 //!
 //! A machine does no I/O and reads no clock. The driver calls [`Machine::poll_request`] until it
-//! gives nothing, sends each request on its lane, and comes back with a reply, a change of topics,
+//! gives nothing, sends each request on its line, and comes back with a reply, a change of topics,
 //! a finished revocation or at [`Machine::deadline`].
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -70,7 +70,7 @@ impl Profile {
 
 /// A broker answers each connection in order, and a join can take minutes, so heartbeats go apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lane {
+pub(crate) enum LineId {
     Heartbeat,
     Rebalance,
 }
@@ -87,10 +87,10 @@ pub(crate) enum Request {
 }
 
 impl Request {
-    pub fn lane(&self) -> Lane {
+    pub fn line(&self) -> LineId {
         match self {
-            Self::Join(_) | Self::Describe(_) | Self::Sync(_) => Lane::Rebalance,
-            Self::Heartbeat(_) | Self::Leave(_) | Self::Reconcile(_) => Lane::Heartbeat,
+            Self::Join(_) | Self::Describe(_) | Self::Sync(_) => LineId::Rebalance,
+            Self::Heartbeat(_) | Self::Leave(_) | Self::Reconcile(_) => LineId::Heartbeat,
         }
     }
 }
@@ -106,18 +106,18 @@ pub(crate) enum Reply {
 }
 
 pub(crate) trait Machine: Send {
-    /// At most one request is out on each lane.
+    /// At most one request is out on each line.
     fn poll_request(&mut self, now: Instant, holdings: &mut Holdings) -> Option<Request>;
 
-    /// Whether the lane's request still matters. The driver abandons one that does not.
-    fn awaits(&self, lane: Lane) -> bool;
+    /// Whether the line's request still matters. The driver abandons one that does not.
+    fn awaits(&self, line: LineId) -> bool;
 
-    /// An error makes the driver back off before the lane's next request, or end the membership
+    /// An error makes the driver back off before the line's next request, or end the membership
     /// if it is fatal.
     fn handle_reply(
         &mut self,
         now: Instant,
-        lane: Lane,
+        line: LineId,
         reply: Result<Reply>,
         holdings: &mut Holdings,
     ) -> Result<()>;

@@ -10,7 +10,7 @@ use super::assignor::Counts;
 use super::machine::{Shapes, TopicNames, TopicShape};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pattern::topic_pattern;
-use crate::client::cluster::{Cluster, Interest, Snapshot};
+use crate::client::cluster::{Cluster, ClusterSnapshot, Interest};
 use crate::protocol::wire::member::MAX_TOPIC_NAME;
 
 /// A subscription. Patterns are matched here rather than by the broker, so that they mean the same
@@ -22,7 +22,7 @@ pub(crate) struct Topics {
 }
 
 /// The subscribed topics, and the partition counts of those that exist.
-pub(super) type Discovery = (TopicNames, Counts);
+pub(super) type Discovered = (TopicNames, Counts);
 
 impl Topics {
     pub fn new(names: &[String], pattern: Option<&str>) -> Result<Self> {
@@ -52,7 +52,7 @@ impl Topics {
     }
 
     /// Only a pattern makes it list every topic.
-    pub(super) async fn discover(&self, cluster: &Cluster) -> Result<Discovery> {
+    pub(super) async fn discover(&self, cluster: &Cluster) -> Result<Discovered> {
         let named: Vec<_> = self.names.iter().cloned().collect();
         let metadata = cluster
             .describe((!self.has_pattern()).then_some(&named))
@@ -74,7 +74,7 @@ impl Topics {
 /// Keeps the topics that matter to a member in the client's metadata.
 pub(super) struct TopicWatch {
     pub topics: Arc<Topics>,
-    pub snapshots: watch::Receiver<Arc<Snapshot>>,
+    pub snapshots: watch::Receiver<Arc<ClusterSnapshot>>,
     cluster: Cluster,
     subscribed: Option<TopicNames>,
     /// Every member's topics, as of when we last led the group.
@@ -145,7 +145,7 @@ impl TopicWatch {
 }
 
 pub(super) fn shapes<'a>(
-    snapshot: &Snapshot,
+    snapshot: &ClusterSnapshot,
     names: impl IntoIterator<Item = &'a Arc<str>>,
 ) -> Shapes {
     let shapes = names.into_iter().filter_map(|name| {

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use super::lane::{Lane, Open, Refusal, State};
 use super::message::Message;
-use super::receipt::{Outcome, Receipt};
+use super::receipt::{BatchOutcome, Receipt};
 use super::shared::Shared;
+use super::tray::{OpenBatch, Rejection, State, Tray};
 use crate::base::clock::epoch_millis;
 
-impl Lane {
+impl Tray {
     /// Grows the open batch or opens another, whose buffer is sized by `expected` or else by the
     /// last batch.
     pub fn append(
@@ -19,7 +19,7 @@ impl Lane {
         message: &Message<'_>,
         size: usize,
         expected: Option<usize>,
-    ) -> Result<Receipt, Refusal> {
+    ) -> Result<Receipt, Rejection> {
         let mut state = self.state.lock();
         if let Some(receipt) = self.extend_locked(&mut state, shared, message, size)? {
             return Ok(receipt);
@@ -29,16 +29,16 @@ impl Lane {
         let buffer = shared.take_buffer(expected)?;
         if let Err(error) = shared.announce_open(self) {
             shared.pool.give_back(buffer);
-            return Err(Refusal::Shut(error));
+            return Err(Rejection::Shut(error));
         }
-        state.open = Some(Open {
+        state.open = Some(OpenBatch {
             room: buffer.capacity().min(limit),
-            outcome: Outcome::new(self.partition.partition()),
+            outcome: BatchOutcome::new(self.partition.partition()),
             opened: Instant::now(),
             opened_ms: epoch_millis(),
         });
         state.encoder.move_into(buffer);
-        state.append(message, size).ok_or(Refusal::Full)
+        state.append(message, size).ok_or(Rejection::Full)
     }
 
     /// As `append`, but rather than open a batch it gives the size of the last one.
@@ -47,7 +47,7 @@ impl Lane {
         shared: &Shared,
         message: &Message<'_>,
         size: usize,
-    ) -> Result<Result<Receipt, usize>, Refusal> {
+    ) -> Result<Result<Receipt, usize>, Rejection> {
         let mut state = self.state.lock();
         let receipt = self.extend_locked(&mut state, shared, message, size)?;
         Ok(receipt.ok_or(state.last_size))
@@ -60,7 +60,7 @@ impl Lane {
         shared: &Shared,
         message: &Message<'_>,
         size: usize,
-    ) -> Result<Option<Receipt>, Refusal> {
+    ) -> Result<Option<Receipt>, Rejection> {
         let Some(open) = &mut state.open else {
             return Ok(None);
         };

@@ -2,24 +2,24 @@
 
 use tokio::sync::{oneshot, watch};
 
-use super::gate::Step;
-use super::sequence::Identity;
+use super::gate::TxnStep;
+use super::sequence::ProducerEpoch;
 use crate::base::error::Result;
 use crate::base::types::{Checkpoint, GroupMembership, TopicPartition};
 
-pub(super) type Offsets = Vec<(TopicPartition, Checkpoint)>;
+pub(super) type TxnOffsets = Vec<(TopicPartition, Checkpoint)>;
 
-pub(super) enum Job {
-    Step(Step, watch::Sender<Option<Result<()>>>),
-    /// Add these partitions, given with their lane indexes, to the transaction.
+pub(super) enum Errand {
+    Step(TxnStep, watch::Sender<Option<Result<()>>>),
+    /// Add these partitions, given with their tray indexes, to the transaction.
     Enrol(Vec<(usize, TopicPartition)>),
-    Offsets(GroupMembership, Offsets, oneshot::Sender<Result<()>>),
+    Offsets(GroupMembership, TxnOffsets, oneshot::Sender<Result<()>>),
 }
 
 /// What a transaction's batches are written under.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Enrolment {
-    pub identity: Identity,
+    pub identity: ProducerEpoch,
     /// KIP-890: brokers enrol partitions and groups themselves, and every transaction has an epoch.
     pub epoch_per_transaction: bool,
 }

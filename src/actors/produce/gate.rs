@@ -12,7 +12,7 @@ mod tests;
 
 /// A call that has to wait for a coordinator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Step {
+pub(super) enum TxnStep {
     Init,
     Commit,
     Abort,
@@ -27,20 +27,20 @@ enum Phase {
     Uninitialised,
     Ready,
     Open,
-    Running(Step),
+    Running(TxnStep),
     /// A commit may or may not have been applied.
     InDoubt,
 }
 
 #[derive(Debug)]
-pub(super) struct Gate {
+pub(super) struct SendGate {
     phase: Phase,
     /// Fatal, or else the reason why the open transaction can only be aborted.
     failure: Option<Error>,
     closed: bool,
 }
 
-impl Gate {
+impl SendGate {
     pub fn new(transactional: bool, stop_on_failure: bool) -> Self {
         Self {
             phase: match transactional {
@@ -77,7 +77,7 @@ impl Gate {
     /// Why records that are already taken must no longer be sent.
     pub fn halt(&self) -> Option<Error> {
         self.failure.clone().or_else(|| {
-            matches!(self.phase, Phase::Running(Step::Abort | Step::Init))
+            matches!(self.phase, Phase::Running(TxnStep::Abort | TxnStep::Init))
                 .then(|| Error::usage("the transaction was aborted"))
         })
     }
@@ -85,12 +85,12 @@ impl Gate {
     /// Takes note of a failed send, and returns its error marked with what follows from it.
     pub fn fail(&mut self, error: Error) -> Error {
         let (error, consequence) = match self.phase {
-            Phase::Running(Step::Init) => return error,
+            Phase::Running(TxnStep::Init) => return error,
             _ if error.is_fatal() => (error, "the producer has stopped"),
             Phase::Plain {
                 stop_on_failure: true,
             } => (error.fatal(), "the producer stopped at its first failure"),
-            Phase::Open | Phase::Running(Step::Commit) => {
+            Phase::Open | Phase::Running(TxnStep::Commit) => {
                 (error.abort_only(), "the transaction must be aborted")
             }
             _ => return error,
@@ -111,21 +111,21 @@ impl Gate {
         Ok(())
     }
 
-    pub fn start(&mut self, step: Step) -> Result<()> {
+    pub fn start(&mut self, step: TxnStep) -> Result<()> {
         let fatal = self.failure.as_ref().is_some_and(Error::is_fatal);
         let (allowed, action) = match step {
-            Step::Init => (
+            TxnStep::Init => (
                 self.phase == Phase::Uninitialised,
                 "initialise transactions",
             ),
-            Step::Abort => (self.phase == Phase::Open, "abort"),
-            Step::Commit => (
+            TxnStep::Abort => (self.phase == Phase::Open, "abort"),
+            TxnStep::Commit => (
                 matches!(self.phase, Phase::Open | Phase::InDoubt) && self.failure.is_none(),
                 "commit",
             ),
         };
         // Closing aborts the open transaction.
-        if !allowed || fatal || (self.closed && step != Step::Abort) {
+        if !allowed || fatal || (self.closed && step != TxnStep::Abort) {
             return Err(self.refuse(action));
         }
         self.phase = Phase::Running(step);
@@ -133,16 +133,16 @@ impl Gate {
     }
 
     /// Ends the running step, and returns its result marked with what may follow.
-    pub fn finish(&mut self, step: Step, result: Result<()>) -> Result<()> {
+    pub fn finish(&mut self, step: TxnStep, result: Result<()>) -> Result<()> {
         let Err(error) = result else {
             self.phase = Phase::Ready;
             self.failure.take_if(|failure| !failure.is_fatal());
             return Ok(());
         };
         self.phase = match step {
-            Step::Init => Phase::Uninitialised,
-            Step::Commit if error.may_be_written() => Phase::InDoubt,
-            Step::Commit | Step::Abort => Phase::Open,
+            TxnStep::Init => Phase::Uninitialised,
+            TxnStep::Commit if error.may_be_written() => Phase::InDoubt,
+            TxnStep::Commit | TxnStep::Abort => Phase::Open,
         };
         if self.phase == Phase::InDoubt {
             self.failure.take_if(|failure| !failure.is_fatal());
@@ -150,7 +150,7 @@ impl Gate {
         Err(self.fail(error))
     }
 
-    /// Forgets the transaction and any failure, so that `Step::Init` may start.
+    /// Forgets the transaction and any failure, so that `TxnStep::Init` may start.
     pub fn restart(&mut self) -> Result<()> {
         if matches!(self.phase, Phase::Plain { .. } | Phase::Running(_)) || self.closed {
             return Err(self.refuse("initialise transactions"));
@@ -187,9 +187,9 @@ impl Gate {
             Phase::Uninitialised => "call init_transactions first",
             Phase::Ready => "transactions are initialised and none is open; call begin_transaction",
             Phase::Open => "a transaction is open; commit or abort it first",
-            Phase::Running(Step::Init) => "init_transactions has not finished",
-            Phase::Running(Step::Commit) => "a commit is under way; await commit_transaction",
-            Phase::Running(Step::Abort) => "an abort is under way; await abort_transaction",
+            Phase::Running(TxnStep::Init) => "init_transactions has not finished",
+            Phase::Running(TxnStep::Commit) => "a commit is under way; await commit_transaction",
+            Phase::Running(TxnStep::Abort) => "an abort is under way; await abort_transaction",
             Phase::InDoubt => "the last commit's outcome is unknown; call commit_transaction again",
         };
         Error::usage(format!("cannot {action}: {why}"))

@@ -1,11 +1,11 @@
-//! A topic's lanes, which follow its partition count.
+//! A topic's trays, which follow its partition count.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::lane::Lane;
+use super::tray::Tray;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::types::TopicPartition;
 use crate::client::cluster::{Cluster, Interest};
@@ -13,15 +13,15 @@ use crate::client::cluster::{Cluster, Interest};
 /// How many threads can each fill a batch of their own with keyless records.
 const STICKY_SLOTS: usize = 16;
 
-/// A topic's lanes, shared by all its handles.
+/// A topic's trays, shared by all its handles.
 pub(super) struct TopicState {
     pub name: Arc<str>,
-    layout: Layout,
-    /// Every lane ever made, since a re-created topic can shrink and then grow again.
-    all: Mutex<Vec<Arc<Lane>>>,
+    layout: TraySet,
+    /// Every tray ever made, since a re-created topic can shrink and then grow again.
+    all: Mutex<Vec<Arc<Tray>>>,
     batch_limit: Arc<AtomicUsize>,
-    /// Of the whole producer, which numbers its lanes across topics.
-    lane_count: Arc<AtomicUsize>,
+    /// Of the whole producer, which numbers its trays across topics.
+    tray_count: Arc<AtomicUsize>,
     /// Each thread's present partition for keyless records.
     sticky: [AtomicUsize; STICKY_SLOTS],
     pub rotation: AtomicUsize,
@@ -30,10 +30,10 @@ pub(super) struct TopicState {
 
 /// Partition counts seldom change, so each change is one more link, and a send finds the last with
 /// plain loads and no lock.
-struct Layout {
+struct TraySet {
     /// Never empty.
-    lanes: Box<[Arc<Lane>]>,
-    next: OnceLock<Box<Layout>>,
+    trays: Box<[Arc<Tray>]>,
+    next: OnceLock<Box<TraySet>>,
 }
 
 impl TopicState {
@@ -41,17 +41,17 @@ impl TopicState {
         name: &str,
         partition_count: usize,
         batch_limit: usize,
-        lane_count: Arc<AtomicUsize>,
+        tray_count: Arc<AtomicUsize>,
         interest: Interest,
     ) -> Self {
         let (name, mut all) = (Arc::from(name), Vec::new());
         let batch_limit = Arc::new(AtomicUsize::new(batch_limit));
         Self {
-            layout: Layout::new(&lane_count, &name, &batch_limit, &mut all, partition_count),
+            layout: TraySet::new(&tray_count, &name, &batch_limit, &mut all, partition_count),
             name,
             all: Mutex::new(all),
             batch_limit,
-            lane_count,
+            tray_count,
             sticky: Default::default(),
             rotation: AtomicUsize::new(fastrand::usize(..partition_count.max(1))),
             _interest: interest,
@@ -66,9 +66,9 @@ impl TopicState {
             return;
         };
         let count = topic.partitions().len();
-        if count != self.lanes().len() {
-            let layout = Layout::new(
-                &self.lane_count,
+        if count != self.trays().len() {
+            let layout = TraySet::new(
+                &self.tray_count,
                 &self.name,
                 &self.batch_limit,
                 &mut all,
@@ -76,14 +76,14 @@ impl TopicState {
             );
             self.layout.last().next.get_or_init(|| Box::new(layout));
         }
-        for (lane, partition) in all.iter().zip(topic.partitions()) {
-            lane.leaderless.store(partition.leader().is_none(), Relaxed);
+        for (tray, partition) in all.iter().zip(topic.partitions()) {
+            tray.leaderless.store(partition.leader().is_none(), Relaxed);
         }
     }
 
     #[inline]
-    pub fn lanes(&self) -> &[Arc<Lane>] {
-        &self.layout.last().lanes
+    pub fn trays(&self) -> &[Arc<Tray>] {
+        &self.layout.last().trays
     }
 
     #[inline]
@@ -96,22 +96,22 @@ impl TopicState {
     }
 }
 
-impl Layout {
+impl TraySet {
     fn new(
-        lane_count: &AtomicUsize,
+        tray_count: &AtomicUsize,
         topic: &Arc<str>,
         batch_limit: &Arc<AtomicUsize>,
-        all: &mut Vec<Arc<Lane>>,
+        all: &mut Vec<Arc<Tray>>,
         count: usize,
     ) -> Self {
         let count = count.max(1);
         all.extend((all.len()..count).map(|number| {
             let partition = TopicPartition::new(topic.clone(), number as i32);
-            let index = lane_count.fetch_add(1, Relaxed);
-            Arc::new(Lane::new(partition, index, batch_limit.clone()))
+            let index = tray_count.fetch_add(1, Relaxed);
+            Arc::new(Tray::new(partition, index, batch_limit.clone()))
         }));
         Self {
-            lanes: all[..count].into(),
+            trays: all[..count].into(),
             next: OnceLock::new(),
         }
     }

@@ -1,6 +1,6 @@
 //! A record on its way in.
 
-use crate::protocol::record::{BatchEncoder, Fields, Header, HeaderList, Record};
+use crate::protocol::record::{BatchEncoder, Header, HeaderList, Record, RecordFields};
 
 /// A record to send. It only borrows: sending copies the bytes once, straight into a batch.
 ///
@@ -14,7 +14,7 @@ use crate::protocol::record::{BatchEncoder, Fields, Header, HeaderList, Record};
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Message<'a> {
-    pub(super) fields: Fields<'a>,
+    pub(super) fields: RecordFields<'a>,
     pub(super) partition: Option<i32>,
     pub(super) timestamp: Option<i64>,
 }

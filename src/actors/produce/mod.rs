@@ -2,19 +2,18 @@
 //!
 //! A record passes through three stages, each with one owner:
 //!
-//! 1. The caller's thread encodes it into its partition's open batch (`topic`, `lane`, `pool`).
-//! 2. The sender task takes batches from the lanes, orders their attempts (`sequence`) and writes
+//! 1. The caller's thread encodes it into its partition's open batch (`topic`, `tray`, `pool`).
+//! 2. The sender task takes batches from the trays, orders their attempts (`sequence`) and writes
 //!    them to the leaders (`sender`).
 //! 3. With a transactional id, a second task talks to the coordinators (`session`).
 //!
-//! Whether records are accepted at all is decided by the `gate`. Locks are taken in the order lane,
+//! Whether records are accepted at all is decided by the `gate`. Locks are taken in the order tray,
 //! then pool or inbox, and none is held across an await.
 
 mod append;
 mod builder;
 mod errand;
 mod gate;
-mod lane;
 mod layout;
 mod message;
 mod partitioner;
@@ -27,6 +26,7 @@ mod session;
 mod shared;
 mod staged;
 mod topic;
+mod tray;
 mod verdict;
 
 pub use builder::ProducerBuilder;

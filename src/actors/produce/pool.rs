@@ -100,7 +100,7 @@ impl Pool {
 
     /// The buffer's bytes, which give it back after their last use.
     pub fn share(self: &Arc<Self>, buffer: Vec<u8>) -> Bytes {
-        Bytes::from_owner(Lease {
+        Bytes::from_owner(LentBuffer {
             buffer,
             pool: self.clone(),
         })
@@ -142,18 +142,18 @@ fn capacity_for(size: usize) -> usize {
     size.max(SMALLEST).next_power_of_two()
 }
 
-struct Lease {
+struct LentBuffer {
     buffer: Vec<u8>,
     pool: Arc<Pool>,
 }
 
-impl AsRef<[u8]> for Lease {
+impl AsRef<[u8]> for LentBuffer {
     fn as_ref(&self) -> &[u8] {
         &self.buffer
     }
 }
 
-impl Drop for Lease {
+impl Drop for LentBuffer {
     fn drop(&mut self) {
         self.pool.give_back(std::mem::take(&mut self.buffer));
     }

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::errand::Job;
-use super::gate::Step;
+use super::errand::Errand;
+use super::gate::TxnStep;
 use super::sender::Sender;
 use super::sequence::{Mode, Origin};
-use super::session::Session;
-use super::shared::{AfterDrain, Command, Inbox, Shared, StepResult};
+use super::session::TxnSession;
+use super::shared::{AfterDrain, Command, SenderInbox, Shared, StepResult};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::Task;
 use crate::base::types::{Checkpoint, GroupMembership, TopicPartition};
@@ -38,23 +38,23 @@ pub struct Producer(Arc<Inner>);
 
 struct Inner {
     shared: Arc<Shared>,
-    jobs: mpsc::UnboundedSender<Job>,
+    errands: mpsc::UnboundedSender<Errand>,
     _tasks: Vec<Task<()>>,
     client: Client,
 }
 
 impl Producer {
     pub(super) fn start(client: Client, shared: Arc<Shared>, mode: Mode, origin: Origin) -> Self {
-        let (jobs, queue) = mpsc::unbounded_channel();
-        let sender = Sender::new(&client, shared.clone(), jobs.clone(), mode, origin);
+        let (errands, queue) = mpsc::unbounded_channel();
+        let sender = Sender::new(&client, shared.clone(), errands.clone(), mode, origin);
         let mut tasks = vec![client.runtime().spawn(sender.run())];
         if let Some(id) = &shared.settings.transactional_id {
-            let session = Session::new(&client, id, shared.settings.transaction_timeout);
+            let session = TxnSession::new(&client, id, shared.settings.transaction_timeout);
             tasks.push(client.runtime().spawn(session.serve(shared.clone(), queue)));
         }
         Self(Arc::new(Inner {
             shared,
-            jobs,
+            errands,
             _tasks: tasks,
             client,
         }))
@@ -133,7 +133,7 @@ impl Producer {
     /// # Cancel safety
     /// It goes on if cancelled. Call it again for the result.
     pub async fn init_transactions(&self) -> Result<()> {
-        self.run(Step::Init, false).await
+        self.run(TxnStep::Init, false).await
     }
 
     /// Opens a transaction, which all clones then send into.
@@ -156,13 +156,13 @@ impl Producer {
         offsets: impl IntoIterator<Item = (TopicPartition, Checkpoint)>,
     ) -> Result<()> {
         let (reply, result) = oneshot::channel();
-        let job = Job::Offsets(member.clone(), offsets.into_iter().collect(), reply);
+        let errand = Errand::Offsets(member.clone(), offsets.into_iter().collect(), reply);
         self.shared().update(|inbox| {
             // Queued under the lock, so that it cannot end up behind a commit.
             inbox
                 .gate
                 .admit_offsets()
-                .map(|()| drop(self.0.jobs.send(job)))
+                .map(|()| drop(self.0.errands.send(errand)))
         })?;
         result
             .await
@@ -182,7 +182,7 @@ impl Producer {
     /// # Cancel safety
     /// It goes on if cancelled. Call it again for the result.
     pub async fn commit_transaction(&self) -> Result<()> {
-        self.run(Step::Commit, false).await
+        self.run(TxnStep::Commit, false).await
     }
 
     /// Fails the records that are still unsent and aborts the transaction.
@@ -190,14 +190,14 @@ impl Producer {
     /// # Cancel safety
     /// It goes on if cancelled. Call it again for the result.
     pub async fn abort_transaction(&self) -> Result<()> {
-        self.run(Step::Abort, false).await
+        self.run(TxnStep::Abort, false).await
     }
 
     /// Takes the transactional id afresh from any state, fenced or in doubt included. The last
     /// transaction is then settled one way or the other, and only its committed offsets say which.
     pub(crate) async fn reinitialise(&self) -> Result<()> {
         self.join_step().await.ok();
-        self.run(Step::Init, true).await
+        self.run(TxnStep::Init, true).await
     }
 
     /// Whether a record has been taken since [`forget_written`](Self::forget_written).
@@ -216,7 +216,7 @@ impl Producer {
         (!shared.is_accepting()).then(|| shared.inbox.lock().gate.halt())?
     }
 
-    async fn run(&self, step: Step, restart: bool) -> Result<()> {
+    async fn run(&self, step: TxnStep, restart: bool) -> Result<()> {
         let result = self.shared().update(|inbox| match &inbox.step {
             Some((last, result)) if *last == step => Ok(result.clone()),
             _ if restart => inbox.gate.restart().and_then(|()| start(inbox, step)),
@@ -234,7 +234,7 @@ impl Producer {
         }
     }
 
-    async fn collect(&self, step: Step, mut result: StepResult) -> Result<()> {
+    async fn collect(&self, step: TxnStep, mut result: StepResult) -> Result<()> {
         let outcome = result
             .wait_for(Option::is_some)
             .await
@@ -242,8 +242,9 @@ impl Producer {
             .and_then(|seen| seen.clone());
         let mut inbox = self.shared().inbox.lock();
         inbox.step.take_if(|(_, last)| last.same_channel(&result));
-        outcome
-            .unwrap_or_else(|| Err(Error::closed("producer").maybe_written(step == Step::Commit)))
+        outcome.unwrap_or_else(|| {
+            Err(Error::closed("producer").maybe_written(step == TxnStep::Commit))
+        })
     }
 
     async fn drain(&self) -> Result<()> {
@@ -266,11 +267,11 @@ impl Producer {
     }
 }
 
-fn start(inbox: &mut Inbox, step: Step) -> Result<StepResult> {
+fn start(inbox: &mut SenderInbox, step: TxnStep) -> Result<StepResult> {
     inbox.gate.start(step)?;
     let (reply, result) = watch::channel(None);
-    let job = Job::Step(step, reply);
-    inbox.commands.push(Command::Drain(AfterDrain::Run(job)));
+    let errand = Errand::Step(step, reply);
+    inbox.commands.push(Command::Drain(AfterDrain::Run(errand)));
     inbox.step = Some((step, result.clone()));
     Ok(result)
 }

@@ -20,7 +20,7 @@ use crate::base::error::{Error, Result};
 #[derive(Debug)]
 pub struct Receipt {
     /// Taken only by `drop`.
-    outcome: Option<Arc<Outcome>>,
+    outcome: Option<Arc<BatchOutcome>>,
     index: i32,
     /// Our place among the outcome's wakers; out of range until the first poll.
     waker: u32,
@@ -30,12 +30,12 @@ pub struct Receipt {
 thread_local! {
     /// Most receipts are dropped at once, and the next is for the same batch. Passing the reference
     /// on saves two of a send's four atomic operations.
-    static SPARE: Cell<Option<Arc<Outcome>>> = const { Cell::new(None) };
+    static SPARE: Cell<Option<Arc<BatchOutcome>>> = const { Cell::new(None) };
 }
 
 impl Receipt {
     #[inline]
-    pub(super) fn new(outcome: &Arc<Outcome>, index: i32, timestamp: i64) -> Self {
+    pub(super) fn new(outcome: &Arc<BatchOutcome>, index: i32, timestamp: i64) -> Self {
         let spare = SPARE.try_with(Cell::take).ok().flatten();
         let spare = spare.filter(|spare| Arc::ptr_eq(spare, outcome));
         Self {
@@ -51,7 +51,7 @@ impl Receipt {
         self.outcome().partition
     }
 
-    fn outcome(&self) -> &Outcome {
+    fn outcome(&self) -> &BatchOutcome {
         self.outcome.as_ref().expect("only `drop` takes it")
     }
 }
@@ -134,7 +134,7 @@ pub(super) struct Written {
 
 /// A batch's result.
 #[derive(Debug)]
-pub(super) struct Outcome {
+pub(super) struct BatchOutcome {
     partition: i32,
     state: Mutex<State>,
 }
@@ -145,10 +145,10 @@ enum State {
     Written(Written),
     Failed(Error),
     /// The records from this index on went into the second half.
-    Split(i32, [Arc<Outcome>; 2]),
+    Split(i32, [Arc<BatchOutcome>; 2]),
 }
 
-impl Outcome {
+impl BatchOutcome {
     pub fn new(partition: i32) -> Arc<Self> {
         let state = Mutex::new(State::Waiting(Vec::new()));
         Arc::new(Self { partition, state })

@@ -30,7 +30,7 @@ pub(super) enum Mode {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Identity {
+pub(super) struct ProducerEpoch {
     pub id: i64,
     pub epoch: i16,
 }
@@ -78,7 +78,7 @@ pub(super) struct Pipeline<T> {
     tickets: u64,
     /// Includes batches that expired while they were out.
     in_flight: usize,
-    identity: Option<Identity>,
+    identity: Option<ProducerEpoch>,
     /// The producer id whose epochs this partition has used up.
     spent: Option<i64>,
     origin: Origin,
@@ -132,14 +132,14 @@ impl<T> Pipeline<T> {
 
     /// Writes under `identity` from now on; nothing may be stamped. False if this partition has
     /// used that producer id up.
-    pub fn adopt(&mut self, identity: Identity) -> bool {
+    pub fn adopt(&mut self, identity: ProducerEpoch) -> bool {
         if self.spent == Some(identity.id) {
             return false;
         }
         if self.identity != Some(identity) {
             let origin = std::mem::take(&mut self.origin);
             let epoch = identity.epoch.max(origin.epoch);
-            self.identity = Some(Identity { epoch, ..identity });
+            self.identity = Some(ProducerEpoch { epoch, ..identity });
             self.next_sequence = origin.sequence;
         }
         (self.gap, self.trusted_since) = (false, None);
@@ -176,7 +176,7 @@ impl<T> Pipeline<T> {
         }
         let old = self.identity.take()?;
         match old.epoch.checked_add(1) {
-            Some(epoch) => self.identity = Some(Identity { epoch, ..old }),
+            Some(epoch) => self.identity = Some(ProducerEpoch { epoch, ..old }),
             None => self.spent = Some(old.id),
         }
         (self.next_sequence, self.gap, self.trusted_since) = (0, false, None);

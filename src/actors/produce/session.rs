@@ -1,4 +1,4 @@
-//! A transactional id's dealings with its coordinator and with groups, one job at a time.
+//! A transactional id's dealings with its coordinator and with groups, one errand at a time.
 
 mod call;
 
@@ -13,10 +13,10 @@ use kafka_protocol::messages::{
 };
 use tokio::sync::mpsc;
 
-use self::call::Call;
-use super::errand::{Enrolment, Job, Offsets};
-use super::gate::Step;
-use super::sequence::Identity;
+use self::call::CoordinatorCall;
+use super::errand::{Enrolment, Errand, TxnOffsets};
+use super::gate::TxnStep;
+use super::sequence::ProducerEpoch;
 use super::shared::{Command, Shared};
 use super::verdict::{self};
 use crate::base::error::{ErrorCode, Result};
@@ -34,7 +34,7 @@ const OFFSET_REQUEST_BYTES: usize = 512 << 10;
 /// Ends the transaction of whoever holds `transactional_id`, and stops them from writing.
 pub(crate) async fn fence(client: &Client, transactional_id: &str) -> Result<()> {
     let timeout = client.settings().producer.transaction_timeout;
-    Session::new(client, transactional_id, timeout)
+    TxnSession::new(client, transactional_id, timeout)
         .initialise(None)
         .await
         .map(drop)
@@ -47,7 +47,7 @@ pub(super) fn brief_backoff(settings: &ClientSettings) -> Backoff {
     Backoff::new(&settings)
 }
 
-pub(super) struct Session {
+pub(super) struct TxnSession {
     cluster: Cluster,
     id: TransactionalId,
     timeout: Duration,
@@ -65,7 +65,7 @@ pub(super) struct Session {
     end_in_doubt: bool,
 }
 
-impl Session {
+impl TxnSession {
     pub fn new(client: &Client, id: &str, timeout: Duration) -> Self {
         Self {
             cluster: client.cluster().clone(),
@@ -82,29 +82,33 @@ impl Session {
         }
     }
 
-    pub async fn serve(mut self, shared: Arc<Shared>, mut jobs: mpsc::UnboundedReceiver<Job>) {
-        while let Some(job) = jobs.recv().await {
+    pub async fn serve(
+        mut self,
+        shared: Arc<Shared>,
+        mut errands: mpsc::UnboundedReceiver<Errand>,
+    ) {
+        while let Some(errand) = errands.recv().await {
             let healthy = shared.inbox.lock().gate.halt().map_or(Ok(()), Err);
-            match job {
-                Job::Enrol(_) if healthy.is_err() => {}
-                Job::Enrol(partitions) => match self.enrol(&partitions).await {
+            match errand {
+                Errand::Enrol(_) if healthy.is_err() => {}
+                Errand::Enrol(partitions) => match self.enrol(&partitions).await {
                     Ok(enrolment) => {
-                        let lanes = partitions.into_iter().map(|(lane, _)| lane).collect();
-                        shared.post(Command::Enrolled(lanes, enrolment));
+                        let trays = partitions.into_iter().map(|(tray, _)| tray).collect();
+                        shared.post(Command::Enrolled(trays, enrolment));
                     }
                     Err(error) => drop(shared.fail(error.maybe_written(false))),
                 },
-                Job::Offsets(_, _, reply) if healthy.is_err() => drop(reply.send(healthy)),
-                Job::Offsets(member, offsets, reply) => {
+                Errand::Offsets(_, _, reply) if healthy.is_err() => drop(reply.send(healthy)),
+                Errand::Offsets(member, offsets, reply) => {
                     let result = self.send_offsets(&member, offsets).await;
                     let _ = reply.send(result.map_err(|e| shared.fail(e.maybe_written(false))));
                 }
-                Job::Step(step, reply) => {
+                Errand::Step(step, reply) => {
                     let result = match step {
-                        Step::Init => self.initialise(None).await.map(drop),
-                        Step::Commit if healthy.is_err() && !self.end_in_doubt => healthy,
-                        Step::Commit => self.commit().await,
-                        Step::Abort => self.abort().await,
+                        TxnStep::Init => self.initialise(None).await.map(drop),
+                        TxnStep::Commit if healthy.is_err() && !self.end_in_doubt => healthy,
+                        TxnStep::Commit => self.commit().await,
+                        TxnStep::Abort => self.abort().await,
                     };
                     shared.update(|inbox| {
                         if result.is_ok() {
@@ -119,7 +123,7 @@ impl Session {
     }
 
     /// With `previous`, only that producer's epoch is bumped, and one that was fenced stays fenced.
-    async fn initialise(&mut self, previous: Option<Identity>) -> Result<Enrolment> {
+    async fn initialise(&mut self, previous: Option<ProducerEpoch>) -> Result<Enrolment> {
         let mut epoch_per_transaction = false;
         let build = |version, connection: &Connection| {
             epoch_per_transaction = has_epoch_per_transaction(connection);
@@ -135,7 +139,7 @@ impl Session {
         };
         let mut call = self.call("initialise transactions", i16::MAX);
         let reply = call.run(build, |reply| reply.error_code).await?;
-        let identity = Identity {
+        let identity = ProducerEpoch {
             id: reply.producer_id.0,
             epoch: reply.producer_epoch,
         };
@@ -198,12 +202,16 @@ impl Session {
         Ok(enrolment)
     }
 
-    async fn send_offsets(&mut self, member: &GroupMembership, mut offsets: Offsets) -> Result<()> {
+    async fn send_offsets(
+        &mut self,
+        member: &GroupMembership,
+        mut offsets: TxnOffsets,
+    ) -> Result<()> {
         if offsets.is_empty() {
             return Ok(());
         }
         let enrolment = self.join().await?;
-        let (Identity { id, epoch }, group) = (enrolment.identity, &member.group_id);
+        let (ProducerEpoch { id, epoch }, group) = (enrolment.identity, &member.group_id);
         if !enrolment.epoch_per_transaction {
             let request = AddOffsetsToTxnRequest::default()
                 .with_transactional_id(self.id.clone())
@@ -296,7 +304,7 @@ impl Session {
         self.end_in_doubt |= call.in_doubt;
         let reply = reply?;
         if current.epoch_per_transaction && reply.producer_id.0 >= 0 {
-            let identity = Identity {
+            let identity = ProducerEpoch {
                 id: reply.producer_id.0,
                 epoch: reply.producer_epoch,
             };
@@ -311,8 +319,8 @@ impl Session {
         Ok(())
     }
 
-    fn call<'a>(&'a self, action: &'a str, version_cap: i16) -> Call<'a> {
-        Call {
+    fn call<'a>(&'a self, action: &'a str, version_cap: i16) -> CoordinatorCall<'a> {
+        CoordinatorCall {
             session: self,
             coordinator: &self.coordinator,
             action,

@@ -7,12 +7,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
 
-use super::errand::{Enrolment, Job};
-use super::gate::{Gate, Step};
-use super::lane::{Lane, Refusal};
+use super::errand::{Enrolment, Errand};
+use super::gate::{SendGate, TxnStep};
 use super::layout::TopicState;
 use super::partitioner::Partitioner;
 use super::pool::Pool;
+use super::tray::{Rejection, Tray};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::stats::Counters;
 use crate::client::Client;
@@ -21,7 +21,7 @@ use crate::config::ProducerSettings;
 use crate::protocol::record::BatchHeader;
 
 pub(super) struct Shared {
-    /// A copy of the gate's answer, so that a send takes no lock but its lane's.
+    /// A copy of the gate's answer, so that a send takes no lock but its tray's.
     accepting: AtomicBool,
     pub largest_record: usize,
     pub batch_limit: usize,
@@ -31,19 +31,19 @@ pub(super) struct Shared {
     pub counters: Arc<Counters>,
     pub pool: Arc<Pool>,
     pub topics: Mutex<HashMap<Box<str>, Arc<TopicState>>>,
-    pub lane_count: Arc<AtomicUsize>,
+    pub tray_count: Arc<AtomicUsize>,
     /// Made once, because callers of `try_send` may spin on it.
     pub full: Error,
-    pub inbox: Mutex<Inbox>,
+    pub inbox: Mutex<SenderInbox>,
     pub wake: Notify,
 }
 
 /// The sender's mail. Opening a batch checks the gate under the same lock, so none slips past a
 /// close or a commit.
-pub(super) struct Inbox {
-    pub gate: Gate,
-    /// Lanes with a batch that the sender has not seen.
-    pub lanes: Vec<Arc<Lane>>,
+pub(super) struct SenderInbox {
+    pub gate: SendGate,
+    /// Trays with a batch that the sender has not seen.
+    pub trays: Vec<Arc<Tray>>,
     pub commands: Vec<Command>,
     /// The sender will look again within the linger time, so a new batch need not wake it.
     pub watching: bool,
@@ -51,7 +51,7 @@ pub(super) struct Inbox {
     pub stopped: bool,
     /// The last step started, until a caller has seen its result. Repeating a cancelled call
     /// finds it here.
-    pub step: Option<(Step, StepResult)>,
+    pub step: Option<(TxnStep, StepResult)>,
     pub failures: Failures,
     /// A batch has been opened since this was last cleared.
     pub written: bool,
@@ -71,7 +71,7 @@ pub(super) enum Command {
 
 pub(super) enum AfterDrain {
     Reply(oneshot::Sender<()>),
-    Run(Job),
+    Run(Errand),
 }
 
 /// Records that failed after they were taken.
@@ -131,7 +131,7 @@ impl Shared {
         partitioner: Option<Arc<dyn Partitioner>>,
         stop_on_failure: bool,
     ) -> Arc<Self> {
-        let gate = Gate::new(settings.transactional_id.is_some(), stop_on_failure);
+        let gate = SendGate::new(settings.transactional_id.is_some(), stop_on_failure);
         let budget = settings.buffer_bytes;
         let largest_batch = settings.max_request_bytes.min(budget);
         // Several batches must fit in the budget, or filling and sending could not overlap.
@@ -149,11 +149,11 @@ impl Shared {
             counters: client.counters().clone(),
             pool: Pool::new(budget, client.counters().clone()),
             topics: Mutex::default(),
-            lane_count: Arc::default(),
+            tray_count: Arc::default(),
             full: Error::new(ErrorKind::BufferFull, full).retriable(true),
-            inbox: Mutex::new(Inbox {
+            inbox: Mutex::new(SenderInbox {
                 gate,
-                lanes: Vec::new(),
+                trays: Vec::new(),
                 commands: Vec::new(),
                 watching: false,
                 stopped: false,
@@ -171,7 +171,7 @@ impl Shared {
     }
 
     /// Changes the gate or posts commands, and tells whoever that concerns.
-    pub fn update<T>(&self, change: impl FnOnce(&mut Inbox) -> T) -> T {
+    pub fn update<T>(&self, change: impl FnOnce(&mut SenderInbox) -> T) -> T {
         let mut inbox = self.inbox.lock();
         let value = change(&mut inbox);
         if inbox.stopped {
@@ -193,25 +193,25 @@ impl Shared {
         self.update(|inbox| inbox.commands.push(command));
     }
 
-    /// See [`Gate::fail`].
+    /// See [`SendGate::fail`].
     pub fn fail(&self, error: Error) -> Error {
         let error = self.update(|inbox| inbox.gate.fail(error));
         self.wake.notify_one();
         error
     }
 
-    pub fn take_buffer(&self, size: usize) -> Result<Vec<u8>, Refusal> {
+    pub fn take_buffer(&self, size: usize) -> Result<Vec<u8>, Rejection> {
         self.pool.try_take(size).ok_or_else(|| {
             self.wake.notify_one();
-            Refusal::Full
+            Rejection::Full
         })
     }
 
-    pub fn announce_open(&self, lane: &Arc<Lane>) -> Result<()> {
+    pub fn announce_open(&self, tray: &Arc<Tray>) -> Result<()> {
         let mut inbox = self.inbox.lock();
         inbox.gate.admit()?;
         inbox.written = true;
-        inbox.lanes.push(lane.clone());
+        inbox.trays.push(tray.clone());
         if !std::mem::replace(&mut inbox.watching, true) {
             drop(inbox);
             self.wake.notify_one();
@@ -219,9 +219,9 @@ impl Shared {
         Ok(())
     }
 
-    pub fn announce_filled(&self, lane: &Arc<Lane>) {
+    pub fn announce_filled(&self, tray: &Arc<Tray>) {
         let mut inbox = self.inbox.lock();
-        inbox.lanes.push(lane.clone());
+        inbox.trays.push(tray.clone());
         inbox.watching = true;
         drop(inbox);
         self.wake.notify_one();

@@ -1,7 +1,7 @@
 //! A message that is kept to be sent later.
 
 use super::message::Message;
-use crate::protocol::record::{Fields, HeaderList};
+use crate::protocol::record::{HeaderList, RecordFields};
 
 /// A [`Message`] that owns its bytes.
 pub(crate) struct StagedMessage {
@@ -38,7 +38,7 @@ impl StagedMessage {
 
     pub fn message(&self) -> Message<'_> {
         let headers = HeaderList::Encoded(&self.headers);
-        let fields = Fields {
+        let fields = RecordFields {
             key: self.key.as_deref(),
             value: self.value.as_deref(),
             headers,

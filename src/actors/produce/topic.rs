@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
-use super::lane::{Lane, Refusal};
 use super::layout::{TopicState, missing_partition};
 use super::message::Message;
 use super::partitioner::{PartitionContext, place};
 use super::producer::Producer;
 use super::receipt::Receipt;
+use super::tray::{Rejection, Tray};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::types::TopicPartition;
 use crate::protocol::record::BatchHeader;
@@ -41,9 +41,9 @@ impl Producer {
                 let count = shared.cluster.topic(name).await?.partitions().len();
                 let mut topics = shared.topics.lock();
                 let new = || {
-                    let lane_count = shared.lane_count.clone();
+                    let tray_count = shared.tray_count.clone();
                     let state =
-                        TopicState::new(name, count, shared.batch_limit, lane_count, interest);
+                        TopicState::new(name, count, shared.batch_limit, tray_count, interest);
                     state.follow(&shared.cluster);
                     Arc::new(state)
                 };
@@ -66,7 +66,7 @@ impl Topic {
     /// How many partitions the topic has, as of the last metadata refresh.
     #[inline]
     pub fn partition_count(&self) -> i32 {
-        self.state.lanes().len() as i32
+        self.state.trays().len() as i32
     }
 
     /// Copies the record into a batch, waiting only if the producer's buffer is full. It is written
@@ -110,16 +110,16 @@ impl Topic {
 
     /// The offset of the last record that this producer had acknowledged in `partition`.
     pub(crate) fn last_offset(&self, partition: i32) -> Option<i64> {
-        let lane = self.state.lanes().get(usize::try_from(partition).ok()?)?;
-        Some(lane.last_offset.load(Relaxed)).filter(|offset| *offset >= 0)
+        let tray = self.state.trays().get(usize::try_from(partition).ok()?)?;
+        Some(tray.last_offset.load(Relaxed)).filter(|offset| *offset >= 0)
     }
 
     /// The usual case. It also settles the message's partition, so a partitioner is asked only once.
     /// No batch has room for an oversized record, so that needs no check here.
     #[inline(always)]
     fn append_if_room(&self, message: &mut Message<'_>) -> Option<Receipt> {
-        let lanes = self.state.lanes();
-        message.partition = self.choose(message, lanes.len());
+        let trays = self.state.trays();
+        message.partition = self.choose(message, trays.len());
         if !self.producer.shared().is_accepting() || message.timestamp.is_some_and(|at| at < -1) {
             return None;
         }
@@ -127,24 +127,24 @@ impl Topic {
             Some(number) => number as usize,
             None => self.state.sticky().load(Relaxed),
         };
-        lanes.get(number)?.append_if_room(message, message.size())
+        trays.get(number)?.append_if_room(message, message.size())
     }
 
     /// Takes a message whose partition is settled, or says why not.
     #[cold]
-    fn offer(&self, message: Message<'_>) -> Result<Receipt, Refusal> {
-        let (shared, lanes, size) = (self.producer.shared(), self.state.lanes(), message.size());
+    fn offer(&self, message: Message<'_>) -> Result<Receipt, Rejection> {
+        let (shared, trays, size) = (self.producer.shared(), self.state.trays(), message.size());
         self.check(&message, size)?;
         match message.partition {
             Some(number) => {
-                let lane = lanes
+                let tray = trays
                     .get(number as usize)
-                    .ok_or(Refusal::NoPartition(number))?;
-                lane.append(shared, &message, size, None)
+                    .ok_or(Rejection::NoPartition(number))?;
+                tray.append(shared, &message, size, None)
             }
             None => {
-                let lane = lanes.get(self.state.sticky().load(Relaxed));
-                self.move_on(lane.unwrap_or(&lanes[0]), &message, size)
+                let tray = trays.get(self.state.sticky().load(Relaxed));
+                self.move_on(tray.unwrap_or(&trays[0]), &message, size)
             }
         }
     }
@@ -170,19 +170,19 @@ impl Topic {
     #[cold]
     fn move_on(
         &self,
-        lane: &Arc<Lane>,
+        tray: &Arc<Tray>,
         message: &Message<'_>,
         size: usize,
-    ) -> Result<Receipt, Refusal> {
-        let (shared, lanes) = (self.producer.shared(), self.state.lanes());
-        let last_size = match lane.extend(shared, message, size)? {
+    ) -> Result<Receipt, Rejection> {
+        let (shared, trays) = (self.producer.shared(), self.state.trays());
+        let last_size = match tray.extend(shared, message, size)? {
             Ok(receipt) => return Ok(receipt),
             Err(last_size) => last_size,
         };
-        let first = self.state.rotation.load(Relaxed) % lanes.len();
-        let mut order = (first..lanes.len()).chain(0..first);
-        let next = order.find(|n| lanes[*n].is_healthy()).unwrap_or(first);
-        let receipt = lanes[next].append(shared, message, size, Some(last_size))?;
+        let first = self.state.rotation.load(Relaxed) % trays.len();
+        let mut order = (first..trays.len()).chain(0..first);
+        let next = order.find(|n| trays[*n].is_healthy()).unwrap_or(first);
+        let receipt = trays[next].append(shared, message, size, Some(last_size))?;
         // Only now: turns lost to a full buffer would skip the same partitions in every round.
         self.state.rotation.store(next + 1, Relaxed);
         self.state.sticky().store(next, Relaxed);
@@ -190,10 +190,10 @@ impl Topic {
     }
 
     #[cold]
-    fn check(&self, message: &Message<'_>, size: usize) -> Result<(), Refusal> {
+    fn check(&self, message: &Message<'_>, size: usize) -> Result<(), Rejection> {
         let (shared, name) = (self.producer.shared(), self.name());
         if !shared.is_accepting() {
-            shared.inbox.lock().gate.admit().map_err(Refusal::Shut)?;
+            shared.inbox.lock().gate.admit().map_err(Rejection::Shut)?;
         }
         if size > shared.largest_record {
             let (request, buffer) = (
@@ -210,10 +210,10 @@ impl Topic {
                 size + BatchHeader::SIZE,
                 request.min(buffer),
             );
-            return Err(Refusal::Invalid(Error::new(ErrorKind::TooLarge, message)));
+            return Err(Rejection::Invalid(Error::new(ErrorKind::TooLarge, message)));
         }
         match message.timestamp {
-            Some(millis @ ..-1) => Err(Refusal::Invalid(Error::usage(format!(
+            Some(millis @ ..-1) => Err(Rejection::Invalid(Error::usage(format!(
                 "a record for topic `{name}` has timestamp {millis}, but Kafka's start at 1970"
             )))),
             _ => Ok(()),
@@ -227,9 +227,9 @@ impl Topic {
             let freed = shared.pool.freed();
             match self.offer(message) {
                 Ok(receipt) => return Ok(receipt),
-                Err(Refusal::Full) => freed.await,
+                Err(Rejection::Full) => freed.await,
                 // It may have been added since the last refresh.
-                Err(Refusal::NoPartition(number @ 0..)) if !looked_up => {
+                Err(Rejection::NoPartition(number @ 0..)) if !looked_up => {
                     let partition = TopicPartition::new(self.state.name.clone(), number);
                     let found = Box::pin(shared.cluster.require_partition(&partition)).await;
                     found.map_err(|error| shared.fail(error))?;
@@ -242,16 +242,16 @@ impl Topic {
     }
 
     #[cold]
-    fn explain(&self, refusal: Refusal) -> Error {
+    fn explain(&self, refusal: Rejection) -> Error {
         let shared = self.producer.shared();
         match refusal {
-            Refusal::Full => shared.full.clone(),
-            Refusal::Shut(error) => error,
-            Refusal::Invalid(error) => shared.fail(error),
-            Refusal::NoPartition(number) => {
+            Rejection::Full => shared.full.clone(),
+            Rejection::Shut(error) => error,
+            Rejection::Invalid(error) => shared.fail(error),
+            Rejection::NoPartition(number) => {
                 shared.cluster.refresh();
                 let partition = TopicPartition::new(self.state.name.clone(), number);
-                shared.fail(missing_partition(&partition, self.state.lanes().len()))
+                shared.fail(missing_partition(&partition, self.state.trays().len()))
             }
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::snapshot::Snapshot;
+use super::snapshot::ClusterSnapshot;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::client::net::{Address, Connection, Dialer};
 
@@ -39,7 +39,7 @@ impl AnyBroker {
     /// One attempt. `ask` may run against several brokers, so it must be harmless to repeat.
     pub async fn ask<T, F>(
         &self,
-        known: &Snapshot,
+        known: &ClusterSnapshot,
         ask: impl Fn(Connection) -> F + Send + Sync + 'static,
     ) -> Result<T>
     where
@@ -84,7 +84,7 @@ impl AnyBroker {
         }
     }
 
-    fn candidates(&self, known: &Snapshot) -> Vec<(Address, Option<Connection>)> {
+    fn candidates(&self, known: &ClusterSnapshot) -> Vec<(Address, Option<Connection>)> {
         let favourite = self
             .favourite
             .lock()

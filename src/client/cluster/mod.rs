@@ -23,7 +23,7 @@ pub(crate) use self::coordinator::Coordinator;
 pub(crate) use self::link::Link;
 pub use self::metadata::{BrokerMetadata, Metadata, PartitionMetadata, TopicMetadata};
 pub(crate) use self::offsets::{OffsetQuery, ask_offsets};
-pub(crate) use self::snapshot::Snapshot;
+pub(crate) use self::snapshot::ClusterSnapshot;
 use self::worker::Directory;
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::runtime::{Runtime, Task};
@@ -97,12 +97,12 @@ impl Cluster {
         Backoff::new(&self.dialer.settings)
     }
 
-    pub fn snapshot(&self) -> Arc<Snapshot> {
+    pub fn snapshot(&self) -> Arc<ClusterSnapshot> {
         self.directory.current()
     }
 
     /// Changes after every refresh, failed or not, and after every leader hint.
-    pub fn watch(&self) -> watch::Receiver<Arc<Snapshot>> {
+    pub fn watch(&self) -> watch::Receiver<Arc<ClusterSnapshot>> {
         self.directory.snapshot.subscribe()
     }
 
@@ -114,7 +114,7 @@ impl Cluster {
         if *users == 1 {
             // An earlier user's verdict that it is missing may be out of date.
             self.directory.snapshot.send_if_modified(|snapshot| {
-                Snapshot::forget_error(snapshot, &topic);
+                ClusterSnapshot::forget_error(snapshot, &topic);
                 false
             });
             self.directory.urgent.notify_one();
@@ -131,14 +131,14 @@ impl Cluster {
     }
 
     /// The result of a refresh that begins after this call. Look at its `failure`.
-    pub async fn refreshed(&self) -> Arc<Snapshot> {
+    pub async fn refreshed(&self) -> Arc<ClusterSnapshot> {
         let begun = self.directory.started.load(Ordering::SeqCst);
         self.refresh();
         self.after_round(begun).await
     }
 
     /// As `refreshed`, without the pause that paces retries: for a caller that is not retrying.
-    pub async fn refreshed_at_once(&self) -> Arc<Snapshot> {
+    pub async fn refreshed_at_once(&self) -> Arc<ClusterSnapshot> {
         let begun = self.directory.started.load(Ordering::SeqCst);
         self.refresh();
         self.directory.urgent.notify_one();
@@ -146,11 +146,11 @@ impl Cluster {
     }
 
     /// The result of the worker's first refresh.
-    pub async fn first_snapshot(&self) -> Arc<Snapshot> {
+    pub async fn first_snapshot(&self) -> Arc<ClusterSnapshot> {
         self.after_round(0).await
     }
 
-    async fn after_round(&self, round: u64) -> Arc<Snapshot> {
+    async fn after_round(&self, round: u64) -> Arc<ClusterSnapshot> {
         let _ = self
             .watch()
             .wait_for(|snapshot| snapshot.round > round)

@@ -14,7 +14,7 @@ use crate::base::types::TopicPartition;
 use crate::client::net::Address;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Snapshot {
+pub(crate) struct ClusterSnapshot {
     pub cluster_id: Option<String>,
     pub controller: Option<i32>,
     pub brokers: BTreeMap<i32, BrokerMetadata>,
@@ -38,13 +38,13 @@ struct Entry {
 
 /// What a reply did to a snapshot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Outcome {
+pub(super) struct Effect {
     pub changed: bool,
     /// Some of it was not believed; another broker should be asked.
     pub doubted: bool,
 }
 
-impl Snapshot {
+impl ClusterSnapshot {
     /// A tracked topic, once a broker has described it.
     pub fn topic(&self, name: &str) -> Option<&Arc<TopicMetadata>> {
         self.topics.get(name)?.topic.as_ref()
@@ -85,14 +85,14 @@ impl Snapshot {
         reply: &MetadataResponse,
         now: Instant,
         patience: Duration,
-    ) -> Outcome {
+    ) -> Effect {
         let brokers = reply
             .brokers
             .iter()
             .filter_map(BrokerMetadata::from_reply)
             .map(|b| (b.id, b))
             .collect();
-        let mut outcome = Outcome {
+        let mut outcome = Effect {
             changed: brokers != self.brokers,
             doubted: false,
         };
@@ -222,7 +222,7 @@ fn keep_newer(new: &mut TopicMetadata, old: &TopicMetadata) -> bool {
 }
 
 #[cfg(test)]
-impl Snapshot {
+impl ClusterSnapshot {
     /// One topic whose partitions have these leaders and leader epochs.
     pub fn of_one_topic(name: &str, leaders: &[(i32, i32)]) -> Self {
         let partition = |(id, &(leader, leader_epoch)): (i32, &(i32, i32))| PartitionMetadata {
@@ -260,15 +260,15 @@ mod tests {
 
     const PATIENCE: Duration = Duration::from_secs(3);
 
-    struct Feed(Snapshot, Instant);
+    struct Feed(ClusterSnapshot, Instant);
 
     impl Feed {
         fn new() -> Self {
-            Self(Snapshot::default(), Instant::now())
+            Self(ClusterSnapshot::default(), Instant::now())
         }
 
         /// A reply at `second` in which topic `t` has this id and these (leader, epoch) pairs.
-        fn reply(&mut self, second: u64, id: u128, partitions: &[(i32, i32)]) -> Outcome {
+        fn reply(&mut self, second: u64, id: u128, partitions: &[(i32, i32)]) -> Effect {
             let partitions = partitions.iter().zip(0..).map(|(&(leader, epoch), index)| {
                 MetadataResponsePartition::default()
                     .with_partition_index(index)

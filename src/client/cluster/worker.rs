@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::any::AnyBroker;
-use super::snapshot::{Outcome, Snapshot};
+use super::snapshot::{ClusterSnapshot, Effect};
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::client::backoff::Backoff;
 use crate::client::net::Connection;
@@ -29,7 +29,7 @@ const NEW_TROUBLE_AFTER: Duration = Duration::from_secs(5);
 pub(super) struct Directory {
     pub settings: Arc<ClientSettings>,
     pub any: AnyBroker,
-    pub snapshot: watch::Sender<Arc<Snapshot>>,
+    pub snapshot: watch::Sender<Arc<ClusterSnapshot>>,
     /// How many users each topic has.
     pub interests: Mutex<HashMap<Arc<str>, usize>>,
     /// Asks for a refresh. Requests coalesce, and are paced by the backoff.
@@ -41,7 +41,7 @@ pub(super) struct Directory {
 }
 
 impl Directory {
-    pub fn current(&self) -> Arc<Snapshot> {
+    pub fn current(&self) -> Arc<ClusterSnapshot> {
         self.snapshot.borrow().clone()
     }
 
@@ -81,7 +81,7 @@ impl Directory {
         }
     }
 
-    async fn refresh(&self) -> Outcome {
+    async fn refresh(&self) -> Effect {
         // This round answers every request made so far.
         for request in [&self.stale, &self.urgent] {
             std::pin::pin!(request.notified()).enable();
@@ -92,7 +92,7 @@ impl Directory {
             .describe(Some(&asked), self.settings.auto_create_topics)
             .await;
 
-        let mut outcome = Outcome::default();
+        let mut outcome = Effect::default();
         self.snapshot.send_modify(|snapshot| {
             let snapshot = Arc::make_mut(snapshot);
             snapshot.round = round;
@@ -141,7 +141,7 @@ impl Directory {
         }
         // KIP-1102: knowing no brokers, we go back to the seeds.
         self.any.rotate();
-        let reply = self.any.ask(&Snapshot::default(), ask).await?;
+        let reply = self.any.ask(&ClusterSnapshot::default(), ask).await?;
         Error::check(reply.error_code, "describe the cluster").map_err(|e| e.retriable(true))?;
         Ok(reply)
     }

@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 use super::transport::Transport;
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::runtime::after;
-use crate::client::sasl::{Exchange, Step};
+use crate::client::sasl::{Exchange, Turn};
 use crate::config::{Bearer, ClientSettings, Mechanism, Token, TokenRequest};
 use crate::protocol::wire::{self, Api, Versions};
 
@@ -32,7 +32,7 @@ pub(super) struct Authenticator {
 }
 
 /// One connection's login.
-pub(super) struct Session {
+pub(super) struct SaslSession {
     authenticator: Arc<Authenticator>,
     host: String,
     handshake_version: i16,
@@ -53,7 +53,7 @@ impl Authenticator {
         })
     }
 
-    async fn start(&self, host: &str) -> Result<Step> {
+    async fn start(&self, host: &str) -> Result<Turn> {
         match &self.mechanism {
             Mechanism::Plain(login) => Exchange::plain(login),
             Mechanism::Scram(hash, login) => Exchange::scram(*hash, login),
@@ -87,7 +87,7 @@ impl Authenticator {
     }
 }
 
-impl Session {
+impl SaslSession {
     pub fn new(authenticator: Arc<Authenticator>, host: &str, versions: &Versions) -> Result<Self> {
         Ok(Self {
             authenticator,
@@ -141,7 +141,7 @@ impl Session {
         })
     }
 
-    async fn converse(&mut self, transport: &mut Transport, mut step: Step) -> Result<()> {
+    async fn converse(&mut self, transport: &mut Transport, mut step: Turn) -> Result<()> {
         let mechanism = &self.authenticator.mechanism;
         let request = SaslHandshakeRequest::default().with_mechanism(wire::text(mechanism.name()));
         let reply = call(transport, &request, self.handshake_version).await?;

@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use tracing::Instrument;
 
 use super::address::Address;
-use super::auth::Session;
+use super::auth::SaslSession;
 use super::peer::Peer;
 use super::pump::{Command, Pump, Request};
 use super::transport::Transport;
@@ -40,7 +40,7 @@ impl Connection {
         transport: Transport,
         address: Address,
         versions: Versions,
-        session: Option<Session>,
+        session: Option<SaslSession>,
         settings: &ClientSettings,
         runtime: &Runtime,
     ) -> Self {

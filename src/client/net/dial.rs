@@ -10,7 +10,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use tracing::Instrument;
 
 use super::address::Address;
-use super::auth::{self, Authenticator, Session};
+use super::auth::{self, Authenticator, SaslSession};
 use super::connection::Connection;
 use super::socket::Socket;
 use super::tls::Encryptor;
@@ -114,7 +114,7 @@ impl Dialer {
         })?;
         let mut session = None;
         if let Some(sasl) = &self.security.sasl {
-            let session = session.insert(Session::new(sasl.clone(), &address.host, &versions)?);
+            let session = session.insert(SaslSession::new(sasl.clone(), &address.host, &versions)?);
             session.log_in(&mut transport).await?;
         }
         tracing::debug!("connected");

@@ -13,7 +13,7 @@ use kafka_protocol::messages::ApiKey;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Sleep;
 
-use super::auth::Session;
+use super::auth::SaslSession;
 use super::peer::Peer;
 use super::transport::Transport;
 use crate::base::error::{Error, ErrorKind, Result};
@@ -44,7 +44,7 @@ pub(super) struct Request {
 
 pub(super) struct Pump {
     transport: Transport,
-    session: Option<Session>,
+    session: Option<SaslSession>,
     peer: Arc<Peer>,
     commands: mpsc::UnboundedReceiver<Command>,
     queued: VecDeque<Request>,
@@ -60,7 +60,7 @@ pub(super) struct Pump {
 impl Pump {
     pub fn new(
         transport: Transport,
-        session: Option<Session>,
+        session: Option<SaslSession>,
         peer: Arc<Peer>,
         commands: mpsc::UnboundedReceiver<Command>,
     ) -> Self {

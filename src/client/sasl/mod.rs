@@ -22,11 +22,11 @@ pub(crate) enum Exchange {
 }
 
 /// The state to be in after sending the message.
-pub(crate) type Step = (Exchange, Vec<u8>);
+pub(crate) type Turn = (Exchange, Vec<u8>);
 
 impl Exchange {
     /// RFC 4616.
-    pub fn plain(login: &Login) -> Result<Step> {
+    pub fn plain(login: &Login) -> Result<Turn> {
         let (username, password) = (&login.username, login.password.reveal());
         if username.contains('\0') || password.contains('\0') {
             return Err(failure("a user name or password cannot contain NUL"));
@@ -36,12 +36,12 @@ impl Exchange {
     }
 
     /// RFC 5802.
-    pub fn scram(hash: ScramHash, login: &Login) -> Result<Step> {
+    pub fn scram(hash: ScramHash, login: &Login) -> Result<Turn> {
         Ok(scram::start(hash, login, scram::nonce()?))
     }
 
     /// RFC 7628. The token's own extensions win over the `configured` ones.
-    pub fn bearer(token: &Token, configured: &BTreeMap<String, String>) -> Result<Step> {
+    pub fn bearer(token: &Token, configured: &BTreeMap<String, String>) -> Result<Turn> {
         let value = token.value.reveal();
         if value.is_empty() || !value.bytes().all(|b| b.is_ascii_graphic()) {
             return Err(failure(
@@ -65,7 +65,7 @@ impl Exchange {
     }
 
     /// Takes a reply that carried no error code. `None` means that the login is complete.
-    pub fn handle_reply(self, reply: &[u8]) -> Result<Option<Step>> {
+    pub fn handle_reply(self, reply: &[u8]) -> Result<Option<Turn>> {
         match self {
             Self::Acceptance => Ok(None),
             Self::BearerVerdict if reply.is_empty() => Ok(None),

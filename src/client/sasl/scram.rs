@@ -8,7 +8,7 @@ use hmac::digest::Digest;
 use hmac::{EagerHash, Hmac, KeyInit, Mac};
 use sha2::{Sha256, Sha512};
 
-use super::{Exchange, Step, failure};
+use super::{Exchange, Turn, failure};
 use crate::base::error::Result;
 use crate::config::{Login, ScramHash, Secret};
 
@@ -34,7 +34,7 @@ pub(super) fn nonce() -> Result<String> {
     Ok(BASE64.encode(bytes))
 }
 
-pub(crate) fn start(hash: ScramHash, login: &Login, nonce: String) -> Step {
+pub(crate) fn start(hash: ScramHash, login: &Login, nonce: String) -> Turn {
     let username = login.username.replace('=', "=3D").replace(',', "=2C");
     let extension = if login.delegated {
         ",tokenauth=true"
@@ -53,7 +53,7 @@ pub(crate) fn start(hash: ScramHash, login: &Login, nonce: String) -> Step {
 }
 
 impl ExpectChallenge {
-    pub(super) fn answer(self, reply: &[u8]) -> Result<Step> {
+    pub(super) fn answer(self, reply: &[u8]) -> Result<Turn> {
         let malformed = || failure("the broker's SCRAM challenge is malformed");
         let challenge = str::from_utf8(reply).map_err(|_| malformed())?;
         let (nonce, salt, iterations) = parse_challenge(challenge).ok_or_else(malformed)?;

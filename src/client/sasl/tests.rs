@@ -7,12 +7,12 @@ const CHALLENGE: &str =
 const PROOF: &str = "c=biws,r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0,p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=";
 const SIGNATURE: &str = "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=";
 
-fn start(username: &str) -> Step {
+fn start(username: &str) -> Turn {
     let login = Login::new(username, "pencil");
     scram::start(ScramHash::Sha256, &login, NONCE.into())
 }
 
-fn advance(state: Exchange, reply: &str) -> Step {
+fn advance(state: Exchange, reply: &str) -> Turn {
     state.handle_reply(reply.as_bytes()).unwrap().unwrap()
 }
 

@@ -3,7 +3,7 @@
 use super::values::{self, Parsed};
 use crate::config::Settings;
 
-pub(super) struct Key {
+pub(super) struct Property {
     /// The name that the documentation uses, then its aliases.
     pub names: &'static [&'static str],
     pub effect: Effect,
@@ -21,7 +21,7 @@ pub(super) enum Effect {
 
 macro_rules! settings {
     ($($($name:literal)|+ => $parse:ident: $($group:ident.$field:ident),+;)*) => {
-        &[$(Key {
+        &[$(Property {
             names: &[$($name),+],
             effect: Effect::Set(|settings, value| {
                 $(settings.$group.$field = values::$parse(value)?;)+
@@ -32,7 +32,7 @@ macro_rules! settings {
 }
 
 /// Applied in this order, so a narrow key wins over a broad one above it.
-const SETTINGS: &[Key] = settings! {
+const SETTINGS: &[Property] = settings! {
     "bootstrap.servers" | "metadata.broker.list" => text: client.bootstrap;
     "client.id" => text: client.client_id;
     "socket.connection.setup.timeout.ms" => timeout: client.connect_timeout;
@@ -91,11 +91,11 @@ const SETTINGS: &[Key] = settings! {
 
 macro_rules! keys {
     ($($effect:expr => [$($($name:literal)|+),+ $(,)?],)*) => {
-        &[$($(Key { names: &[$($name),+], effect: $effect }),+),*]
+        &[$($(Property { names: &[$($name),+], effect: $effect }),+),*]
     };
 }
 
-const OTHERS: &[Key] = keys! {
+const OTHERS: &[Property] = keys! {
     Effect::Security => [
         "security.protocol",
         "ssl.truststore.location", "ssl.truststore.password", "ssl.truststore.type",
@@ -143,11 +143,11 @@ const OTHERS: &[Key] = keys! {
 /// Vendors put the keys of their schema registry's client in the same file.
 const FOREIGN_PREFIXES: [&str; 3] = ["schema.registry.", "basic.auth.", "bearer.auth."];
 
-pub(super) fn all() -> impl Iterator<Item = &'static Key> {
+pub(super) fn all() -> impl Iterator<Item = &'static Property> {
     SETTINGS.iter().chain(OTHERS)
 }
 
-pub(super) fn find(name: &str) -> Option<&'static Key> {
+pub(super) fn find(name: &str) -> Option<&'static Property> {
     all().find(|key| key.names.contains(&name))
 }
 

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::*;
-use crate::config::tls::Location;
+use crate::config::tls::MaterialSource;
 use crate::config::{Assignor, Mechanism, Sasl, Tls};
 
 const MANUAL: &str = include_str!("../../../docs/configuration.md");
@@ -112,7 +112,7 @@ fn backslashes_follow_the_dialect_that_owns_the_key() {
     assert_eq!(client.sasl, Some(Sasl::plain(r"CORP\tom", r"a\nb\")));
     assert_eq!(
         client.tls.unwrap().trust[0].location,
-        Location::File(r"C:\users\ca.pem".into())
+        MaterialSource::File(r"C:\users\ca.pem".into())
     );
     assert_eq!(client.client_id, "😀\\");
     let escaped = settings(&JAVA.replace("'d'", r#"\\"d\\\\"#));

@@ -9,7 +9,7 @@ use bytes::{Buf, Bytes};
 use super::batch::Batch;
 use super::decompress::Decompressor;
 use super::header::{BatchHeader, CHECKED_FROM};
-use super::output::Fault;
+use super::output::Unreadable;
 use super::stamps::Stamps;
 use super::view::{Base, Record, TimestampType};
 use crate::base::error::{Error, ErrorKind, Result};
@@ -30,10 +30,10 @@ impl Decoder {
     }
 
     /// The uncompressed records of the batch at the front of `wire`.
-    fn records(&mut self, header: &BatchHeader, wire: &Bytes) -> Result<Bytes, Fault> {
+    fn records(&mut self, header: &BatchHeader, wire: &Bytes) -> Result<Bytes, Unreadable> {
         let body = BatchHeader::SIZE..header.size;
         match header.compression() {
-            None => Err(Fault::damaged("its codec is unknown")),
+            None => Err(Unreadable::damaged("its codec is unknown")),
             Some(Compression::None) => Ok(wire.slice(body)),
             Some(codec) => self.decompressor.inflate(codec, &wire[body]),
         }
@@ -133,17 +133,17 @@ impl BatchStream {
         decoder: &mut Decoder,
         header: &BatchHeader,
         range: &Range<i64>,
-    ) -> Result<Option<Visible>, Fault> {
+    ) -> Result<Option<Visible>, Unreadable> {
         // Not even checked, so that seeking past a damaged batch works. Markers still count.
         let behind = header.base_offset < range.start && header.next_offset() <= range.start;
         if behind && !header.is_control() && header.count >= 0 {
             return Ok(None);
         }
         if crc32c::crc32c(&self.bytes[CHECKED_FROM..header.size]) != header.crc {
-            return Err(Fault::damaged("its checksum does not match"));
+            return Err(Unreadable::damaged("its checksum does not match"));
         }
         if header.base_offset < 0 || header.last_offset_delta < 0 || header.count < 0 {
-            return Err(Fault::damaged("its offsets or its count are negative"));
+            return Err(Unreadable::damaged("its offsets or its count are negative"));
         }
         let filtering = decoder.isolation == Isolation::ReadCommitted && header.producer_id >= 0;
         if filtering {
@@ -167,7 +167,7 @@ impl BatchStream {
         }
         let records = decoder.records(header, &self.bytes)?;
         let visible = validate(records, header, range)
-            .ok_or_else(|| Fault::damaged("its records are malformed"))?;
+            .ok_or_else(|| Unreadable::damaged("its records are malformed"))?;
         Ok((visible.len > 0).then_some(visible))
     }
 }
@@ -227,17 +227,17 @@ fn validate(mut records: Bytes, header: &BatchHeader, range: &Range<i64>) -> Opt
 }
 
 /// A control record's key is a version and a type, of which 0 is abort.
-fn is_abort_marker(mut records: &[u8], header: &BatchHeader) -> Result<bool, Fault> {
+fn is_abort_marker(mut records: &[u8], header: &BatchHeader) -> Result<bool, Unreadable> {
     match Record::read(&mut records, base(header)).and_then(|record| record.key) {
         Some([_, _, high, low, ..]) => Ok([*high, *low] == [0, 0]),
-        _ => Err(Fault::damaged("its control record is malformed")),
+        _ => Err(Unreadable::damaged("its control record is malformed")),
     }
 }
 
-fn describe(fault: Fault, header: &BatchHeader, partition: &TopicPartition, at: i64) -> Error {
+fn describe(fault: Unreadable, header: &BatchHeader, partition: &TopicPartition, at: i64) -> Error {
     let (kind, problem) = match fault {
-        Fault::Damaged(why) => (ErrorKind::Corrupt, format!("is corrupt: {why};")),
-        Fault::OverCap(cap) => (
+        Unreadable::Damaged(why) => (ErrorKind::Corrupt, format!("is corrupt: {why};")),
+        Unreadable::OverCap(cap) => (
             ErrorKind::TooLarge,
             format!("inflates to more than {cap} bytes; raise max_decompressed_bytes, or"),
         ),

@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 use lz4_flex::block::DecompressError;
 
 use super::compress::{LZ4_MAGIC, LZ4_STORED, XERIAL_HEADER};
-use super::output::{Fault, Output};
+use super::output::{Output, Unreadable};
 use super::zstd;
 use crate::base::types::Compression;
 
@@ -32,7 +32,7 @@ impl Decompressor {
         }
     }
 
-    pub fn inflate(&mut self, codec: Compression, input: &[u8]) -> Result<Bytes, Fault> {
+    pub fn inflate(&mut self, codec: Compression, input: &[u8]) -> Result<Bytes, Unreadable> {
         let free = self.buffers.iter().position(|b| Arc::strong_count(b) == 1);
         let mut buffer = free.map_or_else(Arc::default, |at| self.buffers.remove(at));
         let mut out = Output::new(Arc::make_mut(&mut buffer), self.cap);
@@ -70,23 +70,23 @@ impl AsRef<[u8]> for Lent {
     }
 }
 
-fn take<'a>(input: &mut &'a [u8], len: usize) -> Result<&'a [u8], Fault> {
-    input.split_off(..len).ok_or_else(Fault::cut_short)
+fn take<'a>(input: &mut &'a [u8], len: usize) -> Result<&'a [u8], Unreadable> {
+    input.split_off(..len).ok_or_else(Unreadable::cut_short)
 }
 
-fn gzip(input: &[u8], out: &mut Output<'_>) -> Result<(), Fault> {
+fn gzip(input: &[u8], out: &mut Output<'_>) -> Result<(), Unreadable> {
     let mut stream = flate2::bufread::MultiGzDecoder::new(input);
     loop {
         if out.spare().is_empty() {
             // Only one more byte proves that more room is needed.
             let mut probe = [0];
-            match stream.read(&mut probe).map_err(Fault::codec)? {
+            match stream.read(&mut probe).map_err(Unreadable::codec)? {
                 0 => return Ok(()),
                 _ => out.put(&probe)?,
             }
             continue;
         }
-        match stream.read(out.spare()).map_err(Fault::codec)? {
+        match stream.read(out.spare()).map_err(Unreadable::codec)? {
             0 => return Ok(()),
             len => out.len += len,
         }
@@ -95,7 +95,7 @@ fn gzip(input: &[u8], out: &mut Output<'_>) -> Result<(), Fault> {
 
 /// Java writes the xerial container and librdkafka one raw block. Only the magic tells them apart:
 /// the container's version words have been seen in both byte orders.
-fn snappy(mut input: &[u8], out: &mut Output<'_>) -> Result<(), Fault> {
+fn snappy(mut input: &[u8], out: &mut Output<'_>) -> Result<(), Unreadable> {
     if !input.starts_with(&XERIAL_HEADER[..8]) {
         return snappy_block(input, out);
     }
@@ -107,27 +107,29 @@ fn snappy(mut input: &[u8], out: &mut Output<'_>) -> Result<(), Fault> {
     Ok(())
 }
 
-fn snappy_block(block: &[u8], out: &mut Output<'_>) -> Result<(), Fault> {
-    let len = snap::raw::decompress_len(block).map_err(Fault::codec)?;
+fn snappy_block(block: &[u8], out: &mut Output<'_>) -> Result<(), Unreadable> {
+    let len = snap::raw::decompress_len(block).map_err(Unreadable::codec)?;
     // At best, three bytes of Snappy stand for 64.
     if len / 22 > block.len() {
-        return Err(Fault::cut_short());
+        return Err(Unreadable::cut_short());
     }
     out.reserve(len)?;
     out.len += snap::raw::Decoder::new()
         .decompress(block, out.spare())
-        .map_err(Fault::codec)?;
+        .map_err(Unreadable::codec)?;
     Ok(())
 }
 
 /// Walks the frames here so that blocks inflate straight into place. Their optional checksums are
 /// skipped: the batch's own covers the same bytes.
-fn lz4(mut input: &[u8], out: &mut Output<'_>) -> Result<(), Fault> {
+fn lz4(mut input: &[u8], out: &mut Output<'_>) -> Result<(), Unreadable> {
     while !input.is_empty() {
         let header = take(&mut input, 6)?;
         let flag = |bit: u8| usize::from(header[4] >> bit & 1);
         if !header.starts_with(&LZ4_MAGIC) || header[4] >> 6 != 1 || flag(0) == 1 {
-            return Err(Fault::codec("it is not an LZ4 frame without a dictionary"));
+            return Err(Unreadable::codec(
+                "it is not an LZ4 frame without a dictionary",
+            ));
         }
         let (linked, block_checksum) = (flag(5) == 0, 4 * flag(4));
         let (content_size, content_checksum) = (8 * flag(3), 4 * flag(2));
@@ -152,7 +154,7 @@ fn lz4(mut input: &[u8], out: &mut Output<'_>) -> Result<(), Fault> {
 }
 
 /// The block may refer to output from `history` on.
-fn lz4_block(block: &[u8], history: usize, out: &mut Output<'_>) -> Result<(), Fault> {
+fn lz4_block(block: &[u8], history: usize, out: &mut Output<'_>) -> Result<(), Unreadable> {
     loop {
         let (done, spare) = out.buffer.split_at_mut(out.len);
         let result = match &done[history..] {
@@ -165,7 +167,7 @@ fn lz4_block(block: &[u8], history: usize, out: &mut Output<'_>) -> Result<(), F
                 return Ok(());
             }
             Err(DecompressError::OutputTooSmall { .. }) => out.grow()?,
-            Err(error) => return Err(Fault::codec(error)),
+            Err(error) => return Err(Unreadable::codec(error)),
         }
     }
 }

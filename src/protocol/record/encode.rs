@@ -14,13 +14,13 @@ const ZEROS_AHEAD: usize = 2048;
 
 /// What a record holds, apart from its timestamp and offset.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Fields<'a> {
+pub(crate) struct RecordFields<'a> {
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     pub headers: HeaderList<'a>,
 }
 
-impl Fields<'_> {
+impl RecordFields<'_> {
     /// Bytes on the wire, without the length and the deltas.
     #[inline(always)]
     pub fn size(&self) -> usize {
@@ -28,7 +28,7 @@ impl Fields<'_> {
     }
 }
 
-impl<'a> From<Record<'a>> for Fields<'a> {
+impl<'a> From<Record<'a>> for RecordFields<'a> {
     #[inline]
     fn from(record: Record<'a>) -> Self {
         Self {
@@ -91,7 +91,7 @@ pub(crate) struct BatchEncoder {
 }
 
 impl BatchEncoder {
-    /// The most that a record adds to [`Fields::size`]: length, attributes and two deltas.
+    /// The most that a record adds to [`RecordFields::size`]: length, attributes and two deltas.
     pub const RECORD_OVERHEAD: usize = 5 + 1 + 10 + 5;
 
     /// Bytes of records so far.
@@ -113,7 +113,7 @@ impl BatchEncoder {
     }
 
     #[inline(always)]
-    pub fn append(&mut self, timestamp: i64, fields: &Fields<'_>) {
+    pub fn append(&mut self, timestamp: i64, fields: &RecordFields<'_>) {
         if self.count == 0 {
             (self.base_timestamp, self.max_timestamp) = (timestamp, timestamp);
         }
@@ -163,7 +163,7 @@ impl BatchEncoder {
 }
 
 #[inline(always)]
-fn write(out: &mut impl BufMut, [size, timestamp, offset]: [i64; 3], fields: &Fields<'_>) {
+fn write(out: &mut impl BufMut, [size, timestamp, offset]: [i64; 3], fields: &RecordFields<'_>) {
     varint::write(out, size);
     out.put_u8(0);
     varint::write(out, timestamp);
@@ -277,7 +277,7 @@ pub(crate) fn control_batch(
 ) -> Vec<u8> {
     let mut encoder = BatchEncoder::default();
     // The key is a version and the verdict; the value, a version and the coordinator's epoch.
-    let fields = Fields {
+    let fields = RecordFields {
         key: Some(&[0, 0, 0, u8::from(commit)]),
         value: Some(&[0; 6]),
         headers: HeaderList::Empty,

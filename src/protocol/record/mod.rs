@@ -20,7 +20,7 @@ pub(crate) use compress::Compressor;
 pub(crate) use decode::{BatchStream, Decoder};
 #[cfg(any(test, feature = "testing"))]
 pub(crate) use encode::control_batch;
-pub(crate) use encode::{BatchEncoder, Fields, HeaderList, Sealed, Stamp};
+pub(crate) use encode::{BatchEncoder, HeaderList, RecordFields, Sealed, Stamp};
 pub(crate) use header::BatchHeader;
 pub use stamps::RecordTime;
 pub(crate) use stamps::{Stamps, is_behind};

@@ -4,12 +4,12 @@ use std::fmt::Display;
 
 /// Why a batch cannot be read.
 #[derive(Debug)]
-pub(super) enum Fault {
+pub(super) enum Unreadable {
     Damaged(String),
     OverCap(usize),
 }
 
-impl Fault {
+impl Unreadable {
     pub fn damaged(why: impl Display) -> Self {
         Self::Damaged(why.to_string())
     }
@@ -43,10 +43,10 @@ impl<'a> Output<'a> {
         &mut self.buffer[self.len..]
     }
 
-    pub fn reserve(&mut self, more: usize) -> Result<(), Fault> {
+    pub fn reserve(&mut self, more: usize) -> Result<(), Unreadable> {
         let needed = self.len.saturating_add(more);
         if needed > self.cap {
-            return Err(Fault::OverCap(self.cap));
+            return Err(Unreadable::OverCap(self.cap));
         }
         if needed > self.buffer.len() {
             let size = needed.max(self.buffer.len() * 2).min(self.cap);
@@ -56,11 +56,11 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
-    pub fn grow(&mut self) -> Result<(), Fault> {
+    pub fn grow(&mut self) -> Result<(), Unreadable> {
         self.reserve(self.buffer.len() - self.len + 1)
     }
 
-    pub fn put(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+    pub fn put(&mut self, bytes: &[u8]) -> Result<(), Unreadable> {
         self.reserve(bytes.len())?;
         self.spare()[..bytes.len()].copy_from_slice(bytes);
         self.len += bytes.len();

@@ -21,9 +21,9 @@ fn data(base_offset: i64, count: i64, producer: Option<i64>) -> Vec<u8> {
     let mut encoder = BatchEncoder::default();
     for n in 0..count {
         let value = format!("value {n}");
-        let fields = Fields {
+        let fields = RecordFields {
             value: Some(value.as_bytes()),
-            ..Fields::default()
+            ..RecordFields::default()
         };
         encoder.append(1000 + n, &fields);
     }

@@ -23,7 +23,7 @@ pub(crate) type Partitions = BTreeSet<TopicPartition>;
 
 /// What a member asks of the leader in JoinGroup.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Subscription {
+pub(crate) struct MemberSubscription {
     pub topics: BTreeSet<Arc<str>>,
     pub user_data: Option<Bytes>,
     /// What the member is still reading, under a cooperative assignor.
@@ -32,7 +32,7 @@ pub(crate) struct Subscription {
     pub rack: Option<String>,
 }
 
-impl Subscription {
+impl MemberSubscription {
     pub fn encode(&self) -> Bytes {
         let mut out = Vec::new();
         out.put_i16(VERSION);
@@ -48,10 +48,10 @@ impl Subscription {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        Self::read(&mut Input(bytes)).ok_or_else(|| malformed("subscription", bytes))
+        Self::read(&mut Unread(bytes)).ok_or_else(|| malformed("subscription", bytes))
     }
 
-    fn read(input: &mut Input<'_>) -> Option<Self> {
+    fn read(input: &mut Unread<'_>) -> Option<Self> {
         let version = input.version()?;
         let topics = (0..input.count()?).map(|_| input.topic());
         let mut subscription = Self {
@@ -88,7 +88,7 @@ pub(crate) fn decode_assignment(bytes: &[u8]) -> Result<Partitions> {
     if bytes.is_empty() {
         return Ok(Partitions::new());
     }
-    let mut input = Input(bytes);
+    let mut input = Unread(bytes);
     let partitions = input.version().and_then(|_| input.partitions());
     partitions.ok_or_else(|| malformed("assignment", bytes))
 }
@@ -117,7 +117,7 @@ impl Claim {
 
     /// The first layout had no generation, and neither has a version number.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let mut input = Input(bytes);
+        let mut input = Unread(bytes);
         Some(Self {
             partitions: input.partitions()?,
             generation: input.0.try_get_i32().unwrap_or(NO_GENERATION),
@@ -126,7 +126,7 @@ impl Claim {
 
     /// What a cooperative member holds. Subscriptions older than version 2 keep the generation in
     /// the user data: alone in Java's, after the partitions in librdkafka's.
-    pub fn cooperative(subscription: &Subscription) -> Self {
+    pub fn cooperative(subscription: &MemberSubscription) -> Self {
         let generation = match (subscription.generation, subscription.user_data.as_deref()) {
             (NO_GENERATION, Some(&[a, b, c, d])) => i32::from_be_bytes([a, b, c, d]),
             (NO_GENERATION, Some(data)) => {
@@ -170,9 +170,9 @@ fn put_partitions(out: &mut Vec<u8>, partitions: &Partitions) {
 }
 
 /// Each read gives `None` if the input is cut short or malformed.
-struct Input<'a>(&'a [u8]);
+struct Unread<'a>(&'a [u8]);
 
-impl<'a> Input<'a> {
+impl<'a> Unread<'a> {
     fn version(&mut self) -> Option<i16> {
         self.0.try_get_i16().ok().filter(|version| *version >= 0)
     }
@@ -248,7 +248,7 @@ mod tests {
 
     #[test]
     fn a_subscription_has_the_consumer_protocol_layout() {
-        let subscription = Subscription {
+        let subscription = MemberSubscription {
             topics: ["b".into(), "a".into()].into(),
             user_data: Some(Bytes::from_static(b"xy")),
             owned: owned(),
@@ -257,7 +257,7 @@ mod tests {
         };
         assert_eq!(subscription.encode(), subscription_bytes(3, b"xy"));
         assert_eq!(
-            Subscription::decode(&subscription.encode()).unwrap(),
+            MemberSubscription::decode(&subscription.encode()).unwrap(),
             subscription
         );
     }
@@ -265,7 +265,7 @@ mod tests {
     #[test]
     fn each_version_reads_only_its_own_fields() {
         let read = |version| {
-            let s = Subscription::decode(&subscription_bytes(version, b"")).unwrap();
+            let s = MemberSubscription::decode(&subscription_bytes(version, b"")).unwrap();
             (s.owned.len(), s.generation, s.rack.is_some())
         };
         let expected = [
@@ -295,7 +295,7 @@ mod tests {
             (OWNED, -1),
             (b"?", -1),
         ] {
-            let subscription = Subscription::decode(&subscription_bytes(1, data)).unwrap();
+            let subscription = MemberSubscription::decode(&subscription_bytes(1, data)).unwrap();
             assert_eq!(Claim::cooperative(&subscription).generation, generation);
         }
         assert_eq!(Claim::decode(&sticky).unwrap().encode(), sticky);
@@ -306,7 +306,9 @@ mod tests {
         let bytes = subscription_bytes(3, b"xy");
         for end in 0..bytes.len() {
             assert_eq!(
-                Subscription::decode(&bytes[..end]).unwrap_err().kind(),
+                MemberSubscription::decode(&bytes[..end])
+                    .unwrap_err()
+                    .kind(),
                 ErrorKind::Corrupt
             );
         }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::discovery::Discovery;
 use super::enumerator::Enumerator;
-use super::ledger::{Ledger, Plan};
+use super::ledger::{Ledger, SourceSettings};
 use super::reader::SplitReader;
 use super::ready::Source;
 use super::snapshot::Snapshot;
@@ -138,7 +138,7 @@ impl SourceBuilder {
         self.check_offsets()?;
         let bounded = self.stop.is_some() && !self.unbounded;
         let reset = self.offset_reset.unwrap_or(self.start.default_reset());
-        let plan = Plan {
+        let settings = SourceSettings {
             subscription: self.subscription.clone(),
             readers,
             bounded,
@@ -156,7 +156,7 @@ impl SourceBuilder {
             fetch: self.fetch,
         };
         Ok(Enumerator::new(
-            Ledger::new(plan, self.snapshot, Instant::now())?,
+            Ledger::new(settings, self.snapshot, Instant::now())?,
             discovery,
         ))
     }

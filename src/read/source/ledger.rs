@@ -48,7 +48,7 @@ pub enum EnumeratorEvent {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Plan {
+pub(crate) struct SourceSettings {
     pub subscription: Subscription,
     pub readers: NonZeroUsize,
     pub bounded: bool,
@@ -77,16 +77,16 @@ enum Phase {
 }
 
 #[derive(Default)]
-struct Outbox {
+struct Unsent {
     registered: bool,
     pending: BTreeSet<TopicPartition>,
     removed: Vec<TopicPartition>,
 }
 
 pub(crate) struct Ledger {
-    plan: Plan,
+    settings: SourceSettings,
     splits: Splits,
-    outboxes: BTreeMap<usize, Outbox>,
+    outboxes: BTreeMap<usize, Unsent>,
     /// The registered readers that are owed an update, if only an empty one.
     owed: BTreeSet<usize>,
     notices: VecDeque<EnumeratorEvent>,
@@ -102,12 +102,15 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(plan: Plan, snapshot: Option<Snapshot>, now: Instant) -> Result<Self> {
+    pub fn new(settings: SourceSettings, snapshot: Option<Snapshot>, now: Instant) -> Result<Self> {
         let (discovered, mut splits) =
             snapshot.map_or_else(Default::default, |s| (s.discovered, s.splits));
         let round = splits.values().map(|split| split.round).max().unwrap_or(0);
-        splits.retain(|partition, _| plan.subscription.covers(partition));
-        if let Some(endless) = splits.values().find(|s| plan.bounded && s.stop.is_none()) {
+        splits.retain(|partition, _| settings.subscription.covers(partition));
+        if let Some(endless) = splits
+            .values()
+            .find(|s| settings.bounded && s.stop.is_none())
+        {
             return Err(Error::config(format!(
                 "the snapshot has no stop offset for {}, so a bounded source would never end; \
                  restore it unbounded, or start from its offsets with `Offsets::Explicit`",
@@ -115,7 +118,7 @@ impl Ledger {
             )));
         }
         let mut ledger = Self {
-            plan,
+            settings,
             splits: Splits::new(),
             outboxes: BTreeMap::new(),
             owed: BTreeSet::new(),
@@ -138,10 +141,10 @@ impl Ledger {
 
     /// Takes back all of a reader's splits, at the offsets of `progress` where it has them.
     pub fn take_back(&mut self, reader: usize, progress: Option<&ReaderSnapshot>) -> Result<()> {
-        *self.outbox(reader)? = Outbox::default();
+        *self.outbox(reader)? = Unsent::default();
         self.owed.remove(&reader);
         let returned: Vec<_> = (self.splits.values())
-            .filter(|split| split.owner(self.plan.readers) == reader)
+            .filter(|split| split.owner(self.settings.readers) == reader)
             .map(|given| {
                 let read = progress.and_then(|progress| progress.splits.get(&given.partition));
                 read.filter(|read| read.round == given.round)
@@ -202,8 +205,8 @@ impl Ledger {
         self.suspects.clear();
         self.drop_topics(lost, &listing);
 
-        let closed = self.plan.bounded && self.discovered;
-        let named = self.plan.subscription.named_partitions();
+        let closed = self.settings.bounded && self.discovered;
+        let named = self.settings.subscription.named_partitions();
         let new: Vec<_> = (listing.iter())
             .filter(|_| !closed)
             .flat_map(|(topic, (_, count))| {
@@ -251,8 +254,8 @@ impl Ledger {
                 .filter_map(|p| self.splits.get(p))
                 .cloned()
                 .collect(),
-            no_more_splits: self.plan.bounded,
-            reset: self.plan.reset,
+            no_more_splits: self.settings.bounded,
+            reset: self.settings.reset,
         };
         Some(EnumeratorEvent::Send { reader, update })
     }
@@ -276,8 +279,8 @@ impl Ledger {
     /// Ends a discovery, whether or not it found anything.
     fn complete(&mut self, now: Instant) {
         (self.discovered, self.current) = (true, true);
-        let periodic = !self.plan.bounded && !self.plan.interval.is_zero();
-        self.phase = Phase::Waiting(now.checked_add(self.plan.interval).filter(|_| periodic));
+        let periodic = !self.settings.bounded && !self.settings.interval.is_zero();
+        self.phase = Phase::Waiting(now.checked_add(self.settings.interval).filter(|_| periodic));
     }
 
     /// The first thing that the subscription names and that is neither there nor known to have been.
@@ -285,7 +288,7 @@ impl Ledger {
         if self.current {
             return None;
         }
-        let subscription = &self.plan.subscription;
+        let subscription = &self.settings.subscription;
         let unknown = |topic: &str, why| {
             let error = Error::new(ErrorKind::UnknownTopic, why);
             (
@@ -315,7 +318,7 @@ impl Ledger {
             .splits
             .extract_if(.., |p, _| topics.contains(p.topic()));
         for (partition, _) in dropped {
-            let reader = owner(&partition, self.plan.readers);
+            let reader = owner(&partition, self.settings.readers);
             let outbox = self.outboxes.entry(reader).or_default();
             if !outbox.pending.remove(&partition) && outbox.registered {
                 outbox.removed.push(partition);
@@ -332,7 +335,7 @@ impl Ledger {
 
     fn queue(&mut self, split: Split) {
         if !split.is_finished() {
-            let reader = split.owner(self.plan.readers);
+            let reader = split.owner(self.settings.readers);
             let outbox = self.outboxes.entry(reader).or_default();
             outbox.pending.insert(split.partition.clone());
             if outbox.registered {
@@ -342,8 +345,8 @@ impl Ledger {
         self.splits.insert(split.partition.clone(), split);
     }
 
-    fn outbox(&mut self, reader: usize) -> Result<&mut Outbox> {
-        let readers = self.plan.readers;
+    fn outbox(&mut self, reader: usize) -> Result<&mut Unsent> {
+        let readers = self.settings.readers;
         if reader >= readers.get() {
             return Err(Error::usage(format!(
                 "there is no reader {reader}: the source has {readers}, numbered from 0"

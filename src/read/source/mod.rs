@@ -18,7 +18,7 @@ pub use builder::SourceBuilder;
 pub use enumerator::Enumerator;
 pub use ledger::EnumeratorEvent;
 #[cfg(feature = "unstable")]
-pub(crate) use ledger::{Ledger, Listing, Plan, Work};
+pub(crate) use ledger::{Ledger, Listing, SourceSettings, Work};
 pub use reader::SplitReader;
 pub use ready::Source;
 pub use snapshot::{ReaderSnapshot, Snapshot};

@@ -140,7 +140,7 @@ mod tests {
     use super::*;
     use crate::base::types::Isolation;
     use crate::protocol::record::RecordTime::{self, FarFuture, Late, Missing, OnTime};
-    use crate::protocol::record::{BatchEncoder, Fields, Stamp};
+    use crate::protocol::record::{BatchEncoder, RecordFields, Stamp};
     use crate::unstable::record::Decoder;
 
     fn batch(records: &[(i64, &str)]) -> Batch {
@@ -149,9 +149,9 @@ mod tests {
             let value = Some(value.as_bytes());
             encoder.append(
                 *timestamp,
-                &Fields {
+                &RecordFields {
                     value,
-                    ..Fields::default()
+                    ..RecordFields::default()
                 },
             );
         }

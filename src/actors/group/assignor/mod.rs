@@ -13,7 +13,7 @@ use bytes::Bytes;
 use self::balance::{Class, balance};
 use crate::base::types::TopicPartition;
 use crate::config::Assignor;
-use crate::protocol::wire::member::{Claim, NO_GENERATION, Partitions, Subscription};
+use crate::protocol::wire::member::{Claim, MemberSubscription, NO_GENERATION, Partitions};
 
 /// The number of partitions of each topic that exists.
 pub(crate) type Counts = BTreeMap<Arc<str>, i32>;
@@ -22,7 +22,7 @@ pub(crate) type Counts = BTreeMap<Arc<str>, i32>;
 pub(crate) struct Candidate {
     pub member_id: String,
     pub instance_id: Option<String>,
-    pub subscription: Subscription,
+    pub subscription: MemberSubscription,
 }
 
 impl Assignor {
@@ -62,7 +62,7 @@ impl Assignor {
         };
         let plan: Vec<_> = topics
             .iter()
-            .flat_map(Topic::partitions)
+            .flat_map(SubscribedTopic::partitions)
             .zip(owners)
             .collect();
 
@@ -89,7 +89,7 @@ impl Assignor {
         shares
     }
 
-    fn claim(self, subscription: &Subscription) -> Claim {
+    fn claim(self, subscription: &MemberSubscription) -> Claim {
         match self {
             Self::Range | Self::RoundRobin => Claim::none(),
             Self::Sticky => {
@@ -102,14 +102,14 @@ impl Assignor {
 }
 
 /// A topic that exists and has at least one subscriber.
-struct Topic {
+struct SubscribedTopic {
     name: Arc<str>,
     count: usize,
     /// Each subscriber's place in the dealing order, and its index among the members.
     subscribers: Vec<(usize, usize)>,
 }
 
-impl Topic {
+impl SubscribedTopic {
     fn partitions(&self) -> impl Iterator<Item = TopicPartition> {
         (0..self.count).map(|number| self.partition(number))
     }
@@ -124,7 +124,7 @@ impl Topic {
 }
 
 /// Static members are ordered by instance id, so that their shares survive a restart.
-fn subscribed_topics(members: &[Candidate], counts: &Counts) -> Vec<Topic> {
+fn subscribed_topics(members: &[Candidate], counts: &Counts) -> Vec<SubscribedTopic> {
     let mut order: Vec<usize> = (0..members.len()).collect();
     order.sort_by_key(|&index| {
         let member = &members[index];
@@ -134,7 +134,7 @@ fn subscribed_topics(members: &[Candidate], counts: &Counts) -> Vec<Topic> {
             &member.member_id,
         )
     });
-    let topics = counts.iter().map(|(name, count)| Topic {
+    let topics = counts.iter().map(|(name, count)| SubscribedTopic {
         name: name.clone(),
         count: usize::try_from(*count).unwrap_or(0),
         subscribers: (order.iter().copied().enumerate())
@@ -179,7 +179,7 @@ impl Claims {
 
 // Each strategy gives the owner of every partition, topic by topic.
 
-fn range(topics: &[Topic]) -> Vec<usize> {
+fn range(topics: &[SubscribedTopic]) -> Vec<usize> {
     let mut owners = Vec::new();
     for topic in topics {
         let members = topic.subscribers.len();
@@ -191,7 +191,7 @@ fn range(topics: &[Topic]) -> Vec<usize> {
     owners
 }
 
-fn round_robin(topics: &[Topic]) -> Vec<usize> {
+fn round_robin(topics: &[SubscribedTopic]) -> Vec<usize> {
     let mut owners = Vec::new();
     let mut turn = 0;
     for topic in topics {
@@ -207,7 +207,7 @@ fn round_robin(topics: &[Topic]) -> Vec<usize> {
     owners
 }
 
-fn sticky(topics: &[Topic], claims: &Claims, members: usize) -> Vec<usize> {
+fn sticky(topics: &[SubscribedTopic], claims: &Claims, members: usize) -> Vec<usize> {
     let classes = topics.iter().map(|topic| Class {
         eligible: topic.members(),
         previous: topic.partitions().map(|p| claims.holder(&p)).collect(),
@@ -217,7 +217,7 @@ fn sticky(topics: &[Topic], claims: &Claims, members: usize) -> Vec<usize> {
 
 /// Shares out partition numbers among the members with the widest subscription, which is all of them
 /// except while a change to it is being rolled out. Topics outside it are simply dealt.
-fn co_partitioned(topics: &[Topic], claims: &Claims, members: usize) -> Vec<usize> {
+fn co_partitioned(topics: &[SubscribedTopic], claims: &Claims, members: usize) -> Vec<usize> {
     let mut reads = vec![Vec::new(); members];
     for (index, topic) in topics.iter().enumerate() {
         for member in topic.members() {

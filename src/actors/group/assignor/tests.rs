@@ -12,7 +12,7 @@ fn member(id: usize, topics: &[&str]) -> Candidate {
     Candidate {
         member_id: format!("m{id:03}"),
         instance_id: None,
-        subscription: Subscription {
+        subscription: MemberSubscription {
             topics: topics.iter().map(|topic| Arc::from(*topic)).collect(),
             user_data: None,
             owned: Partitions::new(),

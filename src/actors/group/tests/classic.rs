@@ -5,7 +5,7 @@ use super::*;
 use crate::actors::group::classic::Classic;
 use crate::base::error::ErrorCode;
 use crate::base::types::TopicPartition;
-use crate::protocol::wire::member::{Subscription, encode_assignment};
+use crate::protocol::wire::member::{MemberSubscription, encode_assignment};
 use crate::protocol::wire::text;
 
 fn joined(assignor: Assignor, generation: i32) -> JoinGroupResponse {
@@ -36,18 +36,21 @@ impl Rig<Classic> {
         rig.complete_join(assignor, 1, &[0, 1]);
         assert_eq!(rig.notices(), "gained [0, 1]");
         rig.start_heartbeat();
-        rig.answer(Lane::Heartbeat, Ok(beat(ErrorCode::REBALANCE_IN_PROGRESS)));
+        rig.answer(
+            LineId::Heartbeat,
+            Ok(beat(ErrorCode::REBALANCE_IN_PROGRESS)),
+        );
         rig
     }
 
     fn complete_join(&mut self, assignor: Assignor, generation: i32, share: &[i32]) {
         self.answer(
-            Lane::Rebalance,
+            LineId::Rebalance,
             Ok(Reply::Join(joined(assignor, generation))),
         );
         assert!(matches!(self.poll(), Some(Request::Sync(_))));
         self.answer(
-            Lane::Rebalance,
+            LineId::Rebalance,
             Ok(Reply::Sync(synced(share.iter().copied()))),
         );
     }
@@ -61,7 +64,7 @@ impl Rig<Classic> {
         let Some(Request::Join(join)) = self.poll() else {
             panic!("no join")
         };
-        Subscription::decode(&join.protocols[0].metadata)
+        MemberSubscription::decode(&join.protocols[0].metadata)
             .unwrap()
             .owned
             .len()
@@ -96,11 +99,11 @@ fn an_error_about_a_superseded_generation_resets_nothing() {
         rig.claim();
         rig.start_heartbeat();
         if answered_first {
-            rig.answer(Lane::Heartbeat, Ok(beat(ErrorCode::ILLEGAL_GENERATION)));
+            rig.answer(LineId::Heartbeat, Ok(beat(ErrorCode::ILLEGAL_GENERATION)));
         }
         rig.complete_join(Assignor::CooperativeSticky, 2, &[0, 1]);
         if !answered_first {
-            rig.answer(Lane::Heartbeat, Ok(beat(ErrorCode::ILLEGAL_GENERATION)));
+            rig.answer(LineId::Heartbeat, Ok(beat(ErrorCode::ILLEGAL_GENERATION)));
         }
         assert!(rig.poll().is_none());
         assert_eq!((rig.held(), rig.notices()), (vec![0, 1], String::new()));
@@ -113,7 +116,10 @@ fn a_long_join_keeps_the_partitions_only_while_heartbeats_are_answered() {
     rig.claim();
     for _ in 0..50 {
         rig.start_heartbeat();
-        rig.answer(Lane::Heartbeat, Ok(beat(ErrorCode::REBALANCE_IN_PROGRESS)));
+        rig.answer(
+            LineId::Heartbeat,
+            Ok(beat(ErrorCode::REBALANCE_IN_PROGRESS)),
+        );
     }
     assert_eq!(rig.held(), [0, 1]);
     rig.now += SESSION;
@@ -132,7 +138,7 @@ fn the_leader_rejoins_when_a_topic_grows() {
     let elected = joined(Assignor::CooperativeSticky, 1)
         .with_leader(text("me"))
         .with_members(vec![me]);
-    rig.answer(Lane::Rebalance, Ok(Reply::Join(elected)));
+    rig.answer(LineId::Rebalance, Ok(Reply::Join(elected)));
     assert!(matches!(rig.poll(), Some(Request::Describe(_))));
     let shapes = [(
         "t".into(),
@@ -141,12 +147,12 @@ fn the_leader_rejoins_when_a_topic_grows() {
             partitions: 4,
         },
     )];
-    rig.answer(Lane::Rebalance, Ok(Reply::Describe(shapes.into())));
+    rig.answer(LineId::Rebalance, Ok(Reply::Describe(shapes.into())));
     let Some(Request::Sync(sync)) = rig.poll() else {
         panic!("no sync")
     };
     assert_eq!(sync.assignments[0].assignment, synced(0..4).assignment);
-    rig.answer(Lane::Rebalance, Ok(Reply::Sync(synced(0..4))));
+    rig.answer(LineId::Rebalance, Ok(Reply::Sync(synced(0..4))));
 
     rig.describe(TOPIC_ID, 4);
     assert!(rig.poll().is_none());

@@ -41,7 +41,7 @@ impl Rig<Kip848> {
         assert_eq!(rig.beat().server_assignor.as_deref(), Some("range"));
         rig.assign(TOPIC_ID, &[0, 1]);
         assert_eq!(listed(&rig.beat()), Some(vec![0, 1]));
-        rig.answer(Lane::Heartbeat, Ok(reply(ErrorCode::NONE, None)));
+        rig.answer(LineId::Heartbeat, Ok(reply(ErrorCode::NONE, None)));
         assert!(rig.poll().is_none());
         rig.now += INTERVAL;
         let plain = rig.beat();
@@ -59,7 +59,7 @@ impl Rig<Kip848> {
 
     fn assign(&mut self, id: Uuid, numbers: &[i32]) {
         self.answer(
-            Lane::Heartbeat,
+            LineId::Heartbeat,
             Ok(reply(ErrorCode::NONE, Some((id, numbers.to_vec())))),
         );
     }
@@ -73,7 +73,7 @@ fn a_target_is_acknowledged_only_after_the_revocation() {
         (listed(&rig.beat()), rig.notices()),
         (Some(vec![0, 1]), "revoking [0]".into())
     );
-    rig.answer(Lane::Heartbeat, Ok(reply(ErrorCode::NONE, None)));
+    rig.answer(LineId::Heartbeat, Ok(reply(ErrorCode::NONE, None)));
     rig.holdings.release();
     assert_eq!(
         (listed(&rig.beat()), rig.notices()),
@@ -85,7 +85,7 @@ fn a_target_is_acknowledged_only_after_the_revocation() {
 fn every_field_is_sent_again_after_a_failure() {
     for failure in [broken(), Ok(reply(ErrorCode::NOT_COORDINATOR, None))] {
         let mut rig = Rig::settled();
-        rig.answer(Lane::Heartbeat, failure);
+        rig.answer(LineId::Heartbeat, failure);
         let full = rig.beat();
         assert_eq!((full.member_epoch, listed(&full)), (5, Some(vec![0, 1])));
         assert!(full.subscribed_topic_names.is_some() && full.rebalance_timeout_ms > 0);
@@ -98,7 +98,7 @@ fn fencing_in_the_middle_of_a_revocation_loses_everything_and_joins_afresh() {
     rig.assign(TOPIC_ID, &[1]);
     rig.beat();
     rig.answer(
-        Lane::Heartbeat,
+        LineId::Heartbeat,
         Ok(reply(ErrorCode::FENCED_MEMBER_EPOCH, None)),
     );
     let join = rig.beat();
@@ -117,7 +117,7 @@ fn a_re_created_topic_is_revoked_and_gained_once_its_id_is_known() {
     rig.poll();
     assert!(rig.machine.lacks_metadata() && rig.held().is_empty());
     rig.describe(new_id, 1);
-    rig.answer(Lane::Heartbeat, Ok(reply(ErrorCode::NONE, None)));
+    rig.answer(LineId::Heartbeat, Ok(reply(ErrorCode::NONE, None)));
     rig.poll();
     assert_eq!(rig.notices(), "revoking [0, 1], gained [0]");
 }
@@ -131,7 +131,7 @@ fn leaving_waits_for_the_heartbeat_that_is_out() {
     assert!(rig.poll().is_none());
     rig.assign(TOPIC_ID, &[0]);
     assert_eq!(rig.beat().member_epoch, -1);
-    rig.answer(Lane::Heartbeat, Ok(reply(ErrorCode::NONE, None)));
+    rig.answer(LineId::Heartbeat, Ok(reply(ErrorCode::NONE, None)));
     assert!(rig.machine.has_left() && rig.held().is_empty());
 }
 

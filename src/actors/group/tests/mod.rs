@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use uuid::Uuid;
 
 use super::holdings::{Holdings, Notice};
-use super::machine::{Lane, Machine, Profile, Reply, Request, TopicShape};
+use super::machine::{LineId, Machine, Profile, Reply, Request, TopicShape};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::config::{Assignor, GroupSettings};
 
@@ -61,11 +61,11 @@ impl<M: Machine> Rig<M> {
         self.machine.poll_request(self.now, &mut self.holdings)
     }
 
-    fn answer(&mut self, lane: Lane, reply: Result<Reply>) {
-        assert!(self.machine.awaits(lane));
+    fn answer(&mut self, line: LineId, reply: Result<Reply>) {
+        assert!(self.machine.awaits(line));
         let outcome = self
             .machine
-            .handle_reply(self.now, lane, reply, &mut self.holdings);
+            .handle_reply(self.now, line, reply, &mut self.holdings);
         assert!(!outcome.is_err_and(|error| error.is_fatal()));
     }
 
@@ -105,10 +105,10 @@ impl<M: Machine> Rig<M> {
         for turn in 0..400 {
             while let Some(request) = self.poll() {
                 check(&request, &self.holdings);
-                out.retain(|older| older.lane() != request.lane());
+                out.retain(|older| older.line() != request.line());
                 out.push(request);
             }
-            out.retain(|request| self.machine.awaits(request.lane()));
+            out.retain(|request| self.machine.awaits(request.line()));
             assert!(
                 self.machine
                     .deadline()
@@ -130,7 +130,7 @@ impl<M: Machine> Rig<M> {
                         true => broken(),
                         false => Ok(broker(&request, wild.then_some(&mut rng))),
                     };
-                    self.answer(request.lane(), reply);
+                    self.answer(request.line(), reply);
                 }
             }
         }

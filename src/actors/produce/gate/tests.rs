@@ -11,7 +11,7 @@ fn no_order_of_events_commits_past_a_failure_or_aborts_a_doubtful_commit() {
     let mut commits = 0;
     for seed in 0..500 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut gate = Gate::new(true, false);
+        let mut gate = SendGate::new(true, false);
         let mut running = None;
         let (mut open, mut failed, mut in_doubt, mut dead) = (false, false, false, false);
         for _ in 0..80 {
@@ -23,18 +23,18 @@ fn no_order_of_events_commits_past_a_failure_or_aborts_a_doubtful_commit() {
                 (1, _) if gate.admit().is_ok() => failed |= gate.fail(failure()).must_abort(),
                 (2..5, _) => {
                     let step = random
-                        .choice([Step::Init, Step::Commit, Step::Abort])
+                        .choice([TxnStep::Init, TxnStep::Commit, TxnStep::Abort])
                         .unwrap();
                     if gate.start(step).is_ok() {
                         assert!(running.replace(step).is_none() && !dead, "seed {seed}");
-                        assert_eq!(open, step != Step::Init, "seed {seed}");
-                        assert!(step != Step::Commit || !failed, "seed {seed}");
-                        assert!(step != Step::Abort || !in_doubt, "seed {seed}");
+                        assert_eq!(open, step != TxnStep::Init, "seed {seed}");
+                        assert!(step != TxnStep::Commit || !failed, "seed {seed}");
+                        assert!(step != TxnStep::Abort || !in_doubt, "seed {seed}");
                     }
                 }
                 (5.., Some(step)) => {
                     running = None;
-                    let unknown = step == Step::Commit && (in_doubt || random.bool());
+                    let unknown = step == TxnStep::Commit && (in_doubt || random.bool());
                     let result = match random.u8(..12) {
                         0 => Err(failure().maybe_written(unknown).fatal()),
                         1..4 => Err(failure().maybe_written(unknown)),
@@ -42,7 +42,7 @@ fn no_order_of_events_commits_past_a_failure_or_aborts_a_doubtful_commit() {
                     };
                     match gate.finish(step, result) {
                         Ok(()) => {
-                            commits += usize::from(step == Step::Commit);
+                            commits += usize::from(step == TxnStep::Commit);
                             (open, failed, in_doubt) = (false, false, false);
                         }
                         Err(error) => {
@@ -67,12 +67,12 @@ fn no_order_of_events_commits_past_a_failure_or_aborts_a_doubtful_commit() {
 
 #[test]
 fn only_a_restart_gets_past_fencing() {
-    let mut gate = Gate::new(true, false);
+    let mut gate = SendGate::new(true, false);
     gate.fail(failure().fatal());
-    assert!(gate.start(Step::Init).unwrap_err().is_fatal());
+    assert!(gate.start(TxnStep::Init).unwrap_err().is_fatal());
     gate.restart().unwrap();
-    gate.start(Step::Init).unwrap();
-    gate.finish(Step::Init, Ok(())).unwrap();
+    gate.start(TxnStep::Init).unwrap();
+    gate.finish(TxnStep::Init, Ok(())).unwrap();
     gate.begin().unwrap();
     assert!(gate.is_accepting());
 }

@@ -1,4 +1,4 @@
-//! The task that takes batches from the lanes and sees each through to its result.
+//! The task that takes batches from the trays and sees each through to its result.
 
 mod compress;
 mod reply;
@@ -20,18 +20,18 @@ use uuid::Uuid;
 
 use self::compress::Workshop;
 use self::route::Route;
-use super::errand::Job;
-use super::lane::{Filled, Lane};
-use super::receipt::Outcome;
-use super::sequence::{Identity, Lost, Mode, Origin, Pipeline};
+use super::errand::Errand;
+use super::receipt::BatchOutcome;
+use super::sequence::{Lost, Mode, Origin, Pipeline, ProducerEpoch};
 use super::session::brief_backoff;
 use super::shared::{AfterDrain, Command, Shared};
+use super::tray::{Filled, Tray};
 use crate::base::error::{Error, Result};
 use crate::base::runtime::{Task, after};
 use crate::base::types::Compression;
 use crate::client::Client;
 use crate::client::backoff::Backoff;
-use crate::client::cluster::{Cluster, Snapshot};
+use crate::client::cluster::{Cluster, ClusterSnapshot};
 use crate::protocol::record::Sealed;
 
 /// Idle buffers go back to the allocator after this long without records.
@@ -45,8 +45,8 @@ pub(super) struct Sender {
     delivery_timeout: Duration,
     request_timeout: Duration,
     brief: Backoff,
-    snapshot: Arc<Snapshot>,
-    /// By lane index; made when a lane first has records.
+    snapshot: Arc<ClusterSnapshot>,
+    /// By tray index; made when a tray first has records.
     partitions: Vec<Option<Box<Partition>>>,
     /// The partitions with unresolved records.
     active: Vec<usize>,
@@ -57,9 +57,9 @@ pub(super) struct Sender {
     launches: u64,
     drains: VecDeque<(u64, AfterDrain)>,
     /// The producer id outside transactions, and the request for one.
-    identity: Option<Identity>,
-    identifying: Option<Task<Result<Identity>>>,
-    jobs: mpsc::UnboundedSender<Job>,
+    identity: Option<ProducerEpoch>,
+    identifying: Option<Task<Result<ProducerEpoch>>>,
+    errands: mpsc::UnboundedSender<Errand>,
     produce_version_cap: i16,
     /// Why nothing more may be sent.
     halt: Option<Error>,
@@ -70,9 +70,9 @@ pub(super) struct Sender {
 }
 
 struct Partition {
-    lane: Arc<Lane>,
+    tray: Arc<Tray>,
     pipeline: Pipeline<Outgoing>,
-    /// When the lane's open batch was opened, as far as we have heard.
+    /// When the tray's open batch was opened, as far as we have heard.
     open_since: Option<Instant>,
     active: bool,
     /// The number of the last request that it was in.
@@ -98,7 +98,7 @@ enum Membership {
 
 struct Outgoing {
     sealed: Sealed,
-    outcome: Arc<Outcome>,
+    outcome: Arc<BatchOutcome>,
     arrival: u64,
     deadline: Instant,
     compressing: bool,
@@ -108,7 +108,7 @@ impl Sender {
     pub fn new(
         client: &Client,
         shared: Arc<Shared>,
-        jobs: mpsc::UnboundedSender<Job>,
+        errands: mpsc::UnboundedSender<Errand>,
         mode: Mode,
         origin: Origin,
     ) -> Self {
@@ -131,7 +131,7 @@ impl Sender {
             drains: VecDeque::new(),
             identity: None,
             identifying: None,
-            jobs,
+            errands,
             produce_version_cap: i16::MAX,
             halt: None,
             trim_at: None,
@@ -189,18 +189,18 @@ impl Sender {
 
     /// True if there were commands.
     fn read_inbox(&mut self) -> bool {
-        let (lanes, commands) = {
+        let (trays, commands) = {
             let mut inbox = self.shared.inbox.lock();
             inbox.watching = true;
             self.halt = inbox.gate.halt();
             (
-                std::mem::take(&mut inbox.lanes),
+                std::mem::take(&mut inbox.trays),
                 std::mem::take(&mut inbox.commands),
             )
         };
-        for lane in lanes {
-            let index = lane.index;
-            self.register(lane);
+        for tray in trays {
+            let index = tray.index;
+            self.register(tray);
             self.collect(index, false);
         }
         let had_commands = !commands.is_empty();
@@ -216,9 +216,9 @@ impl Sender {
                 self.seal_all();
                 self.drains.push_back((self.arrivals, then));
             }
-            Command::Enrolled(lanes, enrolment) => {
+            Command::Enrolled(trays, enrolment) => {
                 self.produce_version_cap = enrolment.version_cap(12);
-                for index in lanes {
+                for index in trays {
                     let partition = self.partition(index);
                     partition.membership = Membership::Enrolled;
                     partition.pipeline.adopt(enrolment.identity);
@@ -252,7 +252,7 @@ impl Sender {
             while let Some((_, then)) = self.drains.pop_front_if(|(below, _)| *below <= oldest) {
                 match then {
                     AfterDrain::Reply(done) => drop(done.send(())),
-                    AfterDrain::Run(job) => drop(self.jobs.send(job)),
+                    AfterDrain::Run(errand) => drop(self.errands.send(errand)),
                 }
             }
         }
@@ -269,7 +269,7 @@ impl Sender {
         }
         let soon = now + self.linger;
         let mut inbox = self.shared.inbox.lock();
-        if !inbox.lanes.is_empty() {
+        if !inbox.trays.is_empty() {
             wake = Some(wake.map_or(soon, |wake| wake.min(soon)));
             if self.linger.is_zero() {
                 self.shared.wake.notify_one();
@@ -332,7 +332,7 @@ impl Sender {
             if !chosen(partition) {
                 continue;
             }
-            partition.lane.troubled.store(true, Relaxed);
+            partition.tray.troubled.store(true, Relaxed);
             partition.last_error = Some(error.clone());
             if !error.is_retriable() {
                 self.withdraw_all(index, error);
@@ -340,14 +340,14 @@ impl Sender {
         }
     }
 
-    fn register(&mut self, lane: Arc<Lane>) {
-        let index = lane.index;
+    fn register(&mut self, tray: Arc<Tray>) {
+        let index = tray.index;
         if self.partitions.len() <= index {
             self.partitions.resize_with(index + 1, || None);
         }
         if self.partitions[index].is_none() {
             self.partitions[index] = Some(Box::new(Partition {
-                lane,
+                tray,
                 pipeline: Pipeline::new(self.mode, self.origin),
                 open_since: None,
                 active: false,
@@ -368,11 +368,11 @@ impl Sender {
         registered(&mut self.partitions, index)
     }
 
-    /// Queues the lane's filled batches, and with `seal` its open one too.
+    /// Queues the tray's filled batches, and with `seal` its open one too.
     fn collect(&mut self, index: usize, seal: bool) {
         let partition = registered(&mut self.partitions, index);
         partition.open_since = partition
-            .lane
+            .tray
             .collect(&self.shared.pool, seal, &mut self.collected);
         let compressing = self.shared.settings.compression != Compression::None;
         for filled in self.collected.drain(..) {
@@ -412,13 +412,13 @@ impl Sender {
 
     /// Fails a batch for a reason that does not name its partition.
     fn abandon(&mut self, index: usize, lost: Lost<Outgoing>, cause: Error) {
-        let name = &self.partition(index).lane.partition;
+        let name = &self.partition(index).tray.partition;
         let error = cause.context(format_args!("could not write to {name}"));
         self.fail(index, lost, error);
     }
 
     fn fail(&mut self, index: usize, lost: Lost<Outgoing>, error: Error) {
-        let mut error = error.at(&self.partition(index).lane.partition);
+        let mut error = error.at(&self.partition(index).tray.partition);
         if lost.maybe_written {
             error = error.advise("the records may have been written");
         }
@@ -479,7 +479,7 @@ impl Partition {
 fn registered(partitions: &mut [Option<Box<Partition>>], index: usize) -> &mut Partition {
     partitions[index]
         .as_mut()
-        .expect("indexes come only from registered lanes")
+        .expect("indexes come only from registered trays")
 }
 
 fn poll_task<T>(task: &mut Option<Task<Result<T>>>, cx: &mut Context<'_>) -> Option<Result<T>> {
@@ -490,13 +490,13 @@ fn poll_task<T>(task: &mut Option<Task<Result<T>>>, cx: &mut Context<'_>) -> Opt
     Some(result.flatten())
 }
 
-async fn request_identity(cluster: Cluster) -> Result<Identity> {
+async fn request_identity(cluster: Cluster) -> Result<ProducerEpoch> {
     const ACTION: &str = "get a producer id for idempotence";
     let attempt = || async {
         let request = |_| InitProducerIdRequest::default().with_transactional_id(None);
         let reply = cluster.ask_any(request).await?;
         Error::check(reply.error_code, ACTION)?;
-        Ok(Identity {
+        Ok(ProducerEpoch {
             id: reply.producer_id.0,
             epoch: reply.producer_epoch,
         })

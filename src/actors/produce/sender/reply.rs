@@ -14,7 +14,7 @@ use crate::actors::produce::verdict::{self, Verdict};
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::types::Compression;
 use crate::client::net::Address;
-use crate::protocol::record::{BatchEncoder, Fields};
+use crate::protocol::record::{BatchEncoder, RecordFields};
 
 impl Sender {
     pub(super) fn settle(
@@ -45,7 +45,7 @@ impl Sender {
             }
         }
         for sent in &batches {
-            let name = &self.partition(sent.partition).lane.partition;
+            let name = &self.partition(sent.partition).tray.partition;
             let topic = if sent.topic_id.is_nil() {
                 name.topic()
             } else {
@@ -87,7 +87,7 @@ impl Sender {
             return;
         }
         let partition = registered(&mut self.partitions, sent.partition);
-        let name = partition.lane.partition.clone();
+        let name = partition.tray.partition.clone();
         let mut error = Error::broker(code, format_args!("write to {name}"));
         let of_a_record = answer
             .record_errors
@@ -141,13 +141,13 @@ impl Sender {
             return;
         };
         if partition.not_before.take().is_some() | partition.last_error.take().is_some() {
-            partition.lane.troubled.store(false, Relaxed);
+            partition.tray.troubled.store(false, Relaxed);
         }
         partition.backoff.reset();
         partition.brief.reset();
         if let Some(base) = written.base_offset {
             let last = base.saturating_add(i64::from(batch.sealed.count) - 1);
-            partition.lane.last_offset.fetch_max(last, Relaxed);
+            partition.tray.last_offset.fetch_max(last, Relaxed);
         }
         self.shared
             .counters
@@ -170,7 +170,7 @@ impl Sender {
     fn back_off(&mut self, index: usize, error: Error, now: Instant) {
         self.shared.counters.retries.add(1);
         let partition = self.partition(index);
-        tracing::debug!(partition = %partition.lane.partition, %error, "retrying a batch");
+        tracing::debug!(partition = %partition.tray.partition, %error, "retrying a batch");
         // The batches that were in flight together fail together, and earn one delay.
         if partition.not_before.is_none_or(|at| at <= now) {
             let backoff = match error.code() {
@@ -179,7 +179,7 @@ impl Sender {
             };
             partition.not_before = Some(now + backoff.next_delay());
         }
-        partition.lane.troubled.store(true, Relaxed);
+        partition.tray.troubled.store(true, Relaxed);
         partition.last_error = Some(error);
     }
 
@@ -192,14 +192,14 @@ impl Sender {
         let at = whole.sealed.count / 2;
         let Some(mut first) = whole
             .sealed
-            .read_back(&partition.lane.partition)
+            .read_back(&partition.tray.partition)
             .filter(|_| at > 0)
         else {
             return false;
         };
         // Later batches then stop short of the broker's limit, instead of each being split in turn.
         partition
-            .lane
+            .tray
             .batch_limit
             .fetch_min(first.size() / 2, Relaxed);
         let Some(second) = first.split_off(at as usize) else {
@@ -211,9 +211,9 @@ impl Sender {
         let halves =
             [(first, first_outcome), (second, second_outcome)].map(|(records, outcome)| {
                 let mut encoder = BatchEncoder::default();
-                records
-                    .iter()
-                    .for_each(|record| encoder.append(record.timestamp(), &Fields::from(record)));
+                records.iter().for_each(|record| {
+                    encoder.append(record.timestamp(), &RecordFields::from(record))
+                });
                 let half = Outgoing {
                     sealed: encoder.seal_with(|bytes| pool.copy(&bytes)),
                     outcome,

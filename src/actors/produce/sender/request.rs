@@ -58,7 +58,7 @@ impl Sender {
                     .for_each(|index| self.withdraw_all(*index, &error));
             }
         };
-        let name = |index: &usize| self.partitions[*index].as_ref().map(|p| &p.lane.partition);
+        let name = |index: &usize| self.partitions[*index].as_ref().map(|p| &p.tray.partition);
         let topic = |index: &usize| name(index).map(|name| name.topic());
         if !chosen
             .windows(2)
@@ -89,7 +89,7 @@ impl Sender {
                 body.small.put_slice(first.topic_id.as_bytes());
                 first.topic_id
             } else {
-                body.string(Some(first.lane.partition.topic()));
+                body.string(Some(first.tray.partition.topic()));
                 Uuid::nil()
             };
             body.length(indexes.len());
@@ -98,7 +98,7 @@ impl Sender {
                 partition.served = self.launches;
                 let launched = partition.pipeline.launch(now);
                 let (ticket, stamp, batch) = launched.expect("chosen for having a batch and room");
-                body.batch(partition.lane.partition.partition(), &batch.sealed, stamp);
+                body.batch(partition.tray.partition.partition(), &batch.sealed, stamp);
                 batches.push(Sent {
                     partition: index,
                     ticket,

@@ -39,7 +39,7 @@ impl Sender {
         }
         // Judged only by metadata that is newer than the records: the topic may have come back.
         for index in self.active.clone() {
-            let name = self.partition(index).lane.partition.clone();
+            let name = self.partition(index).tray.partition.clone();
             let error = match self.snapshot.topic(name.topic()) {
                 Some(topic) if topic.partition(name.partition()).is_none() => {
                     Some(missing_partition(&name, topic.partitions().len()))
@@ -54,7 +54,7 @@ impl Sender {
     }
 
     pub(super) fn reroute(&mut self, index: usize) {
-        let name = self.partition(index).lane.partition.clone();
+        let name = self.partition(index).tray.partition.clone();
         let topic_id = self.snapshot.topic(name.topic()).map(|topic| topic.id);
         let leader = self
             .snapshot
@@ -73,8 +73,8 @@ impl Sender {
             && old != id
         {
             partition.pipeline.start_over();
-            partition.lane.last_offset.store(-1, Relaxed);
-            partition.lane.batch_limit.store(batch_limit, Relaxed);
+            partition.tray.last_offset.store(-1, Relaxed);
+            partition.tray.batch_limit.store(batch_limit, Relaxed);
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::{Membership, Sender, registered};
-use crate::actors::produce::errand::Job;
+use crate::actors::produce::errand::Errand;
 use crate::actors::produce::sequence::Mode;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::types::TopicPartition;
@@ -42,7 +42,7 @@ impl Sender {
                 self.review(self.active[at], &mut round);
             }
             if !round.to_enrol.is_empty() {
-                let _ = self.jobs.send(Job::Enrol(round.to_enrol));
+                let _ = self.errands.send(Errand::Enrol(round.to_enrol));
             }
             let mut again = false;
             for route in 0..self.routes.len() {
@@ -53,7 +53,7 @@ impl Sender {
                 partition.active =
                     partition.open_since.is_some() || partition.pipeline.oldest().is_some();
                 if !partition.active && partition.last_error.take().is_some() {
-                    partition.lane.troubled.store(false, Relaxed);
+                    partition.tray.troubled.store(false, Relaxed);
                 }
                 partition.active
             });
@@ -81,7 +81,7 @@ impl Sender {
             {
                 round
                     .to_enrol
-                    .push((index, partition.lane.partition.clone()));
+                    .push((index, partition.tray.partition.clone()));
             }
             return;
         }

@@ -106,7 +106,7 @@ impl World {
             self.lose(Some(lost));
         }
         while self.pipeline.needs_identity()
-            && !self.pipeline.adopt(Identity {
+            && !self.pipeline.adopt(ProducerEpoch {
                 id: self.producer_id,
                 epoch: 0,
             })
@@ -262,7 +262,7 @@ fn batches_overlap_only_after_a_recent_acknowledgement_and_never_without_idempot
         (Mode::Plain, Duration::ZERO, 1),
     ] {
         let (mut pipeline, now) = (Pipeline::new(mode, Origin::default()), Instant::now());
-        pipeline.adopt(Identity { id: 1, epoch: 0 });
+        pipeline.adopt(ProducerEpoch { id: 1, epoch: 0 });
         for _ in 0..10 {
             pipeline.push(1, ());
         }

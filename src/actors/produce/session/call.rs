@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Session;
+use super::TxnSession;
 use crate::actors::produce::verdict::{self, Ruling};
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::client::cluster::Coordinator;
@@ -10,8 +10,8 @@ use crate::client::net::Connection;
 use crate::protocol::wire::Api;
 
 /// One request to a coordinator, with its retries.
-pub(super) struct Call<'a> {
-    pub session: &'a Session,
+pub(super) struct CoordinatorCall<'a> {
+    pub session: &'a TxnSession,
     pub coordinator: &'a Coordinator,
     pub action: &'a str,
     pub version_cap: i16,
@@ -21,13 +21,13 @@ pub(super) struct Call<'a> {
     pub in_doubt: bool,
 }
 
-impl Call<'_> {
+impl CoordinatorCall<'_> {
     pub async fn run<R: Api>(
         &mut self,
         mut build: impl FnMut(i16, &Connection) -> R,
         code: impl Fn(&R::Response) -> i16,
     ) -> Result<R::Response> {
-        let Session {
+        let TxnSession {
             cluster,
             api_timeout,
             ..

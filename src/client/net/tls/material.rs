@@ -11,7 +11,7 @@ use rustls::{InconsistentKeys, RootCertStore};
 use super::contents::{Contents, Purpose};
 use super::{pem, stores};
 use crate::base::error::{Error, Result};
-use crate::config::{Location, Material, Secret, Tls};
+use crate::config::{Material, MaterialSource, Secret, Tls};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -19,7 +19,7 @@ pub(super) fn roots(settings: &Tls) -> Result<RootCertStore> {
     let mut roots = RootCertStore::empty();
     for material in &settings.trust {
         let certificates = match &material.location {
-            Location::File(path) if path.is_dir() => {
+            MaterialSource::File(path) if path.is_dir() => {
                 rustls_native_certs::load_certs_from_paths(None, Some(path)).certs
             }
             _ => open(material, Purpose::Trust)?.certificates,
@@ -89,19 +89,21 @@ pub(super) fn identity(settings: &Tls, provider: &CryptoProvider) -> Result<Opti
 fn open(material: &Material, purpose: Purpose) -> Result<Contents> {
     let password = material.password.as_ref().map(Secret::reveal);
     let contents = match &material.location {
-        Location::Text(text) => pem::read(text.reveal(), purpose),
-        Location::File(path) => read_file(path)
-            .map_err(|e| e.to_string())
-            .and_then(|bytes| match bytes[..] {
-                [0xfe, 0xed, 0xfe, 0xed, ..] => stores::read_jks(&bytes, password, purpose),
-                // Both are an ASN.1 sequence; a certificate's first field is another, and PKCS#12's is a number.
-                [0x30, 0x82, _, _, 0x30, ..] => Ok(Contents {
-                    certificates: vec![bytes.into()],
-                    key: None,
-                }),
-                [0x30, 0x80..=0x84, ..] => stores::read_pkcs12(&bytes, password, purpose),
-                _ => pem::read(&encoding_rs::UTF_8.decode(&bytes).0, purpose),
-            }),
+        MaterialSource::Text(text) => pem::read(text.reveal(), purpose),
+        MaterialSource::File(path) => {
+            read_file(path)
+                .map_err(|e| e.to_string())
+                .and_then(|bytes| match bytes[..] {
+                    [0xfe, 0xed, 0xfe, 0xed, ..] => stores::read_jks(&bytes, password, purpose),
+                    // Both are an ASN.1 sequence; a certificate's first field is another, and PKCS#12's is a number.
+                    [0x30, 0x82, _, _, 0x30, ..] => Ok(Contents {
+                        certificates: vec![bytes.into()],
+                        key: None,
+                    }),
+                    [0x30, 0x80..=0x84, ..] => stores::read_pkcs12(&bytes, password, purpose),
+                    _ => pem::read(&encoding_rs::UTF_8.decode(&bytes).0, purpose),
+                })
+        }
     };
     contents.map_err(|problem| Error::config(format!("could not read {material}: {problem}")))
 }

@@ -27,7 +27,7 @@ pub(crate) use self::{contents::Purpose, jks::read as read_jks, pem::read as rea
 use super::socket::Socket;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::Runtime;
-use crate::config::{Location, Tls, TlsVersion};
+use crate::config::{MaterialSource, Tls, TlsVersion};
 
 /// Left alone, rustls makes a system call for every 4 KiB that it reads.
 const READ_BUFFER_BYTES: usize = 128 << 10;
@@ -97,8 +97,8 @@ impl Shared {
 }
 
 fn stamps(settings: &Tls) -> Vec<FileStamp> {
-    let stamp = |location: &Location| {
-        let Location::File(path) = location else {
+    let stamp = |location: &MaterialSource| {
+        let MaterialSource::File(path) = location else {
             return None;
         };
         let file = path.metadata().ok()?;

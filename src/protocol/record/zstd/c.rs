@@ -6,7 +6,7 @@ use std::io;
 use zstd_safe::zstd_sys::ZSTD_ErrorCode::ZSTD_error_dstSize_tooSmall;
 use zstd_safe::{CCtx, DCtx, get_error_name};
 
-use crate::protocol::record::output::{Fault, Output};
+use crate::protocol::record::output::{Output, Unreadable};
 
 pub type Inflater = DCtx<'static>;
 
@@ -33,7 +33,7 @@ pub(in crate::protocol::record) fn inflate(
     context: &mut Inflater,
     input: &[u8],
     out: &mut Output<'_>,
-) -> Result<(), Fault> {
+) -> Result<(), Unreadable> {
     loop {
         match context.decompress(out.spare(), input) {
             Ok(len) => {
@@ -41,7 +41,7 @@ pub(in crate::protocol::record) fn inflate(
                 return Ok(());
             }
             Err(NO_ROOM) => out.grow()?,
-            Err(code) => return Err(Fault::codec(get_error_name(code))),
+            Err(code) => return Err(Unreadable::codec(get_error_name(code))),
         }
     }
 }

@@ -7,7 +7,7 @@ pub use structured_zstd::decoding::FrameDecoder as Inflater;
 use structured_zstd::decoding::errors::FrameDecoderError;
 use structured_zstd::encoding::{CompressionLevel, FrameCompressor};
 
-use crate::protocol::record::output::{Fault, Output};
+use crate::protocol::record::output::{Output, Unreadable};
 
 pub(in crate::protocol::record) fn compress(
     level: i32,
@@ -40,7 +40,7 @@ pub(in crate::protocol::record) fn inflate(
     context: &mut Inflater,
     input: &[u8],
     out: &mut Output<'_>,
-) -> Result<(), Fault> {
+) -> Result<(), Unreadable> {
     let mut last_overflow = None;
     loop {
         match context.decode_all(input, out.spare()) {
@@ -55,7 +55,7 @@ pub(in crate::protocol::record) fn inflate(
                     last_overflow = overflow;
                     out.grow()?;
                 }
-                _ => return Err(Fault::codec(error)),
+                _ => return Err(Unreadable::codec(error)),
             },
         }
     }

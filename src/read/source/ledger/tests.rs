@@ -4,8 +4,8 @@ const INTERVAL: Duration = Duration::from_secs(60);
 /// Where the configured start resolves to; the earliest offset is 0.
 const LATEST: i64 = 100;
 
-fn plan(readers: usize, bounded: bool) -> Plan {
-    Plan {
+fn settings(readers: usize, bounded: bool) -> SourceSettings {
+    SourceSettings {
         subscription: Subscription::pattern("[a-z]").unwrap(),
         readers: NonZeroUsize::new(readers).unwrap(),
         bounded,
@@ -25,16 +25,16 @@ struct Bench {
 }
 
 impl Bench {
-    fn unregistered(plan: Plan, snapshot: Option<Snapshot>) -> Self {
+    fn unregistered(settings: SourceSettings, snapshot: Option<Snapshot>) -> Self {
         let now = Instant::now();
         let snapshot = snapshot.map(|s| Snapshot::from_bytes(&s.to_bytes()).unwrap());
-        let ledger = Ledger::new(plan, snapshot, now).unwrap();
+        let ledger = Ledger::new(settings, snapshot, now).unwrap();
         Self { ledger, now }
     }
 
-    fn new(plan: Plan, snapshot: Option<Snapshot>) -> Self {
-        let mut bench = Self::unregistered(plan.clone(), snapshot);
-        (0..plan.readers.get()).for_each(|reader| bench.ledger.register(reader).unwrap());
+    fn new(settings: SourceSettings, snapshot: Option<Snapshot>) -> Self {
+        let mut bench = Self::unregistered(settings.clone(), snapshot);
+        (0..settings.readers.get()).for_each(|reader| bench.ledger.register(reader).unwrap());
         bench
     }
 
@@ -49,7 +49,7 @@ impl Bench {
 
     fn resolve(&mut self) {
         if let Some(Work::Resolve { partitions, first }) = self.ledger.poll_work(self.now) {
-            let stop = self.ledger.plan.bounded.then_some(200);
+            let stop = self.ledger.settings.bounded.then_some(200);
             let split = |p| Split::new(p, if first { LATEST } else { 0 }, stop);
             self.ledger
                 .handle_resolved(partitions.into_iter().map(split).collect(), self.now);
@@ -97,7 +97,7 @@ impl Bench {
 
 #[test]
 fn readers_get_their_splits_whether_they_register_before_or_after_discovery() {
-    let mut bench = Bench::unregistered(plan(2, false), None);
+    let mut bench = Bench::unregistered(settings(2, false), None);
     bench.ledger.register(0).unwrap();
     assert!(bench.events().is_empty());
     assert_eq!(bench.discover(&[("t", 1, 3)]), ["0: +t-0@100 +t-2@100"]);
@@ -112,10 +112,10 @@ fn readers_get_their_splits_whether_they_register_before_or_after_discovery() {
 
 #[test]
 fn later_partitions_start_at_the_earliest_offset_even_across_a_restore() {
-    let mut bench = Bench::new(plan(1, false), None);
+    let mut bench = Bench::new(settings(1, false), None);
     bench.discover(&[("t", 1, 1)]);
     assert_eq!(bench.discover(&[("t", 1, 2)]), ["0: +t-1@0"]);
-    let mut restored = Bench::new(plan(1, false), Some(bench.ledger.snapshot()));
+    let mut restored = Bench::new(settings(1, false), Some(bench.ledger.snapshot()));
     assert!(
         restored.events().is_empty(),
         "old and new splits arrive together"
@@ -128,25 +128,25 @@ fn later_partitions_start_at_the_earliest_offset_even_across_a_restore() {
 
 #[test]
 fn a_discovery_that_matches_nothing_is_still_the_first() {
-    let mut bench = Bench::new(plan(1, false), None);
+    let mut bench = Bench::new(settings(1, false), None);
     assert_eq!(bench.discover(&[]), ["0:"]);
     assert_eq!(bench.discover(&[("t", 1, 1)]), ["0: +t-0@0"]);
 }
 
 #[test]
 fn a_bounded_source_that_matches_nothing_ends() {
-    let mut bench = Bench::new(plan(2, true), None);
+    let mut bench = Bench::new(settings(2, true), None);
     assert_eq!(bench.discover(&[]), ["0: end", "1: end"]);
     assert_eq!(bench.ledger.deadline(), None);
 }
 
 #[test]
 fn a_restored_bounded_source_ends_and_takes_on_nothing_new() {
-    let mut bench = Bench::new(plan(1, true), None);
+    let mut bench = Bench::new(settings(1, true), None);
     bench.discover(&[("t", 1, 2)]);
     let mut snapshot = bench.ledger.snapshot();
     snapshot.merge(&bench.progress(0, 200));
-    let mut restored = Bench::new(plan(2, true), Some(snapshot));
+    let mut restored = Bench::new(settings(2, true), Some(snapshot));
     assert_eq!(
         restored.discover(&[("t", 1, 5)]),
         ["0: end", "1: +t-1@100 end"]
@@ -155,7 +155,7 @@ fn a_restored_bounded_source_ends_and_takes_on_nothing_new() {
 
 #[test]
 fn no_more_splits_reaches_empty_late_and_returning_readers() {
-    let mut bench = Bench::unregistered(plan(2, true), None);
+    let mut bench = Bench::unregistered(settings(2, true), None);
     bench.discover(&[("t", 1, 1)]);
     for _ in 0..2 {
         (0..2).for_each(|reader| bench.ledger.register(reader).unwrap());
@@ -169,9 +169,9 @@ fn no_more_splits_reaches_empty_late_and_returning_readers() {
 fn an_interval_of_zero_discovers_once_and_does_not_end_the_source() {
     let interval = Duration::ZERO;
     let mut bench = Bench::new(
-        Plan {
+        SourceSettings {
             interval,
-            ..plan(1, false)
+            ..settings(1, false)
         },
         None,
     );
@@ -181,15 +181,15 @@ fn an_interval_of_zero_discovers_once_and_does_not_end_the_source() {
 
 #[test]
 fn an_unbounded_snapshot_is_refused_by_a_bounded_source() {
-    let mut bench = Bench::new(plan(1, false), None);
+    let mut bench = Bench::new(settings(1, false), None);
     bench.discover(&[("t", 1, 1)]);
-    let refused = Ledger::new(plan(1, true), Some(bench.ledger.snapshot()), bench.now);
+    let refused = Ledger::new(settings(1, true), Some(bench.ledger.snapshot()), bench.now);
     assert!(refused.is_err_and(|error| error.to_string().contains("no stop offset for t-0")));
 }
 
 #[test]
 fn no_discovery_starts_while_offsets_are_being_resolved() {
-    let mut bench = Bench::new(plan(1, false), None);
+    let mut bench = Bench::new(settings(1, false), None);
     bench.list(&[("t", 1, 1)]).unwrap();
     assert!(matches!(
         bench.ledger.poll_work(bench.now),
@@ -200,7 +200,7 @@ fn no_discovery_starts_while_offsets_are_being_resolved() {
 
 #[test]
 fn workers_are_given_values_that_borrow_nothing() {
-    let mut bench = Bench::new(plan(1, false), None);
+    let mut bench = Bench::new(settings(1, false), None);
     bench.list(&[("t", 1, 1)]).unwrap();
     let work = bench.ledger.poll_work(bench.now);
     let before = bench.ledger.snapshot();
@@ -210,7 +210,7 @@ fn workers_are_given_values_that_borrow_nothing() {
 
 #[test]
 fn a_failed_discovery_is_retried_as_the_first() {
-    let mut bench = Bench::new(plan(1, false), None);
+    let mut bench = Bench::new(settings(1, false), None);
     bench.list(&[("t", 1, 1)]).unwrap();
     bench.ledger.poll_work(bench.now);
     bench.ledger.handle_failure(bench.now + SECOND_LOOK);
@@ -220,15 +220,15 @@ fn a_failed_discovery_is_retried_as_the_first() {
 
 #[test]
 fn a_snapshot_taken_while_resolving_discovers_again() {
-    let mut bench = Bench::new(plan(1, false), None);
+    let mut bench = Bench::new(settings(1, false), None);
     bench.list(&[("t", 1, 1)]).unwrap();
-    let mut restored = Bench::new(plan(1, false), Some(bench.ledger.snapshot()));
+    let mut restored = Bench::new(settings(1, false), Some(bench.ledger.snapshot()));
     assert_eq!(restored.discover(&[("t", 1, 1)]), ["0: +t-0@100"]);
 }
 
 #[test]
 fn a_failed_readers_splits_come_back_at_its_checkpoint_or_as_given() {
-    let mut bench = Bench::new(plan(1, false), None);
+    let mut bench = Bench::new(settings(1, false), None);
     bench.discover(&[("t", 1, 1)]);
     let checkpoint = bench.progress(0, 150);
     bench.discover(&[("t", 1, 2)]);
@@ -239,7 +239,7 @@ fn a_failed_readers_splits_come_back_at_its_checkpoint_or_as_given() {
 
 #[test]
 fn removed_and_recreated_topics_are_reported_on_the_second_look() {
-    let mut bench = Bench::new(plan(1, false), None);
+    let mut bench = Bench::new(settings(1, false), None);
     bench.discover(&[("a", 1, 1), ("b", 2, 1)]);
     assert!(bench.discover(&[("b", 3, 1)]).is_empty());
     assert_eq!(
@@ -254,7 +254,7 @@ fn removed_and_recreated_topics_are_reported_on_the_second_look() {
 
 #[test]
 fn one_stale_listing_removes_nothing() {
-    let mut bench = Bench::new(plan(1, false), None);
+    let mut bench = Bench::new(settings(1, false), None);
     bench.discover(&[("t", 1, 2)]);
     for stale in [&[][..], &[("t", 1, 1)], &[], &[("t", 1, 2)]] {
         assert!(bench.discover(stale).is_empty());
@@ -275,9 +275,9 @@ fn a_named_topic_or_partition_that_is_missing_is_an_error() {
     ];
     for (subscription, message) in cases {
         let mut bench = Bench::new(
-            Plan {
+            SourceSettings {
                 subscription,
-                ..plan(1, false)
+                ..settings(1, false)
             },
             None,
         );
@@ -289,12 +289,12 @@ fn a_named_topic_or_partition_that_is_missing_is_an_error() {
 
 #[test]
 fn a_restore_follows_a_changed_subscription() {
-    let mut bench = Bench::new(plan(1, false), None);
+    let mut bench = Bench::new(settings(1, false), None);
     bench.discover(&[("t", 1, 3)]);
     let subscription = Subscription::partitions([TopicPartition::new("t", 1)]);
-    let narrower = Plan {
+    let narrower = SourceSettings {
         subscription,
-        ..plan(1, false)
+        ..settings(1, false)
     };
     let mut restored = Bench::new(narrower, Some(bench.ledger.snapshot()));
     assert_eq!(restored.discover(&[("t", 1, 3)]), ["0: +t-1@100"]);
@@ -306,12 +306,12 @@ fn a_restore_follows_a_changed_subscription() {
 fn any_schedule_of_crashes_and_rescales_reads_each_offset_once() {
     for seed in 0..200 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let mut first = Bench::new(plan(1, false), None);
+        let mut first = Bench::new(settings(1, false), None);
         first.discover(&[]);
         let (mut snapshot, mut saved, mut partitions) = (first.ledger.snapshot(), [0; 16], 1);
         for _ in 0..8 {
             let count = rng.usize(1..5);
-            let mut bench = Bench::new(plan(count, false), Some(snapshot.clone()));
+            let mut bench = Bench::new(settings(count, false), Some(snapshot.clone()));
             let empty = ReaderSnapshot {
                 splits: Splits::new(),
             };
@@ -358,7 +358,7 @@ fn any_schedule_of_crashes_and_rescales_reads_each_offset_once() {
                 }
             }
         }
-        let mut last = Bench::new(plan(1, false), Some(snapshot));
+        let mut last = Bench::new(settings(1, false), Some(snapshot));
         let expected = (0..partitions).map(|n| format!(" +t-{n}@{}", saved[n as usize]));
         let expected = format!("0:{}", expected.collect::<String>());
         assert_eq!(

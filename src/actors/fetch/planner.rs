@@ -9,11 +9,11 @@ use bytes::Bytes;
 use super::budget::{Budget, Credit};
 use super::cursor::{Cursor, Need, Question};
 use super::message::{Chunk, Command, Generation, Item, Marks};
-use super::session::{Changes, Session, Want};
+use super::session::{FetchSession, SessionChanges, Want};
 use crate::base::error::{ErrorCode, Result};
 use crate::base::types::TopicPartition;
 use crate::client::backoff::Backoff;
-use crate::client::cluster::Snapshot;
+use crate::client::cluster::ClusterSnapshot;
 use crate::config::ConsumerSettings;
 
 /// A long poll blocks its socket, so it is kept short while another partition may soon want it.
@@ -24,17 +24,17 @@ const WORTH_ABANDONING: Duration = Duration::from_millis(600);
 /// The least time between fetches that bring nothing, whatever the broker does with `max_wait`.
 const EMPTY_FETCH_GAP: Duration = Duration::from_millis(5);
 
-pub(super) enum Job {
-    Fetch(FetchJob),
-    Ask(AskJob),
+pub(super) enum Order {
+    Fetch(FetchOrder),
+    Ask(AskOrder),
     /// Give up the fetch in flight to this broker, and its socket.
     Abandon(i32),
 }
 
-pub(super) struct FetchJob {
+pub(super) struct FetchOrder {
     pub broker: i32,
     pub number: u64,
-    pub changes: Changes,
+    pub changes: SessionChanges,
     /// Whether every partition in the session has a topic id.
     pub has_ids: bool,
     /// Whether to give our rack.
@@ -44,7 +44,7 @@ pub(super) struct FetchJob {
 }
 
 /// Questions of one kind for one leader.
-pub(super) struct AskJob {
+pub(super) struct AskOrder {
     pub broker: i32,
     pub number: u64,
     pub questions: Vec<Asked>,
@@ -86,7 +86,7 @@ pub(super) enum TopicRef {
 
 #[derive(Default)]
 struct Broker {
-    session: Session,
+    session: FetchSession,
     flight: Option<Flight>,
     /// Its last frame waits for the slot. Fetching only its other partitions meanwhile could
     /// park the socket in a long poll while the busy ones wait.
@@ -111,13 +111,13 @@ struct Demand {
 }
 
 /// Call the `handle_*` methods as things happen, then `take_chunks` if the slot is empty, then
-/// `poll_jobs`, and again at the time that it returns.
-pub(super) struct Plan {
+/// `poll_orders`, and again at the time that it returns.
+pub(super) struct Planner {
     settings: ConsumerSettings,
     missing_timeout: Duration,
     backoff: Backoff,
     budget: Arc<Budget>,
-    snapshot: Arc<Snapshot>,
+    snapshot: Arc<ClusterSnapshot>,
     cursors: BTreeMap<Generation, Cursor>,
     brokers: HashMap<i32, Broker>,
     paced: bool,
@@ -128,7 +128,7 @@ pub(super) struct Plan {
     pub hints: Vec<(TopicPartition, i32, i32)>,
 }
 
-impl Plan {
+impl Planner {
     pub fn new(
         settings: ConsumerSettings,
         missing_timeout: Duration,
@@ -180,7 +180,7 @@ impl Plan {
         }
     }
 
-    pub fn handle_metadata(&mut self, snapshot: Arc<Snapshot>, now: Instant) {
+    pub fn handle_metadata(&mut self, snapshot: Arc<ClusterSnapshot>, now: Instant) {
         if Arc::ptr_eq(&snapshot, &self.snapshot) {
             return;
         }
@@ -191,12 +191,12 @@ impl Plan {
         self.snapshot = snapshot;
     }
 
-    pub fn handle_answers(&mut self, job: AskJob, answers: Vec<Result<i64>>, now: Instant) {
-        for (asked, answer) in job.questions.into_iter().zip(answers) {
+    pub fn handle_answers(&mut self, order: AskOrder, answers: Vec<Result<i64>>, now: Instant) {
+        for (asked, answer) in order.questions.into_iter().zip(answers) {
             if let Some(cursor) = self
                 .cursors
                 .get_mut(&asked.generation)
-                .filter(|c| c.asking == Some(job.number))
+                .filter(|c| c.asking == Some(order.number))
             {
                 self.stale |= answer.is_err();
                 cursor.handle_answer(asked.question, answer, now);
@@ -315,8 +315,8 @@ impl Plan {
         chunks.collect()
     }
 
-    /// Adds what can start now to `jobs`, and says when to look again if nothing else happens.
-    pub fn poll_jobs(&mut self, now: Instant, jobs: &mut Vec<Job>) -> Option<Instant> {
+    /// Adds what can start now to `orders`, and says when to look again if nothing else happens.
+    pub fn poll_orders(&mut self, now: Instant, orders: &mut Vec<Order>) -> Option<Instant> {
         let mut wake = None;
         let mut not_yet = |at: Option<Instant>| {
             let at = at.filter(|at| *at > now);
@@ -387,8 +387,8 @@ impl Plan {
             }
         }
         let number = self.turn;
-        jobs.extend(asks.into_iter().map(|((broker, _), questions)| {
-            Job::Ask(AskJob {
+        orders.extend(asks.into_iter().map(|((broker, _), questions)| {
+            Order::Ask(AskOrder {
                 broker,
                 number,
                 questions,
@@ -407,7 +407,7 @@ impl Plan {
             };
             if broker.flight.take_if(blocks).is_some() {
                 broker.session.lost();
-                jobs.push(Job::Abandon(*id));
+                orders.push(Order::Abandon(*id));
             }
         }
 
@@ -432,7 +432,7 @@ impl Plan {
                 .session
                 .changes(wanted.iter().map(|(_, partition, want)| (partition, *want)));
             let has_ids = wanted.iter().all(|(.., want)| !want.topic_id.is_nil());
-            jobs.push(Job::Fetch(FetchJob {
+            orders.push(Order::Fetch(FetchOrder {
                 broker: id,
                 number,
                 changes,

@@ -8,14 +8,14 @@ use parking_lot::Mutex;
 
 use super::message::Message;
 use super::pool::Pool;
-use super::receipt::{Outcome, Receipt};
+use super::receipt::{BatchOutcome, Receipt};
 use crate::base::clock::coarse_millis;
 use crate::base::error::Error;
 use crate::base::types::TopicPartition;
 use crate::protocol::record::{BatchEncoder, Sealed};
 
 /// Why a record was not taken.
-pub(super) enum Refusal {
+pub(super) enum Rejection {
     /// The budget has no room.
     Full,
     /// Our metadata has no such partition.
@@ -29,19 +29,19 @@ pub(super) enum Refusal {
 /// A batch that takes no more records.
 pub(super) struct Filled {
     pub sealed: Sealed,
-    pub outcome: Arc<Outcome>,
+    pub outcome: Arc<BatchOutcome>,
     pub opened: Instant,
 }
 
 /// Aligned so that threads writing to neighbouring partitions share no cache line, and in
 /// declared order so that all a send touches lies at the front.
 #[repr(C, align(128))]
-pub(super) struct Lane {
+pub(super) struct Tray {
     pub state: Mutex<State>,
     pub partition: TopicPartition,
     /// Unique within the producer, and dense.
     pub index: usize,
-    /// The most bytes of records in a batch. The topic's lanes share it, and it falls when a broker
+    /// The most bytes of records in a batch. The topic's trays share it, and it falls when a broker
     /// finds a batch too large.
     pub batch_limit: Arc<AtomicUsize>,
     pub leaderless: AtomicBool,
@@ -55,22 +55,22 @@ pub(super) struct Lane {
 #[repr(C)]
 pub(super) struct State {
     pub encoder: BatchEncoder,
-    pub open: Option<Open>,
+    pub open: Option<OpenBatch>,
     /// Oldest first.
     filled: Vec<Filled>,
     /// The best guess at the next batch's size.
     pub last_size: usize,
 }
 
-pub(super) struct Open {
+pub(super) struct OpenBatch {
     /// The size that the batch may reach in its present buffer.
     pub room: usize,
-    pub outcome: Arc<Outcome>,
+    pub outcome: Arc<BatchOutcome>,
     pub opened: Instant,
     pub opened_ms: i64,
 }
 
-impl Lane {
+impl Tray {
     pub fn new(partition: TopicPartition, index: usize, batch_limit: Arc<AtomicUsize>) -> Self {
         Self {
             state: Mutex::default(),
