@@ -56,7 +56,6 @@ impl Admin {
         let coordinator = Coordinator::for_group(self.cluster(), group);
         let query = CommittedQuery {
             group_id: group,
-            member: None,
             partitions: None,
             require_stable: false,
         };

@@ -17,8 +17,6 @@ pub(crate) type Committed = BTreeMap<TopicPartition, Option<Checkpoint>>;
 
 pub(crate) struct CommittedQuery<'a> {
     pub group_id: &'a str,
-    /// The id and present epoch of a KIP-848 member; `None` for everyone else.
-    pub member: Option<(&'a str, i32)>,
     /// `None` asks for all that the group has committed.
     pub partitions: Option<&'a [TopicPartition]>,
     /// Fails, retriably, while a transaction has an offset pending. Brokers before 2.5 cannot.
@@ -26,8 +24,8 @@ pub(crate) struct CommittedQuery<'a> {
 }
 
 impl CommittedQuery<'_> {
-    /// One attempt. Any error fails it whole, so that none can be mistaken for "no offset". A stale
-    /// member epoch is retriable: ask again with the new one.
+    /// One attempt. Any error fails it whole, so that none can be mistaken for "no offset". It asks
+    /// as an outsider, so a stale member epoch cannot be its own fault and is retriable.
     pub async fn ask(&self, coordinator: &Coordinator) -> Result<Committed> {
         let reply = coordinator.call(|version| self.request(version)).await?;
         self.read(&reply, |code, action| coordinator.check(code, action))
@@ -60,14 +58,9 @@ impl CommittedQuery<'_> {
                 .with_name(wire::topic_name(name))
                 .with_partition_indexes(numbers)
         };
-        let mut group = OffsetFetchRequestGroup::default()
+        let group = OffsetFetchRequestGroup::default()
             .with_group_id(group_id)
             .with_topics(topics.map(|topics| topics.map(topic).collect()));
-        if let (Some((id, epoch)), 9..) = (self.member, version) {
-            group = group
-                .with_member_id(Some(wire::text(id)))
-                .with_member_epoch(epoch);
-        }
         request.with_groups(vec![group])
     }
 
@@ -142,7 +135,6 @@ mod tests {
     fn query(partitions: &[TopicPartition]) -> CommittedQuery<'_> {
         CommittedQuery {
             group_id: "g",
-            member: Some(("m", 3)),
             partitions: Some(partitions),
             require_stable: true,
         }

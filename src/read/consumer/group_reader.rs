@@ -68,7 +68,6 @@ impl OffsetStore {
     async fn fetch(self, partitions: Vec<TopicPartition>) -> Result<Committed> {
         let query = CommittedQuery {
             group_id: &self.group_id,
-            member: None,
             partitions: Some(&partitions),
             require_stable: true,
         };
