@@ -1,6 +1,7 @@
 //! Arranging and inspecting a cluster. Each action returns once the live brokers show its effect.
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::io;
 
 use handover::Isolation;
@@ -13,6 +14,7 @@ use crate::wait::Pace;
 use crate::{Cluster, PATIENCE, unique};
 
 const TIMEOUT_MS: i32 = 50_000;
+const GROUP_ID_NOT_FOUND: i16 = 69;
 const ELECTION_NOT_NEEDED: i16 = 84;
 
 impl Cluster {
@@ -338,6 +340,69 @@ impl Cluster {
                     .collect();
             }
             pace.wait(&format!("committed offsets: {reply:?}")).await;
+        }
+    }
+
+    /// Deletes a group and its offsets, as soon as it has no members.
+    pub async fn delete_group(&self, group: &str) {
+        let request = DeleteGroupsRequest::default().with_groups_names(vec![GroupId(text(group))]);
+        let done = |reply: &DeleteGroupsResponse| {
+            matches!(reply.results[0].error_code, 0 | GROUP_ID_NOT_FOUND)
+        };
+        self.insist(group, 2, &request, done).await;
+    }
+
+    /// Has the broker expire a group's offsets in these partitions, as soon as the group has no members.
+    /// The cluster needs a short `offsets.retention.check.interval.ms`.
+    pub async fn expire_offsets(&self, group: &str, topic: &str, partitions: &[i32]) {
+        use offset_commit_request::*;
+        let mut pace = Pace::new(PATIENCE);
+        loop {
+            let mut left = self.committed(group, topic).await;
+            left.retain(|partition, _| partitions.contains(partition));
+            if left.is_empty() {
+                return;
+            }
+            let same = left.iter().map(|(partition, (offset, metadata))| {
+                OffsetCommitRequestPartition::default()
+                    .with_partition_index(*partition)
+                    .with_committed_offset(*offset)
+                    .with_committed_metadata(Some(text(metadata)))
+            });
+            let same = OffsetCommitRequestTopic::default()
+                .with_name(topic_name(topic))
+                .with_partitions(same.collect());
+            // Up to version 4 a commit may name its own retention. The broker's is at least a minute.
+            let request = OffsetCommitRequest::default()
+                .with_group_id(GroupId(text(group)))
+                .with_retention_time_ms(0)
+                .with_topics(vec![same]);
+            let done = |reply: &OffsetCommitResponse| {
+                reply.topics[0].partitions.iter().all(|p| p.error_code == 0)
+            };
+            self.insist(group, 4, &request, done).await;
+            pace.wait(&format!("the offsets of {group} to expire"))
+                .await;
+        }
+    }
+
+    /// Sends a request to a group's coordinator until the reply satisfies `done`.
+    async fn insist<R: Request<Response: Debug>>(
+        &self,
+        group: &str,
+        version: i16,
+        request: &R,
+        done: impl Fn(&R::Response) -> bool,
+    ) {
+        let mut pace = Pace::new(PATIENCE);
+        loop {
+            let coordinator = self.group_coordinator(group).await;
+            let reply = self.try_call(coordinator, version, request).await;
+            if reply.as_ref().is_ok_and(&done) {
+                return;
+            }
+            pace.wait(&format!("the coordinator of {group}: {reply:?}"))
+                .await;
         }
     }
 

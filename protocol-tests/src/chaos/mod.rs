@@ -1,6 +1,7 @@
 //! Writers and readers on three real brokers under seeded faults, judged by the history checker.
 
 mod nemesis;
+mod window_count;
 mod workload;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use tokio::task::JoinSet;
 
 use self::nemesis::Nemesis;
 pub use self::nemesis::Trouble;
+pub use self::window_count::{HOUR, WindowCount};
 use self::workload::Workload;
 use crate::history::{Anomaly, Decision, History, Id, Outcome, Place};
 use crate::{Cluster, ClusterBuilder, PATIENCE, Process, unique};
