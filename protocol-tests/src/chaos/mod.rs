@@ -1,5 +1,7 @@
 //! Writers and readers on three real brokers under seeded faults, judged by the history checker.
+//! [`jobs`] does the same to a stateful job.
 
+pub mod jobs;
 mod nemesis;
 mod window_count;
 mod workload;
@@ -131,11 +133,7 @@ pub async fn run(kafka: &Cluster, plan: Plan<'_>) -> Report {
     };
     let mut deck = Vec::new();
     for number in 1..=plan.faults {
-        if deck.is_empty() {
-            deck.extend(plan.troubles);
-            nemesis.rng.shuffle(&mut deck);
-        }
-        let trouble = deck.pop().expect("at least one kind of trouble");
+        let trouble = deal(&mut deck, plan.troubles, &mut nemesis.rng);
         let (second, acknowledged) = (
             began.elapsed().as_secs(),
             workload.acknowledged.load(SeqCst),
@@ -169,6 +167,15 @@ pub async fn run(kafka: &Cluster, plan: Plan<'_>) -> Report {
     report.complaints = workload.complaints.lock().clone();
     report.elapsed = began.elapsed();
     report
+}
+
+/// The deck's next card. An empty deck is first filled with all the cards, and shuffled.
+fn deal<T: Copy>(deck: &mut Vec<T>, cards: &[T], rng: &mut Rng) -> T {
+    if deck.is_empty() {
+        deck.extend(cards);
+        rng.shuffle(deck);
+    }
+    deck.pop().expect("at least one kind of trouble")
 }
 
 /// Lets the writers end and the readers catch up. False if they stop making progress first.

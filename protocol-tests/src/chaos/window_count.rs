@@ -90,6 +90,12 @@ impl<'a> WindowCount<'a> {
         self.producer.lock().await.send(&self.input, &records).await;
     }
 
+    /// How many events have been written, and how many windows they fall in.
+    pub fn written(&self) -> (u64, usize) {
+        let counts = self.counts.lock();
+        (counts.values().sum(), counts.len())
+    }
+
     /// The committed results: for each window, every count that was given.
     pub async fn results(&self) -> BTreeMap<Window, Vec<u64>> {
         let (java, mut results) = (self.kafka.java().await, BTreeMap::<_, Vec<_>>::new());

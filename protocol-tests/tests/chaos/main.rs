@@ -1,16 +1,23 @@
 //! Short chaos runs. `HANDOVER_SEED` repeats one.
 
 use protocol_tests::Cluster;
-use protocol_tests::chaos::{self, Plan, Trouble};
+use protocol_tests::chaos::{self, Plan, Trouble, jobs};
 use protocol_tests::history::Anomaly;
+
+/// Two clusters at once would starve each other on a small machine.
+static MACHINE: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+fn seed() -> u64 {
+    std::env::var("HANDOVER_SEED").map_or(1, |seed| seed.parse().expect("a number"))
+}
 
 /// One test, because the two runs share a cluster whose brokers the second one kills.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn faults_duplicate_records_without_idempotence_and_do_no_harm_with_it() {
+    let _alone = MACHINE.lock().await;
     let kafka = chaos::cluster(Cluster::builder()).start().await;
-    let seed = std::env::var("HANDOVER_SEED").map(|seed| seed.parse().expect("a number"));
     let plan = Plan {
-        seed: seed.unwrap_or(1),
+        seed: seed(),
         troubles: Trouble::ALL,
         faults: Trouble::ALL.len(),
         records: 50_000,
@@ -32,4 +39,19 @@ async fn faults_duplicate_records_without_idempotence_and_do_no_harm_with_it() {
     println!("{report}");
     assert!(report.is_clean(), "{report}");
     assert!(report.acknowledged >= plan.records, "{report}");
+}
+
+#[tokio::test]
+async fn three_copies_of_a_stateful_job_count_each_window_once_through_every_kind_of_fault() {
+    let _alone = MACHINE.lock().await;
+    let kafka = jobs::cluster(Cluster::builder()).start().await;
+    let plan = jobs::Plan {
+        seed: seed(),
+        troubles: jobs::Trouble::ALL,
+        faults: jobs::Trouble::ALL.len(),
+    };
+    let report = jobs::run(&kafka, plan).await;
+    println!("{report}");
+    assert!(report.is_clean(), "{report}");
+    assert_eq!(report.faults.len(), jobs::Trouble::ALL.len(), "{report}");
 }
