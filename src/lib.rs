@@ -62,4 +62,5 @@ pub use config::{Properties, Sasl, Tls, Token, TokenRequest, TokenSource};
 pub use protocol::record::{Batch, Header, Headers, OwnedRecord, Record, Records, TimestampType};
 pub use read::consumer::{Consumer, ConsumerBuilder};
 pub use read::consumer::{GroupConsumer, GroupConsumerBuilder};
-pub use stream::transform::{Step, Transformer, TransformerBuilder};
+pub use stream::engine::Step;
+pub use stream::transform::{Transformer, TransformerBuilder};

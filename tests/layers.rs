@@ -35,6 +35,7 @@ const NAMESPACES: &[&str] = &[
     "read::*",
     "stream::*",
     // Sets of functions that read best under their module's name, as in `guard::check`.
+    "stream::shuffle::flink",
     "protocol::wire::frame",
     "protocol::wire::guard",
     "protocol::wire::guard::requests",
@@ -42,15 +43,10 @@ const NAMESPACES: &[&str] = &[
     "protocol::wire::member",
 ];
 
-/// TEMPORARY: modules whose own imports and insides are not checked yet.
-const UNCHECKED: &[&str] = &["stream", "read::consumer"];
-
 static SOURCE: LazyLock<Tree> = LazyLock::new(|| {
     let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let read = |file: &str| std::fs::read_to_string(src.join(file)).ok();
-    let mut tree = parse::crates(&["lib.rs", "bin/handover/main.rs"], &read);
-    tree.ignore(UNCHECKED);
-    tree
+    parse::crates(&["lib.rs", "bin/handover/main.rs"], &read)
 });
 
 #[track_caller]

@@ -57,6 +57,9 @@ pub struct Args {
     /// Stop at the input's end as of the job's first start, and close every window
     #[arg(long)]
     pub bounded: bool,
+    /// Go on if input was deleted before it was read, though some counts will be too low
+    #[arg(long)]
+    pub accept_lost_input: bool,
 }
 
 fn window_millis(text: &str) -> Result<i64, String> {

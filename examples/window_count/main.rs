@@ -21,7 +21,7 @@ use handover::align::Aligner;
 use handover::shuffle::{Emitter, ShuffleStage, ShuffleTopic};
 use handover::task::{Context, Input, OnDisk, Processor, Tasks};
 use handover::time::EventTime;
-use handover::{Admin, Client, GroupConsumerBuilder, Message, NewTopic, Record, Result};
+use handover::{Admin, Client, ErrorKind, GroupConsumerBuilder, Message, NewTopic, Record, Result};
 use serde_json::{Value, json};
 
 static TOO_LATE: AtomicU64 = AtomicU64::new(0);
@@ -65,24 +65,32 @@ impl Processor for Windows {
 
     async fn watermark(&mut self, watermark: i64, context: &mut Context) -> Result<()> {
         self.open_from = watermark.saturating_sub(self.size - 2);
-        let counts = context.store("windows").await?;
-        let closed: Vec<_> = counts
-            .range(..sortable(self.open_from))
-            .collect::<Result<_>>()?;
-        for (window, count) in closed {
-            let (start, key) = (
-                number(&window) ^ i64::MIN,
-                String::from_utf8_lossy(&window[8..]),
-            );
-            let result = format!(
-                r#"{{"key":{},"window_start":{start},"count":{}}}"#,
-                json!(key),
-                number(&count)
-            );
-            context.send(&self.output, Message::new().key(&*key).value(&result));
-            context.store("windows").await?.delete(&window);
+        let (mut from, to) = (Vec::new(), sortable(self.open_from));
+        loop {
+            let counts = context.store("windows").await?;
+            let closed: Vec<_> = counts
+                .range::<&[u8]>(&from[..]..&to[..])
+                .take(256)
+                .collect::<Result<_>>()?;
+            if closed.is_empty() {
+                return Ok(());
+            }
+            for (window, count) in closed {
+                let (start, count) = (number(&window) ^ i64::MIN, number(&count));
+                let key = String::from_utf8_lossy(&window[8..]);
+                let result = format!(
+                    r#"{{"key":{},"window_start":{start},"count":{count}}}"#,
+                    json!(key)
+                );
+                context.send(&self.output, Message::new().key(&*key).value(&result));
+                context.store("windows").await?.delete(&window);
+                // One watermark may close more windows than fit in a transaction.
+                if context.should_yield() {
+                    return Ok(());
+                }
+                from = window;
+            }
         }
-        Ok(())
     }
 }
 
@@ -125,6 +133,7 @@ async fn run(args: &Args) -> Result<()> {
         .event_time(event_time)
         .aligner(&aligner)
         .bounded(args.bounded)
+        .accept_lost_input(args.accept_lost_input)
         .consumer(quick_takeover)
         .build()
         .await?;
@@ -144,14 +153,22 @@ async fn run(args: &Args) -> Result<()> {
         .shuffle(shuffle, source.run_number())
         .store("windows", OnDisk::new())
         .state_dir(&args.state_dir)
+        .accept_lost_input(args.accept_lost_input)
         .bounded(args.bounded)
         .consumer(quick_takeover)
         .build()
         .await?;
 
     let progress = report::progress(tasks.monitor());
+    let read = async {
+        match source.run(route).await {
+            // What the job did read is still counted to its end.
+            Err(error) if error.kind() == ErrorKind::UnreadInput => Ok(Err(error)),
+            other => other.map(|_| Ok(())),
+        }
+    };
     let ended = tokio::select! {
-        done = async { tokio::try_join!(source.run(route), tasks.run()) } => done.map(drop),
+        done = async { tokio::try_join!(read, tasks.run())?.0 } => done,
         _ = stop => Ok(()),
         () = progress => Ok(()),
     };

@@ -18,7 +18,7 @@ def main(bootstrap: str, group: str, topic: str) -> None:
     while True:
         message = consumer.poll(1.0)
         if message is not None and message.error() is None:
-            print(message.value().decode(), flush=True)
+            print((message.value() or b"").decode(), flush=True)
 
 
 if __name__ == "__main__":

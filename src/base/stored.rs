@@ -29,6 +29,17 @@ impl Format {
         bytes: &[u8],
         fields: impl FnOnce(&mut Fields<'_>) -> Option<T>,
     ) -> Result<T> {
+        self.decode_versions(bytes, |version, body| {
+            (version == self.version).then(|| fields(body))?
+        })
+    }
+
+    /// As [`decode`](Self::decode), for a format whose earlier versions `fields` reads too.
+    pub fn decode_versions<T>(
+        &self,
+        bytes: &[u8],
+        fields: impl FnOnce(u8, &mut Fields<'_>) -> Option<T>,
+    ) -> Result<T> {
         let Self { name, version, .. } = *self;
         let refuse = |why: String| Err(Error::new(ErrorKind::Corrupt, why));
         let Some([found, rest @ ..]) = bytes.strip_prefix(&self.tag) else {
@@ -52,8 +63,8 @@ impl Format {
             ));
         };
         let mut body = Fields(body);
-        match fields(&mut body) {
-            Some(value) if body.0.is_empty() && *found == version => Ok(value),
+        match fields(*found, &mut body) {
+            Some(value) if body.0.is_empty() => Ok(value),
             _ => refuse(format!(
                 "the {name} has a valid checksum but invalid fields"
             )),

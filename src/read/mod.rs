@@ -2,5 +2,6 @@
 
 pub mod align;
 pub(crate) mod consumer;
+pub(crate) mod feed;
 pub mod source;
 pub mod time;

@@ -1,7 +1,8 @@
 //! The shuffle's stored formats.
 
 use super::record::{Decoder, Encoder};
-use crate::stream::shuffle::{HEADER_NAME, Inbox, Layout, Plan, Promise, Step, flink};
+use crate::stream::engine::Plan;
+use crate::stream::shuffle::{HEADER_NAME, Inbox, Layout, Portion, Promise, flink};
 use crate::{Batch, Checkpoint, Compression, Header, Isolation, TopicPartition};
 
 /// A Kafka record's value, and the value of its marker header.
@@ -57,16 +58,16 @@ pub fn read(mut data: &[u8]) {
     let mut last = i64::MIN;
     loop {
         match inbox.next_step() {
-            Ok(Some(Step::Records(batch))) => {
+            Ok(Some(Portion::Records(batch))) => {
                 assert_eq!(batch.iter().count(), batch.len());
                 for record in batch.iter() {
                     flink::from_slice::<(Option<String>, Vec<u8>, f64)>(record.payload()).ok();
                 }
             }
-            Ok(Some(Step::Watermark(watermark))) => {
+            Ok(Some(Portion::Watermark(watermark))) => {
                 assert!(watermark > std::mem::replace(&mut last, watermark));
             }
-            Ok(Some(Step::NewRun(_))) => last = i64::MIN,
+            Ok(Some(Portion::NewRun(_))) => last = i64::MIN,
             Ok(None) => break,
             Err(_) => inbox.skip(),
         }

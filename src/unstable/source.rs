@@ -7,15 +7,15 @@ use uuid::Uuid;
 
 use crate::read::align::Report;
 use crate::read::source::{
-    EnumeratorEvent, Ledger, Listing, ReaderSnapshot, Snapshot, SourceSettings as Plan, Split,
-    SplitUpdate, Subscription, Work,
+    EnumeratorEvent, Ledger, Listing, ReaderSnapshot, Snapshot, SourceSettings, Split, SplitUpdate,
+    Subscription, Work,
 };
-use crate::stream::task::inputs::SavedTime;
-use crate::stream::task::store::mark::Mark;
+use crate::stream::engine::Position;
+use crate::stream::task::{Mark, SavedTime};
 use crate::{Checkpoint, OffsetReset, Result, TopicPartition};
 
-fn plan(readers: NonZeroUsize) -> Result<Plan> {
-    Ok(Plan {
+fn plan(readers: NonZeroUsize) -> Result<SourceSettings> {
+    Ok(SourceSettings {
         subscription: Subscription::pattern("(?s).*")?,
         readers,
         bounded: false,
@@ -43,10 +43,15 @@ pub fn decode(data: &[u8]) {
             ReaderSnapshot::from_bytes(bytes).map(|snapshot| snapshot.to_bytes()),
             SplitUpdate::from_bytes(bytes).map(|update| update.to_bytes()),
             Report::decode(bytes).map(|report| report.encode()),
-            Mark::decode(bytes).map(|mark| mark.encode()),
+            Position::decode(bytes).map(|position| position.encode()),
         ];
         for written in written.into_iter().flatten() {
             assert_eq!(written, bytes);
+        }
+        // A store checkpoint of an earlier version is written back in the present one.
+        if let Ok(mark) = Mark::decode(bytes) {
+            assert!(bytes[4] == 1 || mark.encode() == bytes);
+            assert_eq!(Mark::decode(&mark.encode()).ok(), Some(mark));
         }
         if let Ok(snapshot) = Snapshot::from_bytes(bytes) {
             let restored = plan(NonZeroUsize::MIN.saturating_add(2))

@@ -130,11 +130,8 @@ pub fn circles(tree: &Tree) -> Vec<String> {
 }
 
 pub fn intrusions(tree: &Tree, namespaces: &[&str]) -> Vec<String> {
-    let is_open = |id: &str| {
-        namespaces.contains(&id)
-            || namespaces.contains(&&*child(parent(id), "*"))
-            || tree.ignores(id)
-    };
+    let is_open =
+        |id: &str| namespaces.contains(&id) || namespaces.contains(&&*child(parent(id), "*"));
     let mut faults = BTreeSet::new();
     for Reference {
         from,

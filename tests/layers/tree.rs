@@ -8,7 +8,6 @@ pub type Id = String;
 #[derive(Default)]
 pub struct Tree {
     pub modules: BTreeMap<Id, Module>,
-    ignored: Vec<Id>,
 }
 
 #[derive(Default)]
@@ -71,17 +70,9 @@ pub fn is_within(module: &str, outer: &str) -> bool {
 type Pending = Vec<(Id, String)>;
 
 impl Tree {
-    pub fn ignore(&mut self, modules: &[&str]) {
-        self.ignored.extend(modules.iter().map(|&id| id.into()));
-    }
-
-    pub fn ignores(&self, module: &str) -> bool {
-        self.ignored.iter().any(|outer| is_within(module, outer))
-    }
-
     pub fn references(&self) -> Vec<Reference<'_>> {
         let mut found = Vec::new();
-        for (from, module) in self.modules.iter().filter(|(id, _)| !self.ignores(id)) {
+        for (from, module) in &self.modules {
             for (file, path) in &module.paths {
                 if let Some((to, through)) = self.walk(from, path, false, &mut Vec::new()) {
                     let written = path.join("::");

@@ -91,6 +91,7 @@ pub struct Job {
     pub state_dir: TempDir,
     pub bounded: bool,
     pub run_number: u64,
+    pub accept_lost_input: bool,
     /// Writes the input, if that is a shuffle.
     lane: Option<(ShuffleWriter, Lane)>,
     /// The one key of each partition.
@@ -122,6 +123,7 @@ impl Job {
             state_dir: tempdir().unwrap(),
             bounded: false,
             run_number: 0,
+            accept_lost_input: false,
             lane: None,
             keys: [0, 1].map(|partition| key_of(partition).unwrap()),
             sent: [0; 2],
@@ -168,6 +170,7 @@ impl Job {
                 .event_time(time_in_value())
                 .bounded(self.bounded)
                 .run_number(self.run_number)
+                .accept_lost_input(self.accept_lost_input)
                 .producer(|producer| producer.transactional_id(&self.name));
             return Ok(Life::Stage(Box::pin(stage.build()).await?.into()));
         }
@@ -176,6 +179,7 @@ impl Job {
             counts: self.kind != Kind::StatelessTasks,
         };
         let mut tasks = Tasks::builder(&client, &self.name, move |_| counter.clone())
+            .accept_lost_input(self.accept_lost_input)
             .bounded(self.bounded)
             .producer(|producer| producer.transactional_id(&self.name));
         tasks = match self.kind {
@@ -218,6 +222,12 @@ impl Job {
     pub fn expect(&mut self, partition: i32, numbers: RangeInclusive<i64>) {
         let key = &self.keys[partition as usize];
         self.expected.extend(numbers.map(|n| format!("{key}:{n}")));
+    }
+
+    /// Takes back the last ten numbers, which went to this partition, to give them again.
+    pub fn forget_last(&mut self, partition: i32) {
+        self.sent[partition as usize] -= 10;
+        self.expected.truncate(self.expected.len() - 10);
     }
 
     async fn lines(&self) -> Vec<String> {

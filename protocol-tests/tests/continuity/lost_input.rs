@@ -1,6 +1,6 @@
 //! Input that is gone before a job has read it stops the job.
 
-use handover::{Error, ErrorKind};
+use handover::{Error, ErrorKind, Isolation};
 use protocol_tests::proxy::{ApiKey, Fault};
 
 use crate::job::{BOTH, Job, Kind};
@@ -9,6 +9,7 @@ use crate::support::{assert_mentions, during};
 crate::for_kinds!([plain_tasks, shuffle_tasks, stage]:
     unread_records_deleted_between_two_lives_are_named_at_every_start,
     unread_records_deleted_under_a_running_job_are_named,
+    a_job_that_accepts_lost_input_goes_on_with_what_is_left,
     deleting_only_what_was_read_does_no_harm,
     an_input_created_again_with_fewer_records_is_refused_at_every_start,
     an_input_created_again_with_more_records_is_refused_at_every_start,
@@ -96,4 +97,22 @@ async fn an_input_created_again_with_fewer_records_is_refused_at_every_start(kin
 
 async fn an_input_created_again_with_more_records_is_refused_at_every_start(kind: Kind) {
     refuses_an_input_created_again(kind, 3).await;
+}
+
+async fn a_job_that_accepts_lost_input_goes_on_with_what_is_left(kind: Kind) {
+    let mut job = Job::new(kind).await;
+    job.round(BOTH).await;
+    job.send(&[1]).await;
+    let end = job
+        .kafka
+        .end_offsets(&job.input, Isolation::ReadCommitted)
+        .await[1];
+    job.kafka.delete_records(&job.input, 1, end).await;
+    assert_eq!(job.failure().await.offset(), Some(end - 10));
+
+    job.forget_last(1);
+    job.accept_lost_input = true;
+    job.round(BOTH).await;
+    job.accept_lost_input = false;
+    job.round(BOTH).await;
 }

@@ -123,6 +123,9 @@ async fn cancelled_polls_skip_nothing(protocol: GroupProtocol) {
         }
     };
     tokio::join!(within(PATIENCE, read), write);
+    // Coming back for more is what counts the last batch.
+    consumer.wakeup_handle().wakeup();
+    consumer.poll().await.unwrap();
     consumer.close(PATIENCE).await.unwrap();
     assert_eq!(bed.committed(0).await, Some(200));
 }

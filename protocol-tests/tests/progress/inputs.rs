@@ -125,6 +125,7 @@ fn a_processors_error_names_its_record_and_keeps_its_source() {
         let Indigestible { offset } = source.expect("the source is the processor's error");
         assert_eq!(error.kind(), ErrorKind::Application);
         assert_eq!(error.partition(), Some(&partition), "{error}");
+        assert_eq!(error.offset(), Some(*offset));
         let (message, offset) = (error.to_string(), format!("offset {offset}"));
         for part in [&offset, &partition.to_string(), "indigestible"] {
             assert!(message.contains(part), "{part:?} is not in {message:?}");

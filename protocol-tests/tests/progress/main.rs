@@ -5,6 +5,7 @@ mod bed;
 mod cancellation;
 mod endings;
 mod fencing;
+mod firing;
 mod inputs;
 mod pace;
 mod settings;

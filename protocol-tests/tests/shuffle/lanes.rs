@@ -291,3 +291,38 @@ async fn one_lost_batch_stops_every_later_marker() {
         .await;
     assert_mentions(&refused.unwrap_err().to_string(), &["stop_on_failure"]);
 }
+
+#[tokio::test]
+async fn an_idle_lane_holds_time_back_again_once_its_writer_is_gone_and_not_while_it_lives() {
+    let client = client().await;
+    let (outlived, dying, [mut busy_beside_dead, mut dead]) = open(&client, 1).await;
+    let (topic, _writer, [mut busy, mut alive]) = open(&client, 1).await;
+    dead.idle().await.unwrap();
+    dying.producer().flush().await.unwrap();
+    drop(dead);
+    alive.idle().await.unwrap();
+
+    // Four renewals take longer than a lease lasts.
+    let kafka = kafka().await;
+    let written = async || {
+        kafka
+            .end_offsets(topic.name(), handover::Isolation::ReadCommitted)
+            .await[0]
+    };
+    protocol_tests::eventually(2 * PATIENCE, async || written().await > 4).await;
+    busy.advance(50).await.unwrap();
+    let mut reader = ShuffleReader::builder(&client, topic)
+        .build()
+        .await
+        .unwrap();
+    assert_eq!(read_to(&mut reader, "w50").await, "w50");
+
+    busy_beside_dead.advance(50).await.unwrap();
+    busy_beside_dead.send("key", 60, b"").await.unwrap();
+    let mut reader = ShuffleReader::builder(&client, outlived)
+        .build()
+        .await
+        .unwrap();
+    assert_eq!(read_to(&mut reader, "60").await, "60");
+    assert_eq!(reader.waiting_for(), [1]);
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 use handover::align::Aligner;
 use handover::shuffle::{Emitter, ShuffleReader, ShuffleStage, ShuffleStageBuilder, ShuffleTopic};
 use handover::time::EventTime;
-use handover::{Client, ErrorCode, Isolation, Message, Producer, Record};
+use handover::{Client, ErrorCode, ErrorKind, Isolation, Message, Producer, Record};
 use protocol_tests::proxy::{ApiKey, Fault};
 use protocol_tests::{PATIENCE, eventually, kafka, unique, within};
 
@@ -130,7 +130,11 @@ async fn a_bounded_run_counts_odd_events_and_ends_despite_an_empty_partition() {
         assert_eq!(records(&words), ["10", "20", "5", "30"]);
 
         let mut again = stage().build().await.unwrap();
-        assert!(within(PATIENCE, again.run(route)).await.unwrap());
+        let unread = within(PATIENCE, again.run(route)).await.unwrap_err();
+        assert_eq!(
+            (unread.kind(), unread.offset()),
+            (ErrorKind::UnreadInput, Some(7))
+        );
         assert_eq!(again.close(PATIENCE).await.unwrap().read(), 0);
         let unlike = job.stage().build().await.unwrap_err().to_string();
         assert_mentions(&unlike, &["run 0", "is bounded"]);
@@ -139,6 +143,11 @@ async fn a_bounded_run_counts_odd_events_and_ends_despite_an_empty_partition() {
         assert!(within(PATIENCE, next_run.run(route)).await.unwrap());
         let words = read_to(&mut job.reader(1).await, "finished").await;
         assert_eq!(records(&words).last(), Some(&"40"));
+        next_run.close(PATIENCE).await.unwrap();
+
+        let mut again = stage().run_number(1).build().await.unwrap();
+        assert!(within(PATIENCE, again.run(route)).await.unwrap());
+        assert_eq!(again.close(PATIENCE).await.unwrap().read(), 0);
     }
 }
 

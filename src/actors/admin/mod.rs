@@ -3,6 +3,7 @@
 mod configs;
 mod group_offsets;
 mod groups;
+mod internal;
 mod offsets;
 mod topics;
 
@@ -14,6 +15,7 @@ use kafka_protocol::protocol::StrBytes;
 pub use self::configs::TopicConfig;
 pub use self::group_offsets::PartitionLag;
 pub use self::groups::{GroupDescription, GroupListing, MemberDescription};
+pub(crate) use self::internal::InternalTopic;
 pub use self::topics::NewTopic;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::client::Client;

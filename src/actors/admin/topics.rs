@@ -189,7 +189,7 @@ impl Admin {
         }
     }
 
-    async fn look_up(&self, topic: &str) -> Result<Option<TopicMetadata>> {
+    pub(crate) async fn look_up(&self, topic: &str) -> Result<Option<TopicMetadata>> {
         Ok(self
             .cluster()
             .describe(Some(&[topic.into()]))

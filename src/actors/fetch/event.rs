@@ -25,6 +25,8 @@ pub enum Event {
     Reset {
         /// The partition.
         partition: TopicPartition,
+        /// The position before the jump.
+        from: i64,
         /// The next offset to read.
         position: i64,
         /// What happened to the log.

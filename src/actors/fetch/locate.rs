@@ -1,11 +1,9 @@
 //! Finding the first record at or after a time.
 
 use std::collections::BTreeMap;
-use std::future::poll_fn;
 
-use super::event::Event;
 use super::message::Assignment;
-use super::reader::Reader;
+use super::replay::Replay;
 use crate::base::error::Result;
 use crate::base::types::{OffsetReset, Start, Stop, TopicPartition};
 use crate::client::Client;
@@ -26,23 +24,16 @@ pub(crate) async fn locate(
         partition_fetch_bytes: settings.partition_fetch_bytes.min(256 << 10),
         ..settings
     };
-    let mut reader = Reader::new(client, settings)?;
+    let mut replay = Replay::new(client, settings)?;
     for (partition, end) in &ends {
-        reader.assign(
+        replay.add(
             partition.clone(),
             Assignment::new(Start::Timestamp(time), Stop::Offset(*end)),
         );
     }
-    while reader.assigned().next().is_some() {
-        let settled = match poll_fn(|cx| reader.poll_event(cx)).await? {
-            Event::Records(batch) => {
-                ends.insert(batch.partition().clone(), batch.first_offset());
-                batch.partition().clone()
-            }
-            Event::End(partition) => partition,
-            _ => continue,
-        };
-        reader.remove(&settled);
+    while let Some(batch) = replay.next().await? {
+        ends.insert(batch.partition().clone(), batch.first_offset());
+        replay.remove(batch.partition());
     }
     Ok(ends)
 }

@@ -22,6 +22,8 @@ pub(super) type Generation = u64;
 pub(crate) struct Assignment {
     pub start: Start,
     pub stop: Stop,
+    /// Ends it sooner, at the first record of this time. It stays when `stop` becomes a number.
+    pub stop_time: Option<i64>,
     /// Of the record before a numeric `start`, to detect truncation.
     pub leader_epoch: Option<i32>,
     /// `None` takes the reader's setting.
@@ -35,6 +37,10 @@ impl Assignment {
         Self {
             start,
             stop,
+            stop_time: match stop {
+                Stop::Timestamp(time) => Some(time),
+                _ => None,
+            },
             leader_epoch: None,
             reset: None,
             topic_id: None,

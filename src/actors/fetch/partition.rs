@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use uuid::Uuid;
+
 use super::budget::{Budget, Credit};
 use super::event::{Event, ResetCause};
 use super::message::{Assignment, Bounds, Gauge, Item};
@@ -15,14 +17,18 @@ use crate::protocol::record::{Batch, Decoder};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Hold {
     User,
-    /// Ahead in event time. Unlike the others, this goes on prefetching a little.
+    /// Ahead in event time.
     Align,
-    Restore,
+    /// What it delivered last is still waiting to be processed.
+    Backlog,
     Revoke,
 }
 
 impl Hold {
-    pub(super) fn bit(self) -> u8 {
+    /// The holds that end soon, and so go on prefetching a little.
+    pub(super) const BRIEF: u8 = Self::Align.bit() | Self::Backlog.bit();
+
+    pub(super) const fn bit(self) -> u8 {
         1 << self as u8
     }
 }
@@ -42,8 +48,21 @@ pub(crate) struct Status {
     pub caught_up: bool,
     /// When a broker last confirmed the marks.
     pub heard_at: Option<Instant>,
+    /// The topic that the position belongs to, once it is known.
+    pub topic_id: Option<Uuid>,
     pub held: bool,
+    pub held_by_alignment: bool,
     pub ended: bool,
+}
+
+impl Status {
+    /// Whether records are known to be waiting, or no broker has yet said that there are none.
+    pub fn has_lag(&self) -> bool {
+        !self.ended
+            && self
+                .high_watermark
+                .is_none_or(|end| self.position < Some(end))
+    }
 }
 
 pub(super) struct Partition {
@@ -57,8 +76,6 @@ pub(super) struct Partition {
     pub overflowed: bool,
     /// As assigned, with the stop and the topic id filled in as they become known.
     assignment: Assignment,
-    /// Of `Stop::Timestamp`, which is found by reading: a lookup could match a transaction marker.
-    stop_time: Option<i64>,
     pub position: Option<i64>,
     leader_epoch: Option<i32>,
     stop: i64,
@@ -80,11 +97,6 @@ impl Partition {
             ended: false,
             overflowed: false,
             assignment,
-            stop_time: if let Stop::Timestamp(time) = assignment.stop {
-                Some(time)
-            } else {
-                None
-            },
             position: if let Start::Offset(offset) = assignment.start {
                 Some(offset)
             } else {
@@ -112,11 +124,10 @@ impl Partition {
             topic_id: None,
             ..self.assignment
         };
-        let (gauge, holds, stop_time) = (self.gauge.clone(), self.holds, self.stop_time);
+        let (gauge, holds) = (self.gauge.clone(), self.holds);
         Self {
             gauge,
             holds,
-            stop_time,
             ..Self::new(self.name.clone(), assignment)
         }
     }
@@ -151,7 +162,9 @@ impl Partition {
             high_watermark: heard.map(|(marks, _)| marks.high_watermark),
             caught_up: at_end && self.holds == 0,
             heard_at: heard.map(|(_, at)| at),
+            topic_id: self.assignment.topic_id,
             held: self.holds != 0,
+            held_by_alignment: self.holds & Hold::Align.bit() != 0,
             ended: self.ended,
         }
     }
@@ -257,10 +270,12 @@ impl Partition {
             match self.items.pop_front() {
                 Some(Item::Error(error)) => return Err(error),
                 Some(Item::Reset(bounds, cause)) => {
+                    let from = self.position.unwrap_or(bounds.position);
                     self.begin(bounds);
                     self.leader_epoch = None;
                     return Ok(Some(Event::Reset {
                         partition: self.name.clone(),
+                        from,
                         position: bounds.position,
                         cause,
                     }));
@@ -322,8 +337,10 @@ impl Partition {
         }
     }
 
+    /// A stop time is found by reading: a lookup could match a transaction marker.
     fn before_stop_time(&mut self, mut batch: Batch) -> Option<Batch> {
-        let Some(time) = self.stop_time.filter(|time| batch.max_timestamp() >= *time) else {
+        let stop_time = self.assignment.stop_time;
+        let Some(time) = stop_time.filter(|time| batch.max_timestamp() >= *time) else {
             return Some(batch);
         };
         let (kept, first_past) = batch

@@ -39,6 +39,7 @@ pub(crate) struct Reader {
     /// Whether `Finished` is owed once every partition has ended.
     finish_pending: bool,
     paced: bool,
+    max_records: usize,
     /// Whether to return `Active` before delivering the next data that arrives.
     announce_data: bool,
     outbox: Vec<Command>,
@@ -61,6 +62,7 @@ impl Reader {
         Ok(Self {
             client: client.clone(),
             decoder: Decoder::new(settings.isolation, settings.max_decompressed_bytes),
+            max_records: settings.max_poll_records,
             settings,
             budget,
             generations: HashMap::new(),
@@ -143,7 +145,7 @@ impl Reader {
         if is_paused(state) != was_paused {
             self.outbox.push(Command::Pause(generation, !was_paused));
         }
-        if reason == Hold::Align && on {
+        if on && reason.bit() & Hold::BRIEF != 0 {
             self.pace();
         }
         self.enqueue(generation);
@@ -151,11 +153,16 @@ impl Reader {
     }
 
     /// Limits what each partition prefetches, so that all of them can be held without refetching.
-    /// The first alignment hold does this too, but by then a large fetch may be on its way.
+    /// The first brief hold does this too, but by then a large fetch may be on its way.
     pub fn pace(&mut self) {
         if !std::mem::replace(&mut self.paced, true) {
             self.outbox.push(Command::Pace);
         }
+    }
+
+    /// Cuts the next batches to at most this many records, or to the setting if that is lower.
+    pub fn limit_records(&mut self, records: usize) {
+        self.max_records = records.min(self.settings.max_poll_records);
     }
 
     /// Makes a poll return `Active`, once, when data has arrived and before any of it is delivered.
@@ -245,7 +252,7 @@ impl Reader {
             let Some(state) = self.partitions.get_mut(&generation) else {
                 continue;
             };
-            let next = state.next(&mut self.decoder, self.settings.max_poll_records);
+            let next = state.next(&mut self.decoder, self.max_records);
             state.publish_position();
             match &next {
                 Ok(None) => {
@@ -357,10 +364,6 @@ impl Reader {
 
 /// Whether the driver should stop fetching it.
 fn is_paused(state: &Partition) -> bool {
-    let prefetching = if state.overflowed {
-        0
-    } else {
-        Hold::Align.bit()
-    };
+    let prefetching = if state.overflowed { 0 } else { Hold::BRIEF };
     state.holds & !prefetching != 0
 }

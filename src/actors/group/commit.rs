@@ -134,12 +134,23 @@ impl CommitQueue {
                     commit.setback = Some(error);
                     commit.offsets.push((tenure, checkpoint));
                 }
-                Err(error) => drop(commit.failure.get_or_insert(error)),
+                Err(error) => {
+                    commit
+                        .failure
+                        .take_if(|earlier| is_for_deleted_topic(earlier));
+                    commit.failure.get_or_insert(error);
+                }
             }
         }
         commit.offsets.extend(unsent);
         commit.setback.clone().map_or(Ok(()), Err)
     }
+}
+
+/// Such an offset has nothing left to belong to, and the topic's loss is reported once by itself. So
+/// this is the mildest failure, and none at all for a commit that the application did not ask for.
+pub(super) fn is_for_deleted_topic(error: &Error) -> bool {
+    error.kind() == ErrorKind::UnknownTopic
 }
 
 fn is_worth_retrying(error: &Error) -> bool {

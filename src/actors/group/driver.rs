@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio::sync::oneshot::error::TryRecvError;
 
 use super::classic::Classic;
-use super::commit::{CommitOutcome, uncommitted};
+use super::commit::{CommitOutcome, is_for_deleted_topic, uncommitted};
 use super::exchange::{Line, Ongoing, exchange};
 use super::holdings::{Holdings, Notice, Tenures};
 use super::kip848::Kip848;
@@ -185,6 +185,10 @@ impl Driver {
         self.shared.application.wake();
         if self.machine.lacks_metadata() || self.topics.is_waiting() {
             self.cluster.refresh();
+        }
+        // Leaving commits nothing, so what is finished must be committed before it comes to that.
+        if now - self.last_poll > limit / 2 {
+            self.next_auto_commit = now;
         }
         let stalled = now - self.last_poll > limit;
         let why = || {
@@ -471,6 +475,7 @@ impl Handoff {
 
 fn settled(outcome: &mut CommitOutcome) -> Option<Result<()>> {
     match outcome.try_recv() {
+        Ok(Err(error)) if is_for_deleted_topic(&error) => Some(Ok(())),
         Ok(result) => Some(result),
         Err(TryRecvError::Empty) => None,
         Err(TryRecvError::Closed) => Some(Err(Error::closed("group member"))),

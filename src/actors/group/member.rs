@@ -68,6 +68,11 @@ impl Member {
         !self.shared.news.load(Ordering::Acquire)
     }
 
+    /// For showing that the application is alive while it waits for a commit or for room to send.
+    pub fn pulse(&self) -> Pulse {
+        Pulse(self.shared.clone())
+    }
+
     /// Valid for the tenures that are still live after this call.
     pub fn membership(&self) -> Option<GroupMembership> {
         self.shared.membership.lock().clone()
@@ -125,6 +130,18 @@ impl Member {
         };
         let _ = self.commands.send(Command::Close(closing));
         outcome
+    }
+}
+
+/// Keeps a member in its group without polling it.
+#[derive(Clone)]
+pub(crate) struct Pulse(Arc<Shared>);
+
+impl Pulse {
+    /// Also asks to be woken when the next sign of life is wanted.
+    pub fn beat(&self, waker: &Waker) {
+        self.0.polled.store(true, Ordering::Relaxed);
+        self.0.application.register(waker);
     }
 }
 

@@ -26,7 +26,7 @@ pub(crate) use assignor::{Candidate, Counts};
 pub(crate) use commit::{Offsets, not_assigned, uncommitted};
 pub(crate) use holdings::{Notice, Tenures};
 pub(crate) use machine::Profile;
-pub(crate) use member::Member;
+pub(crate) use member::{Member, Pulse};
 pub use tenure::Ack;
 pub(crate) use tenure::Tenure;
 pub(crate) use topics::Topics;

@@ -111,6 +111,11 @@ impl Tenure {
         self.state.lock().submitted = Some(checkpoint.clone());
     }
 
+    /// Makes the next commit send this partition even if nothing has changed.
+    pub fn set_unsaved(&self) {
+        self.state.lock().submitted = None;
+    }
+
     pub fn set_committed(&self, checkpoint: Checkpoint) {
         self.state.lock().committed = Some(checkpoint);
     }

@@ -132,6 +132,13 @@ impl ProducerBuilder {
         self
     }
 
+    /// For the crate's own records, which must neither join the application's transactions nor
+    /// take on a weaker guarantee from its settings.
+    pub(crate) fn for_internal_use(mut self) -> Self {
+        self.settings.transactional_id = None;
+        self.acks(Acks::All)
+    }
+
     /// Starts every partition at this epoch and sequence, which lets tests reach their limits.
     #[cfg(feature = "unstable")]
     pub(crate) fn starting_at(mut self, epoch: i16, sequence: i32) -> Self {

@@ -1,5 +1,7 @@
 //! What the session is asked to do, and what it answers the sender.
 
+use std::time::Duration;
+
 use tokio::sync::{oneshot, watch};
 
 use super::gate::TxnStep;
@@ -14,6 +16,8 @@ pub(super) enum Errand {
     /// Add these partitions, given with their tray indexes, to the transaction.
     Enrol(Vec<(usize, TopicPartition)>),
     Offsets(GroupMembership, TxnOffsets, oneshot::Sender<Result<()>>),
+    /// The transaction timeout to ask for from now on.
+    Timeout(Duration),
 }
 
 /// What a transaction's batches are written under.

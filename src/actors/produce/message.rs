@@ -75,7 +75,7 @@ impl<'a> Message<'a> {
 
     /// The most bytes that it takes in a batch.
     #[inline(always)]
-    pub(super) fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.fields.size() + BatchEncoder::RECORD_OVERHEAD
     }
 }

@@ -195,8 +195,12 @@ impl Producer {
 
     /// Takes the transactional id afresh from any state, fenced or in doubt included. The last
     /// transaction is then settled one way or the other, and only its committed offsets say which.
-    pub(crate) async fn reinitialise(&self) -> Result<()> {
+    pub(crate) async fn reinitialise(&self, transaction_timeout: Duration) -> Result<()> {
         self.join_step().await.ok();
+        self.0
+            .errands
+            .send(Errand::Timeout(transaction_timeout))
+            .ok();
         self.run(TxnStep::Init, true).await
     }
 

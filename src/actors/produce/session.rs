@@ -32,8 +32,12 @@ use crate::protocol::wire::{self};
 const OFFSET_REQUEST_BYTES: usize = 512 << 10;
 
 /// Ends the transaction of whoever holds `transactional_id`, and stops them from writing.
-pub(crate) async fn fence(client: &Client, transactional_id: &str) -> Result<()> {
-    let timeout = client.settings().producer.transaction_timeout;
+/// `timeout` must be a transaction timeout that the broker allows.
+pub(crate) async fn fence(
+    client: &Client,
+    transactional_id: &str,
+    timeout: Duration,
+) -> Result<()> {
     TxnSession::new(client, transactional_id, timeout)
         .initialise(None)
         .await
@@ -52,6 +56,7 @@ pub(super) struct TxnSession {
     id: TransactionalId,
     timeout: Duration,
     api_timeout: Duration,
+    missing_topic_timeout: Duration,
     brief: Backoff,
     coordinator: Coordinator,
     groups: HashMap<String, Coordinator>,
@@ -72,6 +77,7 @@ impl TxnSession {
             id: TransactionalId(wire::text(id)),
             timeout,
             api_timeout: client.settings().client.api_timeout,
+            missing_topic_timeout: client.settings().client.missing_topic_timeout,
             brief: brief_backoff(&client.settings().client),
             coordinator: Coordinator::for_transaction(client.cluster(), id),
             groups: HashMap::new(),
@@ -90,6 +96,7 @@ impl TxnSession {
         while let Some(errand) = errands.recv().await {
             let healthy = shared.inbox.lock().gate.halt().map_or(Ok(()), Err);
             match errand {
+                Errand::Timeout(timeout) => self.timeout = timeout,
                 Errand::Enrol(_) if healthy.is_err() => {}
                 Errand::Enrol(partitions) => match self.enrol(&partitions).await {
                     Ok(enrolment) => {

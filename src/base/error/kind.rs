@@ -48,4 +48,6 @@ pub enum ErrorKind {
     Closed,
     /// Any other refusal by a broker; see [`Error::code`](super::Error::code).
     Broker,
+    /// A bounded job has ended, and its input has records that it will not read.
+    UnreadInput,
 }

@@ -25,6 +25,7 @@ struct Inner {
     message: String,
     code: Option<ErrorCode>,
     partition: Option<TopicPartition>,
+    offset: Option<i64>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
     retriable: bool,
     fatal: bool,
@@ -59,6 +60,11 @@ impl Error {
         self.0.partition.as_ref()
     }
 
+    /// The offset of the record concerned, such as the one that a processor failed on.
+    pub fn offset(&self) -> Option<i64> {
+        self.0.offset
+    }
+
     /// Whether the same call may succeed later with nothing changed.
     pub fn is_retriable(&self) -> bool {
         self.0.retriable
@@ -86,6 +92,7 @@ impl Error {
             message: message.into(),
             code: None,
             partition: None,
+            offset: None,
             source: None,
             retriable: matches!(
                 kind,
@@ -142,6 +149,11 @@ impl Error {
     /// Attaches the partition for [`Error::partition`]; the message must name it already.
     pub(crate) fn at(self, partition: &TopicPartition) -> Self {
         self.edit(|e| e.partition = Some(partition.clone()))
+    }
+
+    /// As [`at`](Self::at), for one record.
+    pub(crate) fn at_offset(self, partition: &TopicPartition, offset: i64) -> Self {
+        self.at(partition).edit(|e| e.offset = Some(offset))
     }
 
     pub(crate) fn retriable(self, retriable: bool) -> Self {

@@ -138,13 +138,9 @@ async fn in_group(
             match interrupt.or(member.poll()).await?? {
                 Event::Records(batch) => {
                     // Only what is known to have been printed may be committed.
-                    let printed = printer.print(&batch);
-                    if let Some(offset) = *printed.as_ref().unwrap_or(&Some(batch.first_offset())) {
-                        let resume =
-                            Checkpoint::new(offset).with_leader_epoch(batch.leader_epoch());
-                        member.mark(batch.partition(), resume)?;
-                    }
-                    printed?;
+                    let offset = printer.print(&batch)?.unwrap_or(batch.next_offset());
+                    let resume = Checkpoint::new(offset).with_leader_epoch(batch.leader_epoch());
+                    member.mark(batch.partition(), resume)?;
                 }
                 Event::Assigned(partitions) => {
                     for partition in partitions {

@@ -332,6 +332,28 @@ impl Cluster {
         result.unwrap_or_else(|| Err(self.timed_out(action, last)))
     }
 
+    /// Repeats `attempt` while its errors are retriable, however long that takes, and says so.
+    pub async fn insist<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut backoff = self.backoff();
+        loop {
+            match attempt().await {
+                Err(error) if error.is_retriable() => tracing::warn!(%error, "still trying"),
+                done => return done,
+            }
+            self.runtime().sleep(backoff.next_delay()).await;
+        }
+    }
+
+    /// Whether the brokers have said for long enough that a tracked topic does not exist.
+    pub fn is_deleted(&self, topic: &str) -> bool {
+        let snapshot = self.snapshot();
+        let error = snapshot.topic_error(topic);
+        error.is_some_and(|error| error.kind() == ErrorKind::UnknownTopic)
+    }
+
     fn timed_out(&self, action: &str, last: Option<Error>) -> Error {
         let limit = self.dialer.settings.api_timeout;
         let error = Error::new(

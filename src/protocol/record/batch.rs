@@ -25,6 +25,7 @@ pub struct Batch {
     /// Unknown after a split: finding it for every remainder would take quadratic time.
     pub(super) max_timestamp: Option<i64>,
     pub(super) stamps: Stamps,
+    pub(super) transactional: bool,
 }
 
 impl Batch {
@@ -106,6 +107,11 @@ impl Batch {
         }
     }
 
+    /// Whether the records were written in a transaction.
+    pub(crate) fn is_transactional(&self) -> bool {
+        self.transactional
+    }
+
     /// Bytes in the records, uncompressed.
     pub(crate) fn size(&self) -> usize {
         self.records.len()
@@ -143,7 +149,8 @@ impl Batch {
         let stamps = &self.stamps;
         self.iter().enumerate().map(move |(index, record)| {
             let kafka = Some(record.timestamp()).filter(|time| *time != -1);
-            let time = match stamps.extracted.get(index).copied().unwrap_or(kafka) {
+            let extracted = stamps.extracted.as_ref();
+            let time = match extracted.map_or(kafka, |times| times[stamps.first + index]) {
                 None => RecordTime::Missing,
                 Some(time) if time > stamps.ceiling => RecordTime::FarFuture(time),
                 Some(time) if is_behind(time, stamps.watermark) => RecordTime::Late(time),

@@ -119,6 +119,7 @@ impl BatchStream {
                 leader_epoch: decoded.leader_epoch,
                 max_timestamp: Some(visible.max_timestamp),
                 stamps: Stamps::NONE,
+                transactional: header.is_transactional(),
             });
         }
         self.bytes.advance(header.size);

@@ -25,3 +25,27 @@ pub(crate) use header::BatchHeader;
 pub use stamps::RecordTime;
 pub(crate) use stamps::{Stamps, is_behind};
 pub use view::{Header, Headers, Record, TimestampType};
+
+/// A batch of empty records with these timestamps.
+#[cfg(test)]
+pub(crate) fn batch_at(
+    partition: &crate::TopicPartition,
+    first_offset: i64,
+    timestamps: &[i64],
+) -> Batch {
+    use crate::unstable::record::{Decoder, Encoder};
+
+    let mut encoder = Encoder::new(crate::Compression::None).unwrap();
+    for timestamp in timestamps {
+        encoder.append(*timestamp, None, None, &[]);
+    }
+    let (mut wire, mut batch) = (Vec::new(), None);
+    encoder.finish(first_offset, &mut wire);
+    Decoder::new(crate::Isolation::ReadCommitted, usize::MAX)
+        .decode(wire.into(), Vec::new(), 0..i64::MAX, |b| batch = Some(b))
+        .unwrap();
+    Batch {
+        partition: partition.clone(),
+        ..batch.unwrap()
+    }
+}

@@ -1,5 +1,7 @@
 //! The event times that travel with a batch.
 
+use std::sync::Arc;
+
 /// A record's event time in epoch milliseconds, and how it stands to the reader's watermark.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -32,8 +34,10 @@ pub(crate) fn is_behind(time: i64, watermark: i64) -> bool {
 
 #[derive(Clone)]
 pub(crate) struct Stamps {
-    /// One per record, or empty if event time is Kafka's timestamp.
-    pub extracted: Vec<Option<i64>>,
+    /// `None` if event time is Kafka's timestamp. Shared, so that a split copies nothing.
+    pub extracted: Option<Arc<[Option<i64>]>>,
+    /// Where the batch's first record is in `extracted`.
+    pub first: usize,
     /// The reader's watermark when it delivered the batch.
     pub watermark: i64,
     /// The latest time that is not far in the future.
@@ -42,14 +46,16 @@ pub(crate) struct Stamps {
 
 impl Stamps {
     pub const NONE: Self = Self {
-        extracted: Vec::new(),
+        extracted: None,
+        first: 0,
         watermark: i64::MIN,
         ceiling: i64::MAX,
     };
 
-    pub(super) fn split_off(&mut self, n: usize) -> Self {
+    pub(super) fn split_off(&self, n: usize) -> Self {
         Self {
-            extracted: self.extracted.split_off(n.min(self.extracted.len())),
+            extracted: self.extracted.clone(),
+            first: self.first + n,
             ..*self
         }
     }

@@ -67,7 +67,7 @@ impl Aligner {
         }
     }
 
-    pub(super) fn seat(&self, standing: Standing) -> Seat {
+    pub(crate) fn seat(&self, standing: Standing) -> Seat {
         Seat::new(self.table.clone(), standing)
     }
 }

@@ -8,10 +8,10 @@ mod builder;
 mod peers;
 mod report;
 mod table;
-mod timed;
 
 pub use aligner::{Aligner, Laggard};
 pub use builder::AlignerBuilder;
 #[cfg(feature = "unstable")]
 pub(crate) use report::Report;
-pub(crate) use timed::{TimeSettings, TimedReader, time_setters};
+pub(crate) use report::Standing;
+pub(crate) use table::Seat;

@@ -2,17 +2,16 @@
 
 use std::fmt;
 use std::future::poll_fn;
-use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use crate::actors::fetch::{Assignment, Event, Events, Hold, Reader, WakeupHandle, fetch_setters};
+use crate::actors::fetch::{Assignment, Event, Events, Hold, WakeupHandle, fetch_setters};
 use crate::base::error::Result;
 use crate::base::runtime::block_on;
 use crate::base::types::{Isolation, Start, Stop, TopicPartition};
 use crate::client::Client;
 use crate::client::cluster::OffsetQuery;
 use crate::config::ConsumerSettings;
-use crate::read::align::{TimeSettings, TimedReader, time_setters};
+use crate::read::feed::{Feed, TimeSettings, time_setters};
 use crate::read::time::TimeProgress;
 
 /// Reads the partitions that you assign to it, with no group and no commits.
@@ -37,7 +36,7 @@ use crate::read::time::TimeProgress;
 /// # handover::unstable::sample::run(&["orders"], async |c| sample(c.clone()).await);
 /// ```
 pub struct Consumer {
-    reader: TimedReader,
+    feed: Feed,
 }
 
 /// Configures a [`Consumer`]. It starts from the client's properties, if it was given any.
@@ -56,7 +55,7 @@ impl ConsumerBuilder {
     /// Checks the settings, and makes a consumer with nothing assigned.
     pub fn build(self) -> Result<Consumer> {
         Ok(Consumer {
-            reader: TimedReader::new(Reader::new(&self.client, self.settings)?, self.time)?,
+            feed: Feed::new(&self.client, self.settings, self.time)?,
         })
     }
 }
@@ -74,7 +73,7 @@ impl Consumer {
     /// Adds a partition, or starts it afresh. `start` and `stop` are looked up from the next poll on,
     /// and a poll reports the partition if it does not exist.
     pub fn assign(&mut self, partition: TopicPartition, start: Start, stop: Stop) {
-        self.reader.assign(partition, Assignment::new(start, stop));
+        self.feed.assign(partition, Assignment::new(start, stop));
     }
 
     /// Adds every partition that the topic has now, and returns them. [`Start::Latest`] and
@@ -88,7 +87,7 @@ impl Consumer {
         start: Start,
         stop: Stop,
     ) -> Result<Vec<TopicPartition>> {
-        let cluster = self.reader.client().cluster().clone();
+        let cluster = self.feed.client().cluster().clone();
         let (topic, _interest) = cluster.fresh_topic(topic).await?;
         let ends = async |wanted: bool, isolation| {
             let queries: Vec<_> = topic
@@ -98,7 +97,7 @@ impl Consumer {
                 .collect();
             cluster.list_offsets(queries, isolation).await
         };
-        let starts = ends(start == Start::Latest, self.reader.settings().isolation).await?;
+        let starts = ends(start == Start::Latest, self.feed.settings().isolation).await?;
         let stops = ends(stop == Stop::Latest, Isolation::ReadUncommitted).await?;
         for partition in topic.topic_partitions() {
             let start = starts
@@ -106,7 +105,7 @@ impl Consumer {
                 .map_or(start, |end| Start::Offset(*end));
             let stop = stops.get(&partition).map_or(stop, |end| Stop::Offset(*end));
             let topic_id = Some(topic.id).filter(|id| !id.is_nil());
-            self.reader.assign(
+            self.feed.assign(
                 partition,
                 Assignment {
                     topic_id,
@@ -114,57 +113,57 @@ impl Consumer {
                 },
             );
         }
-        self.reader.flush();
+        self.feed.flush();
         Ok(topic.topic_partitions().collect())
     }
 
     /// Stops reading a partition and drops what was prefetched for it. False if it was not assigned.
     pub fn unassign(&mut self, partition: &TopicPartition) -> bool {
-        self.reader.remove(partition)
+        self.feed.remove(partition)
     }
 
     /// The assigned partitions, in order.
     pub fn assignment(&self) -> Vec<TopicPartition> {
-        let mut partitions: Vec<_> = self.reader.assigned().cloned().collect();
+        let mut partitions: Vec<_> = self.feed.assigned().cloned().collect();
         partitions.sort();
         partitions
     }
 
     /// Moves the position. Nothing from the old one is delivered afterwards. The stop and any pause stay.
     pub fn seek(&mut self, partition: &TopicPartition, to: Start) -> Result<()> {
-        self.reader.seek(partition, to)
+        self.feed.seek(partition, to)
     }
 
     /// Stops delivering a partition, keeping its position and its prefetched data.
     /// False if it is not assigned.
     pub fn pause(&mut self, partition: &TopicPartition) -> bool {
-        self.reader.hold(partition, Hold::User, true)
+        self.feed.hold(partition, Hold::User, true)
     }
 
     /// Undoes [`pause`](Self::pause). False if the partition is not assigned.
     pub fn resume(&mut self, partition: &TopicPartition) -> bool {
-        self.reader.hold(partition, Hold::User, false)
+        self.feed.hold(partition, Hold::User, false)
     }
 
     /// The next offset to be delivered; `None` until a poll has looked the start up.
     pub fn position(&self, partition: &TopicPartition) -> Option<i64> {
-        self.reader.status(partition)?.position
+        self.feed.status(partition)?.position
     }
 
     /// How many offsets lie between the position and the readable end of the log, as of the last
     /// fetch; `None` before the first.
     pub fn lag(&self, partition: &TopicPartition) -> Option<u64> {
-        self.reader.lag(partition)
+        self.feed.lag(partition)
     }
 
     /// A partition's own watermark and activity; `None` without event time, or if it is not assigned.
     pub fn time_progress(&self, partition: &TopicPartition) -> Option<TimeProgress> {
-        self.reader.time_progress(partition)
+        self.feed.time_progress(partition)
     }
 
     /// A handle with which any thread can end a poll.
     pub fn wakeup_handle(&self) -> WakeupHandle {
-        self.reader.wakeup_handle()
+        self.feed.wakeup_handle()
     }
 
     /// Waits for the next event. Once every partition has reached its stop, it keeps returning
@@ -176,23 +175,23 @@ impl Consumer {
     /// # Cancel safety
     /// Cancel safe: a position moves only in the step that returns its event.
     pub async fn poll(&mut self) -> Result<Event> {
-        poll_fn(|cx| self.poll_event(cx)).await
+        poll_fn(|cx| self.feed.poll_event(cx)).await
     }
 
     /// [`poll`](Self::poll) for plain threads. Returns [`Event::Wakeup`] when the time runs out.
     pub fn poll_blocking(&mut self, timeout: Duration) -> Result<Event> {
-        let runtime = self.reader.client().runtime().clone();
+        let runtime = self.feed.client().runtime().clone();
         block_on(runtime.timeout(timeout, self.poll())).unwrap_or(Ok(Event::Wakeup))
     }
 
     /// The events as a `Stream`.
     pub fn events(&mut self) -> Events<'_> {
-        Events::new(|cx| self.poll_event(cx))
+        Events::new(|cx| self.feed.poll_event(cx))
     }
 
     /// As [`events`](Self::events), for a stream that must own its consumer.
     pub fn into_events(mut self) -> Events<'static> {
-        Events::new(move |cx| self.poll_event(cx))
+        Events::new(move |cx| self.feed.poll_event(cx))
     }
 
     /// Stops fetching and closes the fetch sockets. It waits for no broker. Dropping the consumer
@@ -201,21 +200,7 @@ impl Consumer {
     /// # Cancel safety
     /// Cancel safe: closing goes on in the background.
     pub async fn close(self, timeout: Duration) -> Result<()> {
-        self.reader.close(timeout).await
-    }
-
-    fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event>> {
-        // A backlog is always ready, and must not keep a tokio worker from its other tasks.
-        let turn = ready!(tokio::task::coop::poll_proceed(cx));
-        if self.reader.is_finished() {
-            self.reader.seal();
-        }
-        let event = match self.reader.poll_event(cx) {
-            Poll::Pending if self.reader.is_finished() => Ok(Event::Finished),
-            other => ready!(other),
-        };
-        turn.made_progress();
-        Poll::Ready(event)
+        self.feed.close(timeout).await
     }
 }
 

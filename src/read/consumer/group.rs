@@ -3,18 +3,15 @@
 use std::collections::HashSet;
 use std::fmt;
 use std::future::poll_fn;
-use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use super::group_builder::GroupConsumerBuilder;
-use super::group_reader::GroupReader;
 use crate::actors::fetch::{Event, Events, Hold, WakeupHandle};
 use crate::actors::group::Ack;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::block_on;
 use crate::base::types::{Checkpoint, GroupMembership, Start, TopicPartition};
-use crate::client::Client;
 use crate::protocol::record::{Batch, OwnedRecord};
+use crate::read::feed::Feed;
 use crate::read::time::TimeProgress;
 
 /// A member of a consumer group. Rebalances arrive as events among the records.
@@ -36,22 +33,16 @@ use crate::read::time::TimeProgress;
 /// # handover::unstable::sample::run_group("billing", &["orders"], async |c| sample(c.clone()).await);
 /// ```
 ///
-/// End with [`close`](Self::close). Dropping it also leaves the group, in the background, and
-/// never counts the last batch as processed.
+/// End with [`close`](Self::close). Dropping it also leaves the group, in the background. Neither
+/// counts the last batch as processed.
+///
+/// Batches start at one record and grow for as long as you get through them in a quarter of the
+/// [maximum poll interval](super::GroupConsumerBuilder::max_poll_interval).
 pub struct GroupConsumer {
-    pub(crate) group: GroupReader,
+    pub(super) feed: Feed,
 }
 
 impl GroupConsumer {
-    /// Starts configuring a member of `group`.
-    pub fn builder(client: &Client, group: impl Into<String>) -> GroupConsumerBuilder {
-        GroupConsumerBuilder::new(client, group.into())
-    }
-
-    pub(super) fn new(group: GroupReader) -> Self {
-        Self { group }
-    }
-
     /// Waits for the next event. Calling it says that the last batch is processed, and that the
     /// partitions of the last [`Event::Revoking`] may go.
     ///
@@ -62,25 +53,25 @@ impl GroupConsumer {
     /// # Cancel safety
     /// Cancel safe: a position moves only in the step that returns its event.
     pub async fn poll(&mut self) -> Result<Event> {
-        poll_fn(|cx| self.poll_event(cx)).await
+        poll_fn(|cx| self.feed.poll_event(cx)).await
     }
 
     /// [`poll`](Self::poll) for plain threads. Returns [`Event::Wakeup`] when the time runs out.
     pub fn poll_blocking(&mut self, timeout: Duration) -> Result<Event> {
-        let runtime = self.group.reader.client().runtime().clone();
+        let runtime = self.feed.client().runtime().clone();
         block_on(runtime.timeout(timeout, self.poll())).unwrap_or(Ok(Event::Wakeup))
     }
 
     /// The events as a `Stream`. Asking for an item counts the last batch as processed, so do not
     /// put an adapter that reads ahead on it.
     pub fn events(&mut self) -> Events<'_> {
-        Events::new(|cx| self.poll_event(cx))
+        Events::new(|cx| self.feed.poll_event(cx))
     }
 
     /// Splits the batch from the last poll into owned records for concurrent handlers. Each counts
     /// as processed only when its [`Ack`] is used, and the commit never passes the earliest that is not.
     pub fn track(&mut self, batch: &Batch) -> Result<Vec<(OwnedRecord, Ack)>> {
-        let acks = self.group.track(batch)?;
+        let acks = self.feed.progress.track(batch)?;
         Ok(batch
             .iter()
             .map(|record| batch.own(record))
@@ -91,7 +82,7 @@ impl GroupConsumer {
     /// Says that the partition is processed up to `checkpoint`, and no further. This replaces the
     /// end of the last batch, so it also serves to stop halfway through one.
     pub fn mark(&mut self, partition: &TopicPartition, checkpoint: Checkpoint) -> Result<()> {
-        self.group.mark(partition, checkpoint)
+        self.feed.progress.mark(partition, checkpoint)
     }
 
     /// Commits what is processed, the last batch included. It retries through rebalances for as long
@@ -100,8 +91,8 @@ impl GroupConsumer {
     /// # Cancel safety
     /// It goes on if cancelled, in order with later commits.
     pub async fn commit(&mut self) -> Result<()> {
-        self.group.promote();
-        self.group.commit(&|_| true).await
+        self.feed.progress.finish_batch();
+        self.feed.commit(&|_| true).await
     }
 
     /// Marks these checkpoints, with their metadata, and commits just them.
@@ -118,7 +109,7 @@ impl GroupConsumer {
             partitions.insert(partition);
         }
         let commit = self
-            .group
+            .feed
             .commit(&|partition| partitions.contains(partition));
         commit.await
     }
@@ -128,13 +119,13 @@ impl GroupConsumer {
     /// # Cancel safety
     /// Cancel safe: either all partitions are rewound or none.
     pub async fn rewind(&mut self) -> Result<()> {
-        let client = self.group.reader.client().clone();
+        let client = self.feed.client().clone();
         let limit = client.settings().client.api_timeout;
-        let queued = self.group.commit(&|_| false);
+        let queued = self.feed.commit(&|_| false);
         queued.await?;
         let committed = client
             .runtime()
-            .timeout(limit, self.group.fetch_committed())
+            .timeout(limit, self.feed.look_up_starts())
             .await;
         let late = || {
             Error::new(
@@ -142,96 +133,90 @@ impl GroupConsumer {
                 format!("could not read committed offsets within {limit:?}"),
             )
         };
-        self.group.rewind_to(committed.ok_or_else(late)??);
+        self.feed.rewind_to(committed.ok_or_else(late)??);
         Ok(())
     }
 
     /// The partitions held, in order.
     pub fn assignment(&self) -> Vec<TopicPartition> {
-        self.group.assignment()
+        self.feed.progress.assignment()
     }
 
     /// What the group had committed when the partition was assigned, or this member's last commit since.
     pub fn committed(&self, partition: &TopicPartition) -> Option<Checkpoint> {
-        self.group.committed(partition)
+        self.feed.progress.committed(partition)
     }
 
     /// What an automatic commit would send now.
     pub fn processed(&self, partition: &TopicPartition) -> Option<Checkpoint> {
-        self.group.processed(partition)
+        self.feed.progress.processed(partition)
     }
 
     /// The next offset to be delivered, once it is known.
     pub fn position(&self, partition: &TopicPartition) -> Option<i64> {
-        self.group.reader.status(partition)?.position
+        self.feed.status(partition)?.position
     }
 
     /// How many offsets lie between the position and the readable end of the log, as of the last fetch.
     pub fn lag(&self, partition: &TopicPartition) -> Option<u64> {
-        self.group.reader.lag(partition)
+        self.feed.lag(partition)
     }
 
     /// A partition's own watermark and activity, as of its position; `None` without event time, or if
     /// it is not assigned.
     pub fn time_progress(&self, partition: &TopicPartition) -> Option<TimeProgress> {
-        self.group.reader.time_progress(partition)
+        self.feed.time_progress(partition)
     }
 
     /// Sets a partition's watermark to the one that you saved with its offset. Call it before the next
     /// poll after [`Event::Assigned`], a seek or a rewind, each of which leaves the partition with none.
     /// False without event time, or if the partition is not assigned or has ended.
     pub fn restore_watermark(&mut self, partition: &TopicPartition, watermark: i64) -> bool {
-        self.group.reader.restore_watermark(partition, watermark)
+        self.feed.restore_watermark(partition, watermark)
     }
 
     /// Moves the position. If the last batch came from this partition, it does not count as processed.
     pub fn seek(&mut self, partition: &TopicPartition, to: Start) -> Result<()> {
-        self.group.seek(partition, to)
+        self.feed.seek(partition, to)
     }
 
     /// Stops delivering a partition until it is resumed or revoked. False if it is not assigned.
     pub fn pause(&mut self, partition: &TopicPartition) -> bool {
-        self.group.reader.hold(partition, Hold::User, true)
+        self.feed.hold(partition, Hold::User, true)
     }
 
     /// Undoes [`pause`](Self::pause). False if the partition is not assigned.
     pub fn resume(&mut self, partition: &TopicPartition) -> bool {
-        self.group.reader.hold(partition, Hold::User, false)
+        self.feed.hold(partition, Hold::User, false)
     }
 
     /// The standing to pass to [`Producer::send_offsets`](crate::Producer::send_offsets). `None` outside
     /// the group, and from when partitions are lost until [`Event::Lost`] has said so.
     pub fn membership(&self) -> Option<GroupMembership> {
-        self.group.membership().ok().flatten()
+        self.feed.membership().ok().flatten()
     }
 
     /// Why the last [`Event::Lost`] happened.
     pub fn last_loss(&self) -> Option<&Error> {
-        self.group.last_loss()
+        self.feed.last_loss()
     }
 
     /// A handle with which any thread can end a poll.
     pub fn wakeup_handle(&self) -> WakeupHandle {
-        self.group.reader.wakeup_handle()
+        self.feed.wakeup_handle()
     }
 
-    /// Counts the last batch as processed, waits up to half of `timeout` for outstanding [`Ack`]s,
-    /// commits if commits are automatic, and leaves the group so that the partitions move at once.
-    /// A static member keeps its place for one session timeout.
+    /// Waits up to half of `timeout` for outstanding [`Ack`]s, commits what is processed if commits
+    /// are automatic, and leaves the group so that the partitions move at once. A static member keeps
+    /// its place for one session timeout.
+    ///
+    /// The last batch is not counted, since its handler may have failed. If you have finished it,
+    /// [`mark`](Self::mark) it or [`commit`](Self::commit) first.
     ///
     /// # Cancel safety
     /// It goes on if cancelled.
     pub async fn close(self, timeout: Duration) -> Result<()> {
-        self.group.close(timeout).await
-    }
-
-    /// What [`poll`](Self::poll) does, for layers that wait on other things too.
-    pub(crate) fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event>> {
-        // A backlog is always ready, and must not keep a tokio worker from its other tasks.
-        let turn = ready!(tokio::task::coop::poll_proceed(cx));
-        let event = ready!(self.group.poll_event(cx));
-        turn.made_progress();
-        Poll::Ready(event)
+        self.feed.close(timeout).await
     }
 }
 

@@ -1,19 +1,17 @@
 //! Configuring a member of a consumer group.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Notify;
-
 use super::group::GroupConsumer;
-use super::group_reader::GroupReader;
-use crate::actors::fetch::{Reader, fetch_setters};
+use crate::actors::fetch::fetch_setters;
 use crate::actors::group::{Member, Profile, Topics};
 use crate::base::error::{Error, Result};
 use crate::base::types::Stop;
 use crate::client::Client;
 use crate::config::{Assignor, ConsumerSettings, GroupProtocol, GroupSettings};
-use crate::read::align::{TimeSettings, TimedReader, time_setters};
+use crate::read::feed::{
+    Feed, GroupLink, LookUp, Pace, Progress, TimeSettings, group_offsets, time_setters,
+};
 
 /// The protocol carries timeouts as 32-bit milliseconds.
 const LONGEST: Duration = Duration::from_millis(i32::MAX as u64);
@@ -25,23 +23,33 @@ pub struct GroupConsumerBuilder {
     pub(crate) client: Client,
     pub(crate) group_id: String,
     pub(crate) topics: Vec<String>,
-    pattern: Option<String>,
+    pub(crate) pattern: Option<String>,
     pub(crate) settings: ConsumerSettings,
     pub(crate) group: GroupSettings,
     pub(crate) time: TimeSettings,
     stop: Stop,
-    explicit_marks: bool,
-    /// Replaces the client's own id on the member's connections.
-    pub(crate) client_id: Option<String>,
-    /// Told whenever partitions arrive, before their offsets are known.
-    pub(crate) gained: Option<Arc<Notify>>,
+    pub(crate) explicit_marks: bool,
 }
 
-impl GroupConsumerBuilder {
-    pub(super) fn new(client: &Client, group_id: String) -> Self {
-        Self {
+/// What a layer that commits for the application changes about its member.
+#[derive(Default)]
+pub(crate) struct Overrides {
+    /// Replaces the client's own id on the member's connections.
+    pub client_id: Option<String>,
+    /// Replaces the group's offsets as the source of starts.
+    pub look_up: Option<LookUp>,
+    /// How long a batch may take, if that is less than the maximum poll interval.
+    pub time_limit: Option<Duration>,
+    /// The layer can stop between any two records, so batches come whole.
+    pub whole_batches: bool,
+}
+
+impl GroupConsumer {
+    /// Starts configuring a member of `group`.
+    pub fn builder(client: &Client, group: impl Into<String>) -> GroupConsumerBuilder {
+        GroupConsumerBuilder {
             client: client.clone(),
-            group_id,
+            group_id: group.into(),
             topics: Vec::new(),
             pattern: None,
             settings: client.settings().consumer.clone(),
@@ -49,11 +57,11 @@ impl GroupConsumerBuilder {
             time: TimeSettings::default(),
             stop: Stop::Never,
             explicit_marks: false,
-            client_id: None,
-            gained: None,
         }
     }
+}
 
+impl GroupConsumerBuilder {
     /// The topics to read.
     pub fn topics(mut self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.topics = topics
@@ -159,18 +167,31 @@ impl GroupConsumerBuilder {
 
     /// Checks the settings. The member joins its group at the first poll.
     pub fn build(self) -> Result<GroupConsumer> {
+        let feed = self.build_feed(Overrides::default())?;
+        Ok(GroupConsumer { feed })
+    }
+
+    pub(crate) fn build_feed(self, overrides: Overrides) -> Result<Feed> {
         let topics = Topics::new(&self.topics, self.pattern.as_deref())?;
         let profile = Profile {
             settings: checked(&self.group_id, self.settings.rack.as_deref(), self.group)?,
             group_id: self.group_id.clone(),
             rack: self.settings.rack.clone(),
         };
-        let reader = TimedReader::new(Reader::new(&self.client, self.settings)?, self.time)?;
-        let member = Member::new(&self.client, profile, topics, self.client_id.as_deref());
-        let mut group = GroupReader::new(reader, member, &self.group_id);
-        (group.stop, group.explicit_marks, group.gained) =
-            (self.stop, self.explicit_marks, self.gained);
-        Ok(GroupConsumer::new(group))
+        let limit = profile.settings.max_poll_interval;
+        let limit = overrides.time_limit.map_or(limit, |other| other.min(limit));
+        let pace = (!overrides.whole_batches).then(|| Pace::new(1, limit / 4));
+        let (client, id) = (self.client, self.group_id);
+        let feed = Feed::new(&client, self.settings, self.time)?;
+        let link = GroupLink {
+            member: Member::new(&client, profile, topics, overrides.client_id.as_deref()),
+            look_up: overrides
+                .look_up
+                .unwrap_or_else(|| group_offsets(&client, &id)),
+            stop: self.stop,
+            id,
+        };
+        Ok(feed.in_group(link, Progress::new(self.explicit_marks, pace)))
     }
 }
 

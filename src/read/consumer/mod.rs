@@ -3,9 +3,8 @@
 mod assigned;
 mod group;
 mod group_builder;
-mod group_reader;
 
 pub use assigned::{Consumer, ConsumerBuilder};
 pub use group::GroupConsumer;
 pub use group_builder::GroupConsumerBuilder;
-pub(crate) use group_reader::GroupReader;
+pub(crate) use group_builder::Overrides;

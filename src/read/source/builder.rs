@@ -10,12 +10,12 @@ use super::reader::SplitReader;
 use super::ready::Source;
 use super::snapshot::Snapshot;
 use super::subscription::{Offsets, Subscription};
-use crate::actors::fetch::{Reader, fetch_setters};
+use crate::actors::fetch::fetch_setters;
 use crate::base::error::{Error, Result};
 use crate::base::types::OffsetReset;
 use crate::client::Client;
 use crate::config::ConsumerSettings;
-use crate::read::align::{TimeSettings, TimedReader, time_setters};
+use crate::read::feed::{Feed, TimeSettings, time_setters};
 
 /// More readers than this is a mistake: each has its own sockets and byte budget.
 const MOST_READERS: usize = 1 << 15;
@@ -165,11 +165,8 @@ impl SourceBuilder {
     /// matter to it: the rest, restored offsets too, comes in the enumerator's updates.
     pub fn build_reader(&self) -> Result<SplitReader> {
         self.check_client()?;
-        let reader = Reader::new(&self.client, self.fetch.clone())?;
-        Ok(SplitReader::new(TimedReader::new(
-            reader,
-            self.time.clone(),
-        )?))
+        let feed = Feed::new(&self.client, self.fetch.clone(), self.time.clone())?;
+        Ok(SplitReader::new(feed))
     }
 
     fn reader_count(&self) -> Result<NonZeroUsize> {

@@ -15,7 +15,7 @@ use crate::actors::fetch::{Assignment, Event, Events, Hold, ResetCause, WakeupHa
 use crate::base::error::Result;
 use crate::base::runtime::Task;
 use crate::base::types::{Stop, TopicPartition};
-use crate::read::align::TimedReader;
+use crate::read::feed::Feed;
 use crate::read::time::TimeProgress;
 
 /// How a ready source's updates, and discovery's errors, reach one reader.
@@ -31,22 +31,20 @@ pub(super) struct Updates {
 /// [`Event::Lost`] for those whose topic was deleted or re-created, [`Event::End`] for each that reaches
 /// its stop, and [`Event::Finished`] once a bounded source has nothing more for this reader.
 pub struct SplitReader {
-    reader: TimedReader,
+    feed: Feed,
     /// As they were given; the fetch loop has the positions.
     splits: Splits,
     notices: VecDeque<Event>,
-    no_more_splits: bool,
     pub(super) updates: Option<Updates>,
 }
 
 impl SplitReader {
-    pub(super) fn new(mut reader: TimedReader) -> Self {
-        reader.expect_partitions();
+    pub(super) fn new(mut feed: Feed) -> Self {
+        feed.expect_partitions();
         Self {
-            reader,
+            feed,
             splits: Splits::new(),
             notices: VecDeque::new(),
-            no_more_splits: false,
             updates: None,
         }
     }
@@ -72,7 +70,7 @@ impl SplitReader {
         }
         removed.retain(|partition| {
             self.splits.remove(partition);
-            self.reader.remove(partition)
+            self.feed.remove(partition)
         });
         if !removed.is_empty() {
             self.notices.push_back(Event::Lost(removed));
@@ -91,17 +89,16 @@ impl SplitReader {
                     split.stop.map_or(Stop::Never, Stop::Offset),
                 )
             };
-            self.reader.assign(split.partition.clone(), assignment);
+            self.feed.assign(split.partition.clone(), assignment);
             self.splits.insert(split.partition.clone(), split.clone());
-            self.reader
+            self.feed
                 .restore_watermark(&split.partition, split.watermark);
         }
-        self.reader.settle();
+        self.feed.settle();
         if no_more_splits {
-            self.no_more_splits = true;
-            self.reader.seal();
+            self.feed.seal();
         }
-        self.reader.flush();
+        self.feed.flush();
     }
 
     /// Waits for the next event. Once finished, it keeps returning [`Event::Finished`].
@@ -125,13 +122,13 @@ impl SplitReader {
     pub fn snapshot(&self) -> ReaderSnapshot {
         let mut splits = self.splits.clone();
         for (partition, split) in &mut splits {
-            let Some(status) = self.reader.status(partition) else {
+            let Some(status) = self.feed.status(partition) else {
                 continue;
             };
             let position = status.position.unwrap_or(split.offset);
             split.offset = split.stop.map_or(position, |stop| stop.min(position));
             split.leader_epoch = status.leader_epoch;
-            if let Some(progress) = self.reader.time_progress(partition) {
+            if let Some(progress) = self.feed.time_progress(partition) {
                 split.watermark = progress.watermark;
             }
         }
@@ -141,27 +138,27 @@ impl SplitReader {
     /// Stops delivering a split, keeping its prefetched data. It goes on holding event time back.
     /// False if the split is not this reader's.
     pub fn pause(&mut self, partition: &TopicPartition) -> bool {
-        self.reader.hold(partition, Hold::User, true)
+        self.feed.hold(partition, Hold::User, true)
     }
 
     /// Undoes [`pause`](Self::pause). False if the split is not this reader's.
     pub fn resume(&mut self, partition: &TopicPartition) -> bool {
-        self.reader.hold(partition, Hold::User, false)
+        self.feed.hold(partition, Hold::User, false)
     }
 
     /// As [`Consumer::lag`](crate::Consumer::lag).
     pub fn lag(&self, partition: &TopicPartition) -> Option<u64> {
-        self.reader.lag(partition)
+        self.feed.lag(partition)
     }
 
     /// A split's own watermark and activity; `None` without event time, or if it is not this reader's.
     pub fn time_progress(&self, partition: &TopicPartition) -> Option<TimeProgress> {
-        self.reader.time_progress(partition)
+        self.feed.time_progress(partition)
     }
 
     /// A handle with which any thread can end a poll, for example to take a snapshot.
     pub fn wakeup_handle(&self) -> WakeupHandle {
-        self.reader.wakeup_handle()
+        self.feed.wakeup_handle()
     }
 
     /// Stops fetching and stops holding aligned readers back. Dropping does the same in the background.
@@ -169,18 +166,10 @@ impl SplitReader {
     /// # Cancel safety
     /// Cancel safe: closing goes on in the background.
     pub async fn close(self, timeout: Duration) -> Result<()> {
-        self.reader.close(timeout).await
+        self.feed.close(timeout).await
     }
 
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event>> {
-        // A backlog is always ready, and must not keep a tokio worker from its other tasks.
-        let turn = ready!(tokio::task::coop::poll_proceed(cx));
-        let event = ready!(self.next_event(cx));
-        turn.made_progress();
-        Poll::Ready(event)
-    }
-
-    fn next_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event>> {
         while let Some(Poll::Ready(Some(update))) = self
             .updates
             .as_mut()
@@ -191,29 +180,18 @@ impl SplitReader {
         if let Some(notice) = self.notices.pop_front() {
             return Poll::Ready(Ok(notice));
         }
-        loop {
-            return Poll::Ready(Ok(match self.reader.poll_event(cx)? {
-                // The fetch loop cannot know whether more splits are coming.
-                Poll::Ready(Event::Finished) => continue,
-                // The new topic's partitions are new splits, which are the enumerator's to give.
-                Poll::Ready(Event::Reset {
-                    partition,
-                    cause: ResetCause::Recreated,
-                    ..
-                }) => {
-                    self.reader.remove(&partition);
-                    Event::Lost(vec![partition])
-                }
-                Poll::Ready(event) => event,
-                Poll::Pending if self.is_finished() => Event::Finished,
-                Poll::Pending => return Poll::Pending,
-            }));
-        }
-    }
-
-    fn is_finished(&self) -> bool {
-        self.no_more_splits
-            && (self.reader.is_finished() || self.reader.assigned().next().is_none())
+        Poll::Ready(Ok(match ready!(self.feed.poll_event(cx))? {
+            // The new topic's partitions are new splits, which are the enumerator's to give.
+            Event::Reset {
+                partition,
+                cause: ResetCause::Recreated,
+                ..
+            } => {
+                self.feed.remove(&partition);
+                Event::Lost(vec![partition])
+            }
+            event => event,
+        }))
     }
 }
 

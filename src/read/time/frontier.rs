@@ -7,8 +7,11 @@
 //!    of the others, so it does not depend on the order in which they fell silent.
 //! 4. Time ends only when the set of inputs is sealed and all of them are done.
 //! 5. Taking an input away says nothing about time, and does not by itself raise the result.
+//! 6. Idleness that rests on a [`Claim`] lets time pass only as far as that claim has been checked.
 
 use std::collections::{BTreeMap, BTreeSet};
+
+use super::claim::Claim;
 
 /// The watermark of an input that has not yielded one.
 pub(crate) const NO_WATERMARK: i64 = i64::MIN;
@@ -64,11 +67,14 @@ pub(crate) struct Frontier<K> {
     active: BTreeSet<(i64, K)>,
     /// The idle and the done inputs.
     silent: BTreeSet<(i64, K)>,
+    claims: BTreeMap<K, Claim>,
     done: usize,
     sealed: bool,
     /// Whether anything but a removal happened since `watermark` was worked out.
     changed: bool,
     watermark: i64,
+    /// What `watermark` would be if every claim were true.
+    wanted: i64,
     emitted: i64,
     emitted_idle: bool,
 }
@@ -80,10 +86,12 @@ impl<K: Ord + Clone> Frontier<K> {
             inputs: BTreeMap::new(),
             active: BTreeSet::new(),
             silent: BTreeSet::new(),
+            claims: BTreeMap::new(),
             done: 0,
             sealed: false,
             changed: false,
             watermark: NO_WATERMARK,
+            wanted: NO_WATERMARK,
             emitted: NO_WATERMARK,
             emitted_idle: false,
         }
@@ -96,6 +104,7 @@ impl<K: Ord + Clone> Frontier<K> {
 
     /// Adds or overwrites an input. This is the only way to lower its watermark or to undo `Done`.
     pub fn restore(&mut self, key: K, watermark: i64, activity: Activity) {
+        self.claims.remove(&key);
         self.unlist(&key);
         match activity {
             Activity::Active => self.active.insert((watermark, key.clone())),
@@ -116,7 +125,11 @@ impl<K: Ord + Clone> Frontier<K> {
     pub fn remove(&mut self, key: &K) {
         if self.inputs.contains_key(key) {
             self.merged();
+            self.claims.remove(key);
             self.unlist(key);
+            if self.claims.is_empty() {
+                self.wanted = self.watermark;
+            }
         }
     }
 
@@ -147,6 +160,44 @@ impl<K: Ord + Clone> Frontier<K> {
         }
     }
 
+    /// Makes an input idle, on the claim that it has nothing at or after `offset`.
+    pub fn claim_idle(&mut self, key: &K, watermark: i64, offset: i64) {
+        let earlier = self.claims.remove(key);
+        self.update(key, watermark, Activity::Idle);
+        if let Some(input) = self.get(key).filter(|now| now.activity == Activity::Idle) {
+            let claim = Claim::renew(earlier, offset, input.watermark);
+            self.claims.insert(key.clone(), claim);
+        }
+    }
+
+    pub fn claim(&self, key: &K) -> Option<&Claim> {
+        self.claims.get(key)
+    }
+
+    /// Whether time is waiting for claims to be checked or renewed.
+    pub fn is_checking(&mut self) -> bool {
+        self.merged();
+        self.wanted > self.watermark
+    }
+
+    /// Begins a check: the idle inputs whose ends must be looked up, after this call, for time to
+    /// move on. Give those to [`handle_ends`](Self::handle_ends).
+    pub fn begin_check(&mut self) -> Vec<K> {
+        if !self.is_checking() {
+            return Vec::new();
+        }
+        let claims = self.claims.iter_mut();
+        let due = claims.filter_map(|(key, claim)| claim.begin_check(self.wanted).then_some(key));
+        due.cloned().collect()
+    }
+
+    /// `end_of` gives `None` for an input that the lookup did not cover.
+    pub fn handle_ends(&mut self, end_of: impl Fn(&K) -> Option<i64>) {
+        for (key, claim) in &mut self.claims {
+            self.changed |= claim.handle_end(end_of(key));
+        }
+    }
+
     /// Promises that no input will be added, which lets time end.
     pub fn seal(&mut self) {
         self.sealed = true;
@@ -163,7 +214,7 @@ impl<K: Ord + Clone> Frontier<K> {
 
     /// Restarts the result from `floor`, which `poll` emits again: for a restore or a rewind.
     pub fn restart_at(&mut self, floor: i64) {
-        self.watermark = floor;
+        (self.watermark, self.wanted) = (floor, floor);
         self.emitted = NO_WATERMARK;
         self.changed = true;
     }
@@ -192,9 +243,13 @@ impl<K: Ord + Clone> Frontier<K> {
         if std::mem::take(&mut self.changed)
             && let Some((watermark, _)) = self.active.first().or(self.silent.last())
         {
-            self.watermark = self.watermark.max(*watermark);
+            self.wanted = *watermark;
+            if self.wanted > self.watermark {
+                let cleared = self.claims.values().map(Claim::cleared);
+                self.watermark = self.watermark.max(cleared.fold(self.wanted, i64::min));
+            }
         }
-        let activity = if !self.active.is_empty() {
+        let activity = if !self.active.is_empty() || self.wanted > self.watermark {
             Activity::Active
         } else if self.sealed && self.done == self.inputs.len() {
             Activity::Done

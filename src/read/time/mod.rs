@@ -3,6 +3,7 @@
 //! Give an [`EventTime`] to a reader's builder. Its `poll` then also returns watermarks, and
 //! [`Batch::timed`](crate::Batch::timed) pairs each record with its time.
 
+mod claim;
 mod frontier;
 mod gate;
 mod settings;

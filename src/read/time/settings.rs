@@ -88,15 +88,12 @@ impl EventTime {
         let ceiling = self.max_future.map_or(i64::MAX, |ahead| {
             epoch_millis().saturating_add(millis(ahead))
         });
-        let extracted = match &self.extractor {
-            Some(extract) => batch
-                .iter()
-                .map(|r| extract(batch.partition(), r))
-                .collect(),
-            None => Vec::new(),
-        };
-        let newest = match self.extractor {
-            Some(_) => extracted
+        let extracted: Option<Arc<[_]>> = self.extractor.as_ref().map(|extract| {
+            let records = batch.iter();
+            records.map(|r| extract(batch.partition(), r)).collect()
+        });
+        let newest = match &extracted {
+            Some(extracted) => extracted
                 .iter()
                 .flatten()
                 .copied()
@@ -106,6 +103,7 @@ impl EventTime {
         };
         batch.set_stamps(Stamps {
             extracted,
+            first: 0,
             watermark,
             ceiling,
         });

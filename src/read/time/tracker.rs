@@ -1,6 +1,6 @@
 //! One reader's event time: each partition's watermark and idle clock, and the gate in front of them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use super::{Activity, Frontier, Gate, NO_WATERMARK, Signal, TimeProgress};
@@ -13,7 +13,8 @@ pub(crate) enum Quiet {
     No,
     /// It was caught up, but its leader has not said so lately.
     Unconfirmed,
-    ConfirmedAt(Instant),
+    /// Its leader said then that it ends at this offset, which is its position.
+    ConfirmedAt(Instant, i64),
 }
 
 /// Feed it what the reader delivers and knows; pass on what `poll_signal` and `poll_hold` return.
@@ -74,23 +75,21 @@ impl Tracker {
         let (Some(timeout), Some(progress)) = (self.idle_timeout, self.get(partition)) else {
             return;
         };
-        let activity = match quiet {
-            Quiet::ConfirmedAt(confirmed) => {
+        match quiet {
+            Quiet::ConfirmedAt(confirmed, position) => {
                 let since = *self.quiet_since.entry(partition.clone()).or_insert(now);
-                if confirmed < since || confirmed - since < timeout {
-                    return;
+                if confirmed >= since && confirmed - since >= timeout {
+                    self.frontier.claim_idle(partition, NO_WATERMARK, position);
+                    self.set_gate(partition);
                 }
-                Activity::Idle
+                return;
             }
             // The clock keeps its start: under backpressure, confirmations may always be far apart.
-            Quiet::Unconfirmed => Activity::Active,
-            Quiet::No => {
-                self.quiet_since.remove(partition);
-                Activity::Active
-            }
-        };
-        if activity != progress.activity {
-            self.update(partition, NO_WATERMARK, activity);
+            Quiet::Unconfirmed => {}
+            Quiet::No => drop(self.quiet_since.remove(partition)),
+        }
+        if progress.activity != Activity::Active {
+            self.update(partition, NO_WATERMARK, Activity::Active);
         }
     }
 
@@ -129,12 +128,26 @@ impl Tracker {
         &self.frontier
     }
 
+    /// See [`Frontier::begin_check`].
+    pub fn begin_check(&mut self) -> Vec<TopicPartition> {
+        self.frontier.begin_check()
+    }
+
+    pub fn handle_ends(&mut self, ends: &BTreeMap<TopicPartition, i64>) {
+        self.frontier
+            .handle_ends(|partition| ends.get(partition).copied());
+    }
+
     pub fn get(&self, partition: &TopicPartition) -> Option<TimeProgress> {
         self.frontier.get(partition)
     }
 
     fn update(&mut self, partition: &TopicPartition, watermark: i64, activity: Activity) {
         self.frontier.update(partition, watermark, activity);
+        self.set_gate(partition);
+    }
+
+    fn set_gate(&mut self, partition: &TopicPartition) {
         // An idle partition is never held: its next records must be seen before time passes them.
         match self.get(partition) {
             Some(now) if now.activity == Activity::Active => {

@@ -9,7 +9,8 @@
 //!    [`next_step`](Inbox::next_step) until it has no more.
 //! 3. Commit [`checkpoint`](Inbox::checkpoint), never the consumer's own position. After an abort,
 //!    make a new inbox from what was committed.
-//! 4. Report [`reset`](Inbox::reset)s, and [`audit`](Inbox::audit) while caught up, so that lost
+//! 4. While it [`is_checking`](Inbox::is_checking), look up the ends that it asks for.
+//! 5. Report [`reset`](Inbox::reset)s, and [`audit`](Inbox::audit) while caught up, so that lost
 //!    markers give an error and not a hang.
 
 mod audit;
@@ -17,15 +18,20 @@ mod audit;
 pub(super) mod tests;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use self::audit::Audit;
-use super::frame::{Fault, Frame, HEADER_NAME, Header, Marker};
+use super::frame::{Fault, Frame};
+use super::marker::{HEADER_NAME, Marker};
 use super::merge::{Merge, Unusable};
 use super::records::ShuffleBatch;
+use super::topic::ShuffleTopic;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::types::{Checkpoint, TopicPartition};
 use crate::protocol::record::{Batch, Record};
+use crate::read::feed::Ends;
 use crate::read::time::{END_OF_TIME, NO_WATERMARK};
+use crate::stream::engine::Goal;
 
 /// What a reader knows of a shuffle before it has read any of it.
 #[derive(Clone, Copy, Debug)]
@@ -38,8 +44,20 @@ pub(crate) struct Layout {
     pub run: u64,
 }
 
+impl Layout {
+    /// The end of this run, in every partition.
+    pub fn goal(self, topic: &ShuffleTopic) -> Goal {
+        Goal {
+            partitions: topic.partitions().collect(),
+            is_done: Arc::new(move |_, at| Inbox::is_done_at(self, at)),
+            is_input: is_data,
+            remedy: "give the reader the writers' new run number",
+        }
+    }
+}
+
 #[derive(Debug)]
-pub(crate) enum Step {
+pub(crate) enum Portion {
     Records(ShuffleBatch),
     /// Strictly above the last of this run; `i64::MAX` when every lane is done.
     Watermark(i64),
@@ -99,6 +117,7 @@ impl Inbox {
                 );
             }
         };
+        merge.settle();
         if let Some(at) = &rescan_to {
             tracing::warn!(%partition, offset = at.offset(), "no shuffle state is saved with the offset; reading the markers before it again");
         }
@@ -146,7 +165,7 @@ impl Inbox {
 
     /// What follows from the batches pushed so far. A faulty record gives the same error at every
     /// call, until it is [skipped](Self::skip).
-    pub fn next_step(&mut self) -> Result<Option<Step>> {
+    pub fn next_step(&mut self) -> Result<Option<Portion>> {
         loop {
             if self.queue.is_empty()
                 && let Some(offset) = self.beyond_queue.take()
@@ -178,13 +197,46 @@ impl Inbox {
             if records == 0 {
                 self.take_marker()?;
             } else if let Some(batch) = self.take(records).filter(|_| !self.is_rescanning()) {
-                return Ok(Some(Step::Records(ShuffleBatch {
+                return Ok(Some(Portion::Records(ShuffleBatch {
                     batch,
                     partition_watermark: self.delivered.1,
                     watermark: self.delivered.1,
                 })));
             }
         }
+    }
+
+    /// Takes back the last records returned, from the `kept`th on, to return them again.
+    pub fn put_back(&mut self, ShuffleBatch { mut batch, .. }: ShuffleBatch, kept: usize) {
+        let Some(rest) = (if kept == 0 {
+            Some(batch)
+        } else {
+            batch.split_off(kept)
+        }) else {
+            return;
+        };
+        let before = Checkpoint::new(rest.first_offset());
+        self.position = Some(before.with_leader_epoch(rest.leader_epoch()));
+        self.queue.push_front(rest);
+    }
+
+    /// Whether records are waiting in it.
+    pub fn has_backlog(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
+    /// Whether time is waiting for idle lanes to be checked.
+    pub fn is_checking(&mut self) -> bool {
+        self.merge.is_checking()
+    }
+
+    /// The inputs whose ends must be looked up, after this call, for time to pass their idle lanes.
+    pub fn begin_check(&mut self) -> Vec<TopicPartition> {
+        self.merge.begin_check()
+    }
+
+    pub fn handle_ends(&mut self, ends: &Ends) {
+        self.merge.handle_ends(ends);
     }
 
     /// Passes over the record that [`next_step`](Self::next_step) has just refused.
@@ -196,11 +248,16 @@ impl Inbox {
 
     /// Covers exactly the steps returned so far. `None` until the partition has a position.
     pub fn checkpoint(&self) -> Option<Checkpoint> {
+        self.checkpoint_with(true)
+    }
+
+    /// As [`checkpoint`](Self::checkpoint), for a reader that may not be `through` with the last watermark.
+    pub fn checkpoint_with(&self, through: bool) -> Option<Checkpoint> {
         if self.is_rescanning() {
             return self.rescan_to.clone();
         }
         let position = self.position.clone()?;
-        let state = self.merge.save(position.offset());
+        let state = self.merge.save(position.offset(), through);
         Some(position.with_metadata(state))
     }
 
@@ -228,24 +285,25 @@ impl Inbox {
         self.merge.waiting_for()
     }
 
-    fn time_step(&mut self) -> Option<Step> {
+    fn time_step(&mut self) -> Option<Portion> {
         if self.is_rescanning() {
             return None;
         }
         let (run, watermark) = (self.merge.run(), self.merge.watermark());
         if run > self.delivered.0 {
             self.delivered = (run, NO_WATERMARK);
-            return Some(Step::NewRun(run));
+            return Some(Portion::NewRun(run));
         }
         (watermark > self.delivered.1).then(|| {
             self.delivered.1 = watermark;
-            Step::Watermark(watermark)
+            Portion::Watermark(watermark)
         })
     }
 
     fn take_marker(&mut self) -> Result<()> {
         if let Some(record) = self.queue.front().and_then(|batch| batch.iter().next()) {
-            let applied = read_marker(record).and_then(|marker| self.merge.apply(marker));
+            let applied =
+                read_marker(record).and_then(|marker| self.merge.apply(marker, record.timestamp()));
             // A foreign record that a rescan meets has been skipped before.
             if let Err(fault) = applied
                 && !(self.is_rescanning() && fault.is_foreign())
@@ -280,17 +338,9 @@ fn is_data(record: &Record<'_>) -> bool {
 }
 
 fn read_marker(record: Record<'_>) -> Result<Marker, Fault> {
-    let frame = Frame::decode(record.value().ok_or(Fault::Foreign)?)?;
-    let Frame::Watermark { lane, watermark } = frame else {
-        return Err(Fault::Foreign);
-    };
     let header = record
         .headers()
-        .find(|header| header.name_bytes() == HEADER_NAME.as_bytes())
-        .map(|header| Header::decode(header.value().unwrap_or_default()));
-    Ok(Marker {
-        lane,
-        watermark,
-        header: header.transpose()?,
-    })
+        .find(|header| header.name_bytes() == HEADER_NAME.as_bytes());
+    let header = header.map(|header| header.value().unwrap_or_default());
+    Marker::decode(record.value().ok_or(Fault::Foreign)?, header)
 }

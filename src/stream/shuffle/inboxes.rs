@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::event::ShuffleEvent;
-use super::inbox::{Inbox, Step};
+use super::inbox::{Inbox, Portion};
 use crate::base::error::{Error, Result};
 use crate::base::types::TopicPartition;
+use crate::read::feed::Ends;
 use crate::read::time::{END_OF_TIME, Gate, NO_WATERMARK};
 
 /// A run and a watermark. A later run is ahead of any time in an earlier one.
@@ -20,6 +21,8 @@ pub(super) struct Inboxes {
     emitted: Progress,
     /// Whether a watermark rose since `emitted` was worked out. Losing a partition is no such news.
     risen: bool,
+    /// Partitions whose time waits for idle lanes to be checked.
+    checking: BTreeSet<TopicPartition>,
     gate: Gate<TopicPartition>,
     max_drift: Option<i64>,
     failure: Option<Error>,
@@ -33,6 +36,7 @@ impl Inboxes {
             by_progress: BTreeSet::new(),
             emitted: (0, NO_WATERMARK),
             risen: false,
+            checking: BTreeSet::new(),
             gate: Gate::new(),
             max_drift,
             failure: None,
@@ -52,6 +56,7 @@ impl Inboxes {
             self.by_progress
                 .remove(&(inbox.delivered(), partition.clone()));
             self.gate.remove(partition);
+            self.checking.remove(partition);
         }
     }
 
@@ -67,6 +72,23 @@ impl Inboxes {
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (&TopicPartition, &mut Inbox)> {
         self.inboxes.iter_mut()
+    }
+
+    /// See [`Inbox::begin_check`].
+    pub fn begin_check(&mut self) -> Vec<TopicPartition> {
+        let inputs = self
+            .checking
+            .iter()
+            .filter_map(|p| Some(self.inboxes.get_mut(p)?.begin_check()));
+        inputs.flatten().collect()
+    }
+
+    pub fn handle_ends(&mut self, ends: &Ends) {
+        for partition in std::mem::take(&mut self.checking) {
+            if let Some(inbox) = self.feed(&partition) {
+                inbox.handle_ends(ends);
+            }
+        }
     }
 
     /// The partition that is furthest behind.
@@ -105,20 +127,24 @@ impl Inboxes {
             let before = inbox.delivered();
             let event = match inbox.next_step()? {
                 None => {
+                    match inbox.is_checking() {
+                        true => self.checking.insert(partition.clone()),
+                        false => self.checking.remove(partition),
+                    };
                     self.ready.pop_front();
                     continue;
                 }
-                Some(Step::Records(mut batch)) => {
+                Some(Portion::Records(mut batch)) => {
                     if before.0 <= self.emitted.0 {
                         batch.watermark = batch.watermark.max(self.emitted.1);
                     }
                     return Ok(Some(ShuffleEvent::Records(batch)));
                 }
-                Some(Step::Watermark(watermark)) => ShuffleEvent::PartitionWatermark {
+                Some(Portion::Watermark(watermark)) => ShuffleEvent::PartitionWatermark {
                     partition: partition.clone(),
                     watermark,
                 },
-                Some(Step::NewRun(run)) => ShuffleEvent::NewRun {
+                Some(Portion::NewRun(run)) => ShuffleEvent::NewRun {
                     partition: partition.clone(),
                     run,
                 },
@@ -192,8 +218,8 @@ mod tests {
     fn drain(inboxes: &mut Inboxes) -> String {
         let events = std::iter::from_fn(|| inboxes.next_event().unwrap());
         let words = events.flat_map(|event| match event {
-            ShuffleEvent::Records(batch) => describe(Step::Records(batch)),
-            ShuffleEvent::Watermark(watermark) => describe(Step::Watermark(watermark)),
+            ShuffleEvent::Records(batch) => describe(Portion::Records(batch)),
+            ShuffleEvent::Watermark(watermark) => describe(Portion::Watermark(watermark)),
             _ => Vec::new(),
         });
         Vec::from_iter(words).join(" ")

@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use super::key::{Key, KeyGroups};
 use super::topic::ShuffleTopic;
-use crate::actors::fetch::{Assignment, Event, Reader, WakeupHandle, fetch_setters};
+use crate::actors::fetch::{Assignment, Event, WakeupHandle, fetch_setters};
 use crate::actors::produce::place;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::types::{Checkpoint, Start, Stop, TopicPartition};
 use crate::client::Client;
 use crate::config::{ConsumerSettings, KeyHash};
 use crate::protocol::record::{Batch, Record};
-use crate::read::align::{TimeSettings, TimedReader, time_setters};
+use crate::read::feed::{Feed, TimeSettings, time_setters};
 
 type HashCode = dyn Fn(Record<'_>) -> Option<i32> + Send + Sync;
 
@@ -33,7 +33,7 @@ pub enum Placement {
 /// Reads one share of a topic whose records are already partitioned by key, so that it sees all
 /// the records of its keys and no others. Its events are those of a plain consumer.
 pub struct KeyedReader {
-    reader: TimedReader,
+    feed: Feed,
     rule: Rule,
     check_keys: bool,
     partitions: Vec<TopicPartition>,
@@ -127,18 +127,18 @@ impl KeyedReaderBuilder {
                 .map_err(|error| error.context(context))?;
         }
 
-        let mut reader = TimedReader::new(Reader::new(&self.client, self.settings)?, self.time)?;
+        let mut feed = Feed::new(&self.client, self.settings, self.time)?;
         let (start, stop) = self.range;
         for partition in &partitions {
             let assignment = match self.restored.iter().rfind(|(saved, _)| saved == partition) {
                 Some((_, checkpoint)) => Assignment::resume(checkpoint, stop),
                 None => Assignment::new(start, stop),
             };
-            reader.assign(partition.clone(), assignment);
+            feed.assign(partition.clone(), assignment);
         }
-        reader.seal();
+        feed.seal();
         Ok(KeyedReader {
-            reader,
+            feed,
             rule: Rule {
                 topic,
                 placement: self.placement,
@@ -189,17 +189,16 @@ impl KeyedReader {
 
     /// A handle with which any thread can end a poll.
     pub fn wakeup_handle(&self) -> WakeupHandle {
-        self.reader.wakeup_handle()
+        self.feed.wakeup_handle()
     }
 
     /// Waits for the next event. A batch with a misplaced key gives an error instead, and is passed
-    /// over if polling goes on.
+    /// over if polling goes on. Once finished, it keeps returning [`Event::Finished`].
     ///
     /// # Cancel safety
     /// Cancel safe: a position moves only in the step that returns its event.
     pub async fn poll(&mut self) -> Result<Event> {
-        tokio::task::coop::consume_budget().await;
-        let event = poll_fn(|cx| self.reader.poll_event(cx)).await?;
+        let event = poll_fn(|cx| self.feed.poll_event(cx)).await?;
         if let (true, Event::Records(batch)) = (self.check_keys, &event) {
             self.rule.check(batch)?;
         }
@@ -211,7 +210,7 @@ impl KeyedReader {
     /// # Cancel safety
     /// Cancel safe: closing goes on in the background.
     pub async fn close(self, timeout: Duration) -> Result<()> {
-        self.reader.close(timeout).await
+        self.feed.close(timeout).await
     }
 }
 

@@ -1,16 +1,20 @@
 //! One partition's table of lanes, and the watermark that follows from it.
 //!
 //! The lanes are the inputs of a [`Frontier`], whose rules apply: a replay lowers nothing, a lane
-//! not yet heard from holds time back, and idle and done are states. Beyond those, the lane count
+//! not yet heard from holds time back, idle and done are states, and idleness is checked
+//! against the lane's input or else is a lease. Beyond those, the lane count
 //! only grows, a marker of a later run starts a fresh table, and one of an earlier run is ignored.
 
 mod saved;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::frame::{Fault, MAX_LANES, Marker};
+use super::frame::Fault;
+use super::marker::{LEASE_MILLIS, LaneState, MAX_LANES, Marker, News};
+use crate::base::types::TopicPartition;
+use crate::read::feed::Ends;
 use crate::read::time::{Activity, END_OF_TIME, Frontier, NO_WATERMARK};
 pub(crate) use saved::Unusable;
 
@@ -21,6 +25,10 @@ pub(crate) struct Merge {
     lanes: u32,
     frontier: Frontier<u32>,
     unheard: BTreeSet<u32>,
+    /// The inputs of lanes that are idle at an offset.
+    inputs: BTreeMap<u32, TopicPartition>,
+    /// When the idleness of the other idle lanes ends, or ended.
+    leases: BTreeMap<u32, i64>,
     floor: i64,
 }
 
@@ -33,6 +41,8 @@ impl Merge {
             lanes: 0,
             frontier: Frontier::new(),
             unheard: BTreeSet::new(),
+            inputs: BTreeMap::new(),
+            leases: BTreeMap::new(),
             floor: NO_WATERMARK,
         };
         merge.frontier.seal();
@@ -40,13 +50,10 @@ impl Merge {
         merge
     }
 
-    /// Takes in a marker. A faulty one changes nothing.
-    pub fn apply(&mut self, marker: Marker) -> Result<(), Fault> {
-        let lanes = self.check(marker)?;
-        let (run, activity) = match marker.header {
-            Some(header) => (header.run, header.activity),
-            None => (self.run, Activity::Active),
-        };
+    /// Takes in a marker that the broker appended at this time. A faulty one changes nothing.
+    pub fn apply(&mut self, marker: Marker, appended: i64) -> Result<(), Fault> {
+        let lanes = self.check(&marker)?;
+        let run = marker.header.map_or(self.run, |header| header.run);
         if run < self.run {
             return Ok(());
         }
@@ -54,20 +61,76 @@ impl Merge {
             *self = Self::new(self.partitions, lanes, run);
         }
         self.grow(lanes);
-        self.unheard.remove(&marker.lane);
-        self.frontier
-            .update(&marker.lane, marker.watermark, activity);
-
-        let merged = self.frontier.merged();
-        self.floor = self.floor.max(match merged.activity {
-            Activity::Done => END_OF_TIME,
-            Activity::Active | Activity::Idle => merged.watermark,
-        });
+        for (lane, _) in self.leases.iter().filter(|(_, until)| **until < appended) {
+            self.frontier.update(lane, NO_WATERMARK, Activity::Active);
+        }
+        for news in marker.news {
+            self.take_in(news, appended.saturating_add(LEASE_MILLIS));
+        }
+        self.settle();
         Ok(())
     }
 
+    fn take_in(
+        &mut self,
+        News {
+            lane,
+            watermark,
+            state,
+        }: News,
+        lease_until: i64,
+    ) {
+        let leased = self.leases.remove(&lane).is_some();
+        if state == LaneState::Renewed && !leased {
+            return;
+        }
+        self.unheard.remove(&lane);
+        self.inputs.remove(&lane);
+        if let LaneState::IdleAt(input, offset) = state {
+            self.frontier.claim_idle(&lane, watermark, offset);
+            self.inputs.insert(lane, input);
+            return;
+        }
+        // Whatever claim it had is over.
+        self.frontier.update(&lane, watermark, Activity::Active);
+        self.frontier.update(&lane, watermark, state.activity());
+        if self
+            .frontier
+            .get(&lane)
+            .is_some_and(|now| now.activity == Activity::Idle)
+        {
+            self.leases.insert(lane, lease_until);
+        }
+    }
+
+    /// Raises the watermark as far as the lanes allow.
+    pub fn settle(&mut self) {
+        let merged = self.frontier.merged();
+        self.floor = self.floor.max(match merged.activity {
+            Activity::Done if self.lanes > 0 => END_OF_TIME,
+            _ => merged.watermark,
+        });
+    }
+
+    /// See [`Frontier::begin_check`].
+    pub fn begin_check(&mut self) -> Vec<TopicPartition> {
+        let lanes = self.frontier.begin_check();
+        let inputs = lanes.iter().filter_map(|lane| self.inputs.get(lane));
+        inputs.cloned().collect()
+    }
+
+    pub fn handle_ends(&mut self, ends: &Ends) {
+        self.frontier
+            .handle_ends(|lane| ends.get(self.inputs.get(lane)?).copied());
+        self.settle();
+    }
+
+    pub fn is_checking(&mut self) -> bool {
+        self.frontier.is_checking()
+    }
+
     /// The lane count that the marker goes by.
-    fn check(&self, marker: Marker) -> Result<u32, Fault> {
+    fn check(&self, marker: &Marker) -> Result<u32, Fault> {
         let lanes = match marker.header {
             Some(header) if header.partitions != self.partitions => {
                 return Err(Fault::Partitions {
@@ -76,15 +139,18 @@ impl Merge {
                 });
             }
             Some(header) if header.lanes > MAX_LANES => {
-                return Err(Fault::TooManyLanes(header.lanes));
+                return Err(Fault::TooManyLanes {
+                    lanes: header.lanes,
+                    limit: MAX_LANES,
+                });
             }
             Some(header) => header.lanes,
             None if self.lanes == 0 => return Err(Fault::LanesUnknown),
             None => self.lanes,
         };
-        match marker.lane {
-            lane if lane >= lanes => Err(Fault::Lane { lane, lanes }),
-            _ => Ok(lanes),
+        match marker.news.iter().find(|news| news.lane >= lanes) {
+            Some(&News { lane, .. }) => Err(Fault::Lane { lane, lanes }),
+            None => Ok(lanes),
         }
     }
 
@@ -107,9 +173,15 @@ impl Merge {
 
     /// The lanes that must move before the watermark can.
     pub fn waiting_for(&self) -> impl Iterator<Item = u32> {
+        let is_outrun = |index| {
+            self.frontier
+                .claim(index)
+                .is_some_and(|claim| claim.is_outrun())
+        };
         self.frontier
             .iter()
-            .filter(|(_, lane)| lane.activity == Activity::Active && lane.watermark <= self.floor)
+            .filter(move |(index, lane)| lane.activity == Activity::Active || is_outrun(index))
+            .filter(|(_, lane)| lane.watermark <= self.floor)
             .map(|(index, _)| *index)
     }
 

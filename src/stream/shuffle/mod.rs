@@ -9,15 +9,15 @@
 //!
 //! `docs/shuffle.md` has examples, the rules of the merge and the format.
 
-mod completion;
 mod event;
 pub mod flink;
 mod frame;
 mod inbox;
 mod inboxes;
-mod job;
 mod key;
 mod keyed;
+mod lease;
+mod marker;
 mod merge;
 mod outbox;
 mod reader;
@@ -29,9 +29,8 @@ mod topic;
 mod vectors;
 mod writer;
 
-pub(crate) use completion::committed_done;
 pub use event::ShuffleEvent;
-pub(crate) use inbox::{Inbox, Layout, Step};
+pub(crate) use inbox::{Inbox, Layout, Portion};
 pub use key::{Key, KeyGroups};
 pub use keyed::{KeyedReader, KeyedReaderBuilder, Placement};
 pub use reader::{ShuffleReader, ShuffleReaderBuilder};
@@ -40,4 +39,10 @@ pub use stage::{Emitter, ShuffleStage, ShuffleStageBuilder, StageStats};
 pub use topic::ShuffleTopic;
 pub use writer::{Lane, ShuffleWriter, ShuffleWriterBuilder};
 #[cfg(feature = "unstable")]
-pub(crate) use {frame::HEADER_NAME, job::Plan, outbox::Promise};
+pub(crate) use {marker::HEADER_NAME, outbox::Promise};
+#[cfg(test)]
+pub(crate) use {
+    marker::{Header as MarkerHeader, LaneState, Marker},
+    merge::Merge,
+    outbox::Outbox,
+};

@@ -1,12 +1,18 @@
-//! One lane on the writing side: what it has promised, and which markers each partition is owed.
+//! Lanes on the writing side: what they have promised, and which markers the partitions are owed. No I/O.
 //!
 //! A marker counts as sent partition by partition, so a broadcast that is cancelled halfway is
 //! finished later with no partition seeing it twice.
 
-use super::frame::{activity_code, activity_from};
+use std::collections::{BTreeMap, VecDeque};
+
+use super::marker::{self, Header, LaneState, News, activity_code, activity_from};
 use crate::read::time::{Activity, END_OF_TIME, NO_WATERMARK};
 
-/// What a marker says.
+/// Readers go by the slowest lane, so only this many are told exactly. The rest share the next
+/// one's watermark, which costs them a bit each.
+const EXACT_LANES: usize = 8;
+
+/// What is committed with a lane's input offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Promise {
     pub watermark: i64,
@@ -46,171 +52,198 @@ impl Promise {
             },
         ))
     }
+
+    fn of(news: &News) -> Self {
+        Self {
+            watermark: news.watermark,
+            activity: news.state.activity(),
+        }
+    }
 }
 
 #[derive(Debug)]
 pub(crate) struct Outbox {
-    /// Flink fails on a watermark that does not rise, and cannot see what else a marker says.
-    only_rising: bool,
-    /// What every partition had been told when the lane was opened.
-    saved: Promise,
+    pub header: Header,
+    /// Flink fails on a watermark that does not rise, and sees only the one lane in a frame.
+    for_flink: bool,
+    lanes: BTreeMap<u32, OpenLane>,
+    sending: VecDeque<Broadcast>,
+}
 
-    promise: Promise,
-    /// The last marker to each partition; `None` where this lane must still introduce itself.
-    sent: Vec<Option<Promise>>,
-    /// No partition before this one is owed anything.
-    cursor: usize,
+#[derive(Debug)]
+struct OpenLane {
+    now: News,
+    /// In the last marker made; `None` while the lane must still introduce itself.
+    told: Option<News>,
+    /// What every partition has been told.
+    settled: Promise,
+    /// Watermarks that an earlier writer left in some partitions.
+    recalled: BTreeMap<i32, i64>,
+}
+
+/// One marker on its way to every partition.
+#[derive(Debug)]
+pub(crate) struct Broadcast {
+    pub value: Vec<u8>,
+    pub header: Vec<u8>,
+    /// The next to get it.
+    pub partition: i32,
+    news: Vec<News>,
 }
 
 impl Outbox {
+    pub fn new(header: Header, for_flink: bool) -> Self {
+        Self {
+            header,
+            for_flink,
+            lanes: BTreeMap::new(),
+            sending: VecDeque::new(),
+        }
+    }
+
     /// Continues from `saved`. Unless markers must rise, it is announced again, for readers that
     /// have lost the earlier ones.
-    pub fn new(partitions: u32, only_rising: bool, saved: Promise) -> Self {
-        Self {
-            only_rising,
-            saved,
-            promise: saved,
-            sent: vec![only_rising.then_some(saved); partitions as usize],
-            cursor: 0,
-        }
-    }
-
-    pub fn promise(&self) -> Promise {
-        self.promise
-    }
-
-    /// Raises the watermark and sets the activity. Done is final, and goes with the end of time.
-    pub fn update(&mut self, watermark: i64, mut activity: Activity) {
-        let watermark = watermark.max(self.promise.watermark);
-        // A lane that said it was idle could not always say that it is back.
-        if self.only_rising && activity == Activity::Idle {
-            activity = Activity::Active;
-        }
-        let next = if watermark == END_OF_TIME || activity == Activity::Done {
-            Promise::DONE
-        } else {
-            Promise {
-                watermark,
-                activity,
-            }
+    pub fn open(&mut self, lane: u32, saved: Promise, recalled: BTreeMap<i32, i64>) {
+        let now = News {
+            lane,
+            watermark: saved.watermark,
+            state: LaneState::of(saved.activity),
         };
-        if next != self.promise {
-            (self.promise, self.cursor) = (next, 0);
+        let told = self.for_flink.then(|| now.clone());
+        let settled = saved;
+        self.lanes.insert(
+            lane,
+            OpenLane {
+                now,
+                told,
+                settled,
+                recalled,
+            },
+        );
+    }
+
+    pub fn close(&mut self, lane: u32) {
+        self.lanes.remove(&lane);
+    }
+
+    /// After an abort, which took the markers with it.
+    pub fn clear(&mut self) {
+        *self = Self::new(self.header, self.for_flink);
+    }
+
+    /// Raises the watermark and sets the state. Done is final, and goes with the end of time.
+    pub fn update(&mut self, lane: u32, watermark: i64, state: LaneState) {
+        let Some(OpenLane { now, .. }) = self.lanes.get_mut(&lane) else {
+            return;
+        };
+        (now.watermark, now.state) = match (watermark.max(now.watermark), state) {
+            (END_OF_TIME, _) | (_, LaneState::Done) => (END_OF_TIME, LaneState::Done),
+            // A lane that said it was idle could not always say that it is back.
+            (watermark, _) if self.for_flink => (watermark, LaneState::Active),
+            other => other,
+        };
+    }
+
+    pub fn promise(&self, lane: u32) -> Promise {
+        let open = self.lanes.get(&lane);
+        open.map_or(Promise::NOTHING, |open| Promise::of(&open.now))
+    }
+
+    /// What may be committed. A watermark that readers have not been told is announced by the lane's
+    /// next owner; but Flink is told nothing twice, and nobody takes over a lane that is done.
+    pub fn saved(&self, lane: u32) -> Promise {
+        match (self.lanes.get(&lane), self.promise(lane)) {
+            (Some(open), now) if self.for_flink || now == Promise::DONE => open.settled,
+            (_, now) => now,
         }
     }
 
-    /// Notes a marker that an earlier writer of this lane left in a partition.
-    pub fn recall(&mut self, partition: i32, watermark: i64) {
-        if let Some(Some(sent)) = self.sent.get_mut(partition as usize) {
-            sent.watermark = sent.watermark.max(watermark);
-        }
+    /// Whether readers know of the lane and its run, or will before any record that is sent now.
+    pub fn is_introduced(&self, lane: u32) -> bool {
+        self.lanes
+            .get(&lane)
+            .is_some_and(|open| open.told.is_some())
     }
 
-    /// Whether a record may go out with no marker before it.
-    #[inline]
-    pub fn is_open(&self) -> bool {
-        self.promise.activity == Activity::Active && self.cursor == self.sent.len()
+    /// Makes the next marker say everything again.
+    pub fn repeat(&mut self) {
+        let repeatable = self.lanes.values_mut().filter(|_| !self.for_flink);
+        repeatable.for_each(|open| open.told = None);
     }
 
-    /// The next partition that is owed the current promise. It is owed until [`paid`](Self::paid).
-    pub fn owed(&mut self) -> Option<i32> {
-        while let Some(sent) = self.sent.get(self.cursor) {
-            let owed = match sent {
-                Some(sent) if self.only_rising => self.promise.watermark > sent.watermark,
-                sent => *sent != Some(self.promise),
-            };
-            if owed {
-                return Some(self.cursor as i32);
+    /// Makes markers of whatever has changed, and returns the size of each.
+    pub fn announce(&mut self) -> Vec<usize> {
+        let active = self
+            .lanes
+            .values()
+            .filter(|open| open.now.state == LaneState::Active);
+        let mut watermarks = Vec::from_iter(active.map(|open| open.now.watermark));
+        watermarks.sort_unstable();
+        let shared = watermarks.get(EXACT_LANES).filter(|_| !self.for_flink);
+        let mut changes = Vec::new();
+        for OpenLane { now, told, .. } in self.lanes.values_mut() {
+            let mut news = now.clone();
+            if let (Some(shared), LaneState::Active) = (shared, &news.state) {
+                let before = told.as_ref().map_or(NO_WATERMARK, |told| told.watermark);
+                news.watermark = news.watermark.min(*shared).max(before);
             }
-            self.cursor += 1;
+            let is_news = match told.as_ref() {
+                Some(told) if self.for_flink => news.watermark > told.watermark,
+                told => told != Some(&news),
+            };
+            if is_news {
+                changes.push(told.insert(news).clone());
+            }
         }
-        None
+        let lanes_in_one = if self.for_flink { 1 } else { usize::MAX };
+        let broadcast = |news: &[News]| {
+            let (value, header) = marker::encode(self.header, news);
+            let (size, news) = (value.len() + header.len(), news.to_vec());
+            self.sending.push_back(Broadcast {
+                value,
+                header,
+                partition: 0,
+                news,
+            });
+            size
+        };
+        changes.chunks(lanes_in_one).map(broadcast).collect()
     }
 
-    pub fn paid(&mut self, partition: i32) {
-        self.sent[partition as usize] = Some(self.promise);
+    /// The next marker to send. It is owed until [`paid`](Self::paid).
+    pub fn owed(&mut self) -> Option<&Broadcast> {
+        loop {
+            let Broadcast {
+                partition, news, ..
+            } = self.sending.front()?;
+            let is_recalled = |news: &News| {
+                let lane = self.lanes.get(&news.lane);
+                lane.is_some_and(|open| open.recalled.get(partition) >= Some(&news.watermark))
+            };
+            if !news.iter().all(is_recalled) {
+                return self.sending.front();
+            }
+            self.paid();
+        }
     }
 
-    /// What every partition has been told, which is what may be saved.
-    pub fn settled(&self) -> Promise {
-        let lowest = self.sent.iter().map(|sent| sent.unwrap_or(self.saved));
-        match lowest.min_by_key(|sent| sent.watermark) {
-            Some(lowest) if lowest.watermark < self.promise.watermark => lowest,
-            _ => self.promise,
+    pub fn paid(&mut self) {
+        let is_over = |broadcast: &mut Broadcast| {
+            broadcast.partition += 1;
+            broadcast.partition.cast_unsigned() >= self.header.partitions
+        };
+        for news in self
+            .sending
+            .pop_front_if(is_over)
+            .iter()
+            .flat_map(|over| &over.news)
+        {
+            if let Some(open) = self.lanes.get_mut(&news.lane) {
+                open.settled = Promise::of(news);
+            }
         }
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use Activity::{Active, Done, Idle};
-
-    fn drain(outbox: &mut Outbox) -> Vec<i32> {
-        std::iter::from_fn(|| outbox.owed().inspect(|partition| outbox.paid(*partition))).collect()
-    }
-
-    #[test]
-    fn a_lane_introduces_itself_and_then_sends_only_changes() {
-        let mut outbox = Outbox::new(2, false, Promise::NOTHING);
-        assert!(!outbox.is_open());
-        assert_eq!(drain(&mut outbox), [0, 1]);
-        assert!(outbox.is_open());
-        for (watermark, activity, markers) in [
-            (5, Active, 2),
-            (5, Active, 0),
-            (3, Active, 0),
-            (3, Idle, 2),
-            (5, Active, 2),
-            (5, Done, 2),
-            (9, Active, 0),
-        ] {
-            outbox.update(watermark, activity);
-            assert_eq!(
-                drain(&mut outbox).len(),
-                markers,
-                "{watermark} {activity:?}"
-            );
-        }
-        assert_eq!(outbox.settled(), Promise::DONE);
-    }
-
-    #[test]
-    fn for_flink_no_partition_sees_a_watermark_twice() {
-        let saved = Promise {
-            watermark: 5,
-            activity: Active,
-        };
-        let mut outbox = Outbox::new(3, true, saved);
-        outbox.recall(1, 8);
-        outbox.update(5, Idle);
-        assert!(drain(&mut outbox).is_empty());
-        outbox.update(8, Active);
-        assert_eq!(drain(&mut outbox), [0, 2]);
-
-        outbox.update(8, Done);
-        outbox.owed().inspect(|partition| outbox.paid(*partition));
-        assert_eq!(outbox.settled().watermark, 8);
-        outbox.update(8, Done);
-        assert_eq!(drain(&mut outbox), [1, 2]);
-    }
-
-    #[test]
-    fn a_saved_lane_has_this_text() {
-        let promise = Promise {
-            watermark: -5,
-            activity: Idle,
-        };
-        assert_eq!(promise.save(7), "lane/1;7;-5;2");
-        assert_eq!(Promise::parse("lane/1;7;-5;2"), Some((7, promise)));
-        for damaged in [
-            "",
-            "lane/1;7;-5",
-            "lane/1;7;-5;3",
-            "lane/1;7;-5;2;",
-            "lane/2;7;-5;2",
-        ] {
-            assert_eq!(Promise::parse(damaged), None);
-        }
-    }
-}
+mod tests;

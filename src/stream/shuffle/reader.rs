@@ -1,7 +1,6 @@
 //! The reading side.
 
 mod builder;
-mod input;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,17 +12,17 @@ use std::time::{Duration, Instant};
 use tokio::time::Sleep;
 
 pub use self::builder::ShuffleReaderBuilder;
-use self::input::Input;
-use super::completion::committed_done;
 use super::event::ShuffleEvent;
 use super::inbox::{Inbox, Layout};
 use super::inboxes::Inboxes;
+use super::records::ShuffleBatch;
 use super::topic::ShuffleTopic;
-use crate::actors::fetch::{Event, WakeupHandle};
+use crate::actors::fetch::{Event, Hold, WakeupHandle};
 use crate::base::error::{Error, Result};
 use crate::base::runtime::Task;
 use crate::base::types::{Checkpoint, GroupMembership, Start, TopicPartition};
 use crate::client::Client;
+use crate::read::feed::{Feed, IdleCheck};
 
 /// How often a reader hands its checkpoints to its group, and looks for lost markers.
 const TICK: Duration = Duration::from_millis(250);
@@ -34,7 +33,12 @@ const TICK: Duration = Duration::from_millis(250);
 /// committed. For exactly-once output, turn `auto_commit` off and put [`checkpoints`](Self::checkpoints)
 /// in your transactions.
 pub struct ShuffleReader {
-    input: Input,
+    feed: Feed,
+    auto_commit: bool,
+    idle_check: IdleCheck,
+    /// What the last poll returned, if it must come again unless there is another poll or a commit.
+    unfinished: Option<ShuffleBatch>,
+    unfinished_end: Option<TopicPartition>,
     topic: ShuffleTopic,
     layout: Layout,
     inboxes: Inboxes,
@@ -88,21 +92,14 @@ impl ShuffleReader {
     /// # Cancel safety
     /// It goes on if cancelled, in order with later commits.
     pub async fn commit(&mut self) -> Result<()> {
-        self.mark();
-        match self.input.member() {
-            Some(member) => member.consumer.commit().await,
-            None => Err(Error::usage(
-                "a shuffle reader with no `group` has nowhere to commit; store its `checkpoints` yourself",
-            )),
-        }
+        (self.unfinished, self.unfinished_end) = (None, None);
+        self.mark(None);
+        self.feed.commit(&|_| true).await
     }
 
     /// As [`GroupConsumer::membership`](crate::GroupConsumer::membership); `None` without a group.
     pub fn membership(&self) -> Option<GroupMembership> {
-        match &self.input {
-            Input::Group(member) => member.consumer.membership(),
-            Input::Fixed(_) => None,
-        }
+        self.feed.membership().ok().flatten()
     }
 
     /// The lanes that hold this reader's watermark back. Empty before the first marker, unless the
@@ -117,38 +114,53 @@ impl ShuffleReader {
 
     /// A handle with which any thread can end a poll.
     pub fn wakeup_handle(&self) -> WakeupHandle {
-        self.input.reader().wakeup_handle()
+        self.feed.wakeup_handle()
     }
 
-    /// Stops reading. In a group it counts the last event as processed, commits if commits are
-    /// automatic, and leaves.
+    /// Stops reading. In a group it commits what is processed, if commits are automatic, and leaves.
+    /// The last event is not counted unless [`commit`](Self::commit) has been called since.
     ///
     /// # Cancel safety
     /// Cancel safe: closing goes on in the background.
     pub async fn close(mut self, timeout: Duration) -> Result<()> {
-        self.mark();
-        match self.input {
-            Input::Group(member) => member.consumer.close(timeout).await,
-            Input::Fixed(reader) => reader.close(timeout).await,
+        if let Some(batch) = self.unfinished.take()
+            && let Some(inbox) = self.inboxes.feed(batch.partition())
+        {
+            inbox.put_back(batch, 0);
         }
+        let unfinished = self.unfinished_end.take();
+        self.mark(unfinished);
+        self.feed.close(timeout).await
     }
 
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<ShuffleEvent>> {
+        (self.unfinished, self.unfinished_end) = (None, None);
         for partition in self.leaving.drain(..) {
             self.inboxes.remove(&partition);
         }
         loop {
             if let Some(event) = self.inboxes.next_event()? {
+                match &event {
+                    ShuffleEvent::Records(batch) => self.unfinished = Some(batch.clone()),
+                    ShuffleEvent::PartitionWatermark { partition, .. } => {
+                        self.unfinished_end = Some(partition.clone())
+                    }
+                    _ => {}
+                }
                 return Poll::Ready(Ok(event));
             }
             while let Some((partition, on)) = self.inboxes.next_hold() {
-                self.input.hold(&partition, on);
+                self.feed.hold(&partition, Hold::Align, on);
             }
             if self.has_just_finished(cx)? {
                 return Poll::Ready(Ok(ShuffleEvent::Finished));
             }
+            if let Poll::Ready(ends) = self.idle_check.poll(cx, || self.inboxes.begin_check())? {
+                self.inboxes.handle_ends(&ends);
+                continue;
+            }
             self.keep_house(cx)?;
-            let event = ready!(self.input.poll_event(cx))?;
+            let event = ready!(self.feed.poll_event(cx))?;
             if let Some(event) = self.take_in(event)? {
                 return Poll::Ready(Ok(event));
             }
@@ -184,7 +196,7 @@ impl ShuffleReader {
                 return Ok(Some(ShuffleEvent::Assigned(partitions)));
             }
             Event::Revoking(partitions) => {
-                self.mark();
+                self.mark(None);
                 self.leaving.clone_from(&partitions);
                 return Ok(Some(ShuffleEvent::Revoking(partitions)));
             }
@@ -201,10 +213,6 @@ impl ShuffleReader {
     }
 
     fn adopt(&mut self, partitions: &[TopicPartition]) -> Result<()> {
-        let Some(member) = self.input.member() else {
-            return Ok(());
-        };
-        let consumer = &mut member.consumer;
         let adopted = partitions.iter().try_for_each(|partition| {
             if partition.partition().cast_unsigned() >= self.layout.partitions {
                 self.topic
@@ -213,10 +221,10 @@ impl ShuffleReader {
             let inbox = Inbox::new(
                 partition.clone(),
                 self.layout,
-                consumer.committed(partition).as_ref(),
+                self.feed.progress.committed(partition).as_ref(),
             )?;
             if inbox.is_rescanning() {
-                consumer.seek(partition, Start::Earliest)?;
+                self.feed.seek(partition, Start::Earliest)?;
             }
             self.inboxes.insert(partition.clone(), inbox);
             Ok(())
@@ -228,14 +236,16 @@ impl ShuffleReader {
         })
     }
 
-    /// Tells the group what is processed.
-    fn mark(&mut self) {
-        if let Some(member) = self.input.member() {
-            for (partition, inbox) in self.inboxes.iter() {
-                // A partition that is no longer ours has nothing to commit.
-                inbox
-                    .checkpoint()
-                    .map(|at| member.consumer.mark(partition, at));
+    /// Tells the group what is processed, which leaves out the last watermark of `unfinished`.
+    fn mark(&mut self, unfinished: Option<TopicPartition>) {
+        if self.feed.group_id().is_none() {
+            return;
+        }
+        for (partition, inbox) in self.inboxes.iter() {
+            // A partition that is no longer ours has nothing to commit.
+            let checkpoint = inbox.checkpoint_with(unfinished.as_ref() != Some(partition));
+            if let Some(at) = checkpoint {
+                self.feed.progress.mark(partition, at).ok();
             }
         }
     }
@@ -246,24 +256,21 @@ impl ShuffleReader {
             return Ok(false);
         }
         if let Ending::Reading = self.ending {
-            self.mark();
-            let client = self.input.reader().client().clone();
-            let Some(member) = self.input.member() else {
+            self.mark(None);
+            if self.feed.group_id().is_none() {
                 self.ending = Ending::Announced;
                 return Ok(true);
-            };
-            if member.auto_commit {
+            }
+            if self.auto_commit {
                 // It is queued at once, and the timer's commits make up for a failure.
-                drop(member.consumer.group.commit(&|_| true));
+                drop(self.feed.commit(&|_| true));
             }
             let run = self
                 .inboxes
                 .laggard()
                 .map_or(self.layout.run, |inbox| inbox.delivered().0);
-            let layout = Layout { run, ..self.layout };
-            let is_done = move |_: &TopicPartition, at: &Checkpoint| Inbox::is_done_at(layout, at);
-            let all = self.topic.partitions().collect();
-            self.ending = Ending::Waiting(committed_done(&client, &member.group_id, all, is_done));
+            let goal = Layout { run, ..self.layout }.goal(&self.topic);
+            self.ending = Ending::Waiting(goal.reached(&self.feed));
         }
         if let Ending::Waiting(others) = &mut self.ending
             && let Poll::Ready(outcome) = Pin::new(others).poll(cx)
@@ -280,8 +287,8 @@ impl ShuffleReader {
         while self.tick.as_mut().poll(cx).is_ready() {
             let now = Instant::now();
             self.tick.as_mut().reset((now + TICK).into());
-            self.mark();
-            let reader = self.input.reader();
+            self.mark(None);
+            let reader = &self.feed;
             for (partition, inbox) in self.inboxes.iter_mut() {
                 if reader
                     .status(partition)

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::key::{Key, KeyGroups};
-use crate::actors::admin::{Admin, NewTopic};
+use crate::actors::admin::InternalTopic;
 use crate::base::error::{Error, Result};
 use crate::base::placement::first_owner;
 use crate::base::types::TopicPartition;
 use crate::client::Client;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
+const FIXED_COUNT: &str = "the count decides where keys go and cannot change, so use the topic's own if it was never resized, or a new topic";
 const WEEK: Duration = DAY.saturating_mul(7);
 
 /// The name and the fixed partition count of a shuffle's topic. Each partition holds one key group.
@@ -22,7 +23,7 @@ pub struct ShuffleTopic {
     groups: KeyGroups,
     /// The key group that partition 0 holds.
     first_group: u32,
-    pub(super) replication: Option<i16>,
+    pub(crate) replication: Option<i16>,
     retention: Option<Duration>,
 }
 
@@ -72,56 +73,41 @@ impl ShuffleTopic {
     /// The topic may be created even so.
     pub async fn ensure(&self, client: &Client) -> Result<()> {
         let retention = i64::try_from(self.retention.unwrap_or(WEEK).as_millis()).unwrap_or(-1);
-        let mut wanted = NewTopic::new(self.name())
-            .partitions(self.groups.count().cast_signed())
-            .config("cleanup.policy", "delete")
-            .config("message.timestamp.type", "LogAppendTime")
-            .config("retention.bytes", "-1")
-            .config("retention.ms", retention.to_string());
-        if let Some(factor) = self.replication {
-            wanted = wanted.replication(factor);
-        }
-        let admin = Admin::new(client);
-        self.check_partitions(admin.ensure_topic(wanted).await?.partitions.len())?;
-
-        let config = admin.topic_config(self.name()).await?;
-        let limit = |name| config.get(name)?.parse::<u64>().ok();
-        let (setting, danger, remedy) = if config
-            .get("cleanup.policy")
-            .is_some_and(|policy| policy.contains("compact"))
-        {
-            (
+        let least = self.retention.unwrap_or(DAY);
+        // A negative value is no limit.
+        let limit = |value: &str| value.parse::<u64>().ok();
+        let count = self.groups.count().cast_signed();
+        InternalTopic::new("shuffle topic", self.name(), self.replication)
+            .partitions(count, FIXED_COUNT)
+            .require(
                 "cleanup.policy",
+                "delete",
                 "compaction would drop records and markers",
-                "delete".into(),
             )
-        } else if limit("retention.bytes").is_some() {
-            (
+            .require(
                 "retention.bytes",
+                "-1",
                 "a backfill could be deleted before it is read",
-                "-1".into(),
             )
-        } else if limit("retention.ms")
-            .is_some_and(|ms| Duration::from_millis(ms) < self.retention.unwrap_or(DAY))
-        {
-            let remedy = format!("{retention}, or ask for less with `ShuffleTopic::retention`");
-            (
+            .prefer("retention.ms", retention.to_string())
+            .check(
                 "retention.ms",
                 "records could be deleted before they are read",
-                remedy,
+                format!("{retention}, or ask for less with `ShuffleTopic::retention`"),
+                move |ms, _| limit(ms).is_none_or(|ms| Duration::from_millis(ms) >= least),
             )
-        } else if limit("retention.ms").is_some()
-            && config.get("message.timestamp.type") == Some("CreateTime")
-        {
-            let danger = "a backfill from Flink would be deleted as too old";
-            ("message.timestamp.type", danger, "LogAppendTime".into())
-        } else {
-            return Ok(());
-        };
-        let (name, found) = (self.name(), config.get(setting).unwrap_or_default());
-        Err(Error::config(format!(
-            "shuffle topic `{name}` has {setting}={found}, so {danger}; set it to {remedy}"
-        )))
+            .prefer("message.timestamp.type", "LogAppendTime")
+            .check(
+                "message.timestamp.type",
+                "a backfill from Flink would be deleted as too old",
+                "LogAppendTime",
+                move |kind, all| {
+                    kind != "CreateTime" || all.get("retention.ms").and_then(limit).is_none()
+                },
+            )
+            .ensure(client)
+            .await
+            .map(drop)
     }
 
     pub(crate) fn check_partitions(&self, found: usize) -> Result<()> {
@@ -130,8 +116,7 @@ impl ShuffleTopic {
             return Ok(());
         }
         Err(Error::config(format!(
-            "shuffle topic `{name}` has {found} partitions, not {wanted}; the count decides where \
-             keys go and cannot change, so use {found} if it was never resized, or a new topic"
+            "shuffle topic `{name}` has {found} partitions, not {wanted}; {FIXED_COUNT}"
         )))
     }
 

@@ -4,7 +4,8 @@ use std::fmt::Debug;
 use std::str::FromStr;
 
 use super::flink::{self, Decode, Encode};
-use super::frame::{Frame, Marker};
+use super::frame::Frame;
+use super::marker::{LaneState, Marker, News};
 use super::merge::Merge;
 use super::{Key, KeyGroups, ShuffleTopic};
 
@@ -140,11 +141,14 @@ fn watermarks_merge_as_in_flink() {
         for [name, _, lane, watermark, outcome] in case {
             let before = merge.watermark();
             let marker = Marker {
-                lane: num(lane),
-                watermark: num(watermark),
                 header: None,
+                news: vec![News {
+                    lane: num(lane),
+                    watermark: num(watermark),
+                    state: LaneState::Active,
+                }],
             };
-            merge.apply(marker).unwrap();
+            merge.apply(marker, 0).unwrap();
             let emitted = Some(merge.watermark()).filter(|after| *after != before);
             assert_eq!(
                 emitted,

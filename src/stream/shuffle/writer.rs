@@ -1,9 +1,13 @@
 //! The writing side, for programs that drive their lanes themselves.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
-use super::frame::{self, Frame, HEADER_NAME, MAX_LANES};
+use super::frame::Frame;
 use super::key::Key;
+use super::lease::{Lease, Leases};
+use super::marker::{self, HEADER_NAME, LaneState, MAX_LANES};
 use super::outbox::{Outbox, Promise};
 use super::recall::last_watermarks;
 use super::topic::ShuffleTopic;
@@ -23,8 +27,9 @@ use crate::read::time::{Activity, NO_WATERMARK};
 pub struct ShuffleWriter {
     client: Client,
     producer: Producer,
-    out: Topic,
-    topic: ShuffleTopic,
+    pub(super) out: Topic,
+    pub(super) topic: ShuffleTopic,
+    leases: Arc<Leases>,
     lanes: u32,
     run: u64,
     flink_readers: bool,
@@ -73,6 +78,7 @@ impl ShuffleWriterBuilder {
         let producer = match self.producer {
             Some(producer) => producer,
             None => Producer::builder(&self.client)
+                .for_internal_use()
                 .stop_on_failure(true)
                 .build()?,
         };
@@ -87,6 +93,7 @@ impl ShuffleWriterBuilder {
         Ok(ShuffleWriter {
             out: producer.topic(self.topic.name()).await?,
             producer,
+            leases: Arc::default(),
             client: self.client,
             topic: self.topic,
             lanes: self.lanes,
@@ -136,50 +143,75 @@ impl ShuffleWriter {
                 self.lanes
             )));
         }
-        let text = committed.map_or("", Checkpoint::metadata);
-        let saved = match Promise::parse(text) {
-            Some((run, promise)) if run == self.run => promise,
-            Some((run, _)) if run > self.run => {
-                return Err(Error::new(
-                    ErrorKind::Fenced,
-                    format!(
-                        "lane {index} of shuffle topic `{name}` is in run {run}, and this writer \
-                         in run {}; restart it with the later run",
-                        self.run
-                    ),
-                ));
-            }
-            None if text.starts_with(Promise::PREFIX) => {
-                return Err(Error::new(
-                    ErrorKind::Corrupt,
-                    format!(
-                        "the state saved for lane {index} of shuffle topic `{name}` is damaged or \
-                         from a newer release: {text:?}"
-                    ),
-                ));
-            }
-            _ => Promise::NOTHING,
-        };
-
-        let mut outbox = Outbox::new(self.topic.key_groups().count(), self.flink_readers, saved);
-        // Without transactions, the last writer may have sent markers after its last commit.
-        if self.flink_readers && !self.producer.is_transactional() {
-            for (partition, watermark) in last_watermarks(&self.client, &self.topic, index).await? {
-                outbox.recall(partition, watermark);
-            }
-        }
-        Ok(Lane {
+        let (saved, mut outbox) = (self.saved_promise(index, committed)?, self.outbox());
+        outbox.open(index, saved, self.recall(index).await?);
+        let mut lane = Lane {
             writer: self.clone(),
             index,
             outbox,
+            is_open: false,
+            lease: None,
             key: Vec::new(),
             value: Vec::new(),
-        })
+        };
+        lane.keep_lease();
+        Ok(lane)
     }
 
-    /// For lanes opened from now on. Readers go by the highest count that they have seen.
-    pub(super) fn grow(&mut self, lanes: u32) {
-        self.lanes = self.lanes.max(lanes);
+    pub(super) fn outbox(&self) -> Outbox {
+        let header = marker::Header {
+            run: self.run,
+            lanes: self.lanes,
+            partitions: self.topic.key_groups().count(),
+        };
+        Outbox::new(header, self.flink_readers)
+    }
+
+    pub(super) fn saved_promise(
+        &self,
+        lane: u32,
+        committed: Option<&Checkpoint>,
+    ) -> Result<Promise> {
+        let (name, text) = (
+            self.topic.name(),
+            committed.map_or("", Checkpoint::metadata),
+        );
+        match Promise::parse(text) {
+            Some((run, promise)) if run == self.run => Ok(promise),
+            Some((run, _)) if run > self.run => Err(Error::new(
+                ErrorKind::Fenced,
+                format!(
+                    "lane {lane} of shuffle topic `{name}` is in run {run}, and this writer in run {}; \
+                     restart it with the later run",
+                    self.run
+                ),
+            )),
+            None if text.starts_with(Promise::PREFIX) => Err(Error::corrupt(format!(
+                "the state saved for lane {lane} of shuffle topic `{name}` is damaged or from a newer \
+                 release: {text:?}"
+            ))),
+            _ => Ok(Promise::NOTHING),
+        }
+    }
+
+    /// Without transactions, the lane's last writer may have told Flink more than it committed.
+    pub(super) async fn recall(&self, lane: u32) -> Result<BTreeMap<i32, i64>> {
+        match self.flink_readers && !self.producer.is_transactional() {
+            true => last_watermarks(&self.client, &self.topic, lane).await,
+            false => Ok(BTreeMap::new()),
+        }
+    }
+
+    pub(super) async fn send_markers(&self, outbox: &mut Outbox) -> Result<()> {
+        self.topic
+            .check_partitions(self.out.partition_count() as usize)?;
+        while let Some(owed) = outbox.owed() {
+            let headers = [Header::new(HEADER_NAME, &owed.header)];
+            let marker = Message::new().value(&owed.value).headers(&headers);
+            drop(self.out.send(marker.partition(owed.partition)).await?);
+            outbox.paid();
+        }
+        Ok(())
     }
 }
 
@@ -191,6 +223,9 @@ pub struct Lane {
     writer: ShuffleWriter,
     index: u32,
     outbox: Outbox,
+    /// Whether a record may go out with no marker before it.
+    is_open: bool,
+    lease: Option<Lease>,
     key: Vec<u8>,
     value: Vec<u8>,
 }
@@ -208,7 +243,7 @@ impl Lane {
         timestamp: i64,
         payload: &[u8],
     ) -> Result<()> {
-        if !self.outbox.is_open() {
+        if !self.is_open {
             Box::pin(self.wake()).await?;
         }
         self.key.clear();
@@ -228,15 +263,18 @@ impl Lane {
     /// # Cancel safety
     /// Cancel safe: partitions that were not yet told are told by the lane's next call.
     pub async fn advance(&mut self, watermark: i64) -> Result<()> {
-        self.announce(watermark, Activity::Active).await
+        self.announce(watermark, LaneState::Active).await
     }
 
     /// Stops holding event time back, until the next record or watermark. Those may then be late.
     ///
+    /// Readers take this on a lease of 30 s, which is renewed in the background for as long as the
+    /// lane lives. So the lane of a writer that has died holds time back again.
+    ///
     /// # Cancel safety
     /// As for [`advance`](Self::advance).
     pub async fn idle(&mut self) -> Result<()> {
-        self.announce(NO_WATERMARK, Activity::Idle).await
+        self.announce(NO_WATERMARK, LaneState::Leased).await
     }
 
     /// Ends the lane for the rest of the run. A lane with no input at all must do this too.
@@ -244,35 +282,17 @@ impl Lane {
     /// # Cancel safety
     /// As for [`advance`](Self::advance).
     pub async fn finish(&mut self) -> Result<()> {
-        self.announce(NO_WATERMARK, Activity::Done).await
+        self.announce(NO_WATERMARK, LaneState::Done).await
     }
 
     /// Whether it has finished, here or before the checkpoint that it was opened from.
     pub fn is_finished(&self) -> bool {
-        self.outbox.promise() == Promise::DONE
+        self.outbox.promise(self.index) == Promise::DONE
     }
 
     /// Puts the lane's watermark and state into the metadata of its input's checkpoint.
     pub fn checkpoint(&self, input: Checkpoint) -> Checkpoint {
-        input.with_metadata(self.outbox.settled().save(self.writer.run))
-    }
-
-    pub(super) fn watermark(&self) -> i64 {
-        self.outbox.promise().watermark
-    }
-
-    #[inline]
-    pub(super) async fn send_frame(
-        &mut self,
-        partition: i32,
-        key: &[u8],
-        frame: &[u8],
-    ) -> Result<()> {
-        if !self.outbox.is_open() {
-            Box::pin(self.wake()).await?;
-        }
-        let message = Message::new().key(key).value(frame).partition(partition);
-        self.writer.out.send(message).await.map(drop)
+        input.with_metadata(self.outbox.saved(self.index).save(self.writer.run))
     }
 
     async fn wake(&mut self) -> Result<()> {
@@ -285,33 +305,26 @@ impl Lane {
         self.advance(NO_WATERMARK).await
     }
 
-    pub(super) async fn announce(&mut self, watermark: i64, activity: Activity) -> Result<()> {
-        let writer = &self.writer;
-        writer
-            .topic
-            .check_partitions(writer.out.partition_count() as usize)?;
-        self.outbox.update(watermark, activity);
-
-        let Promise {
-            watermark,
-            activity,
-        } = self.outbox.promise();
-        let (lane, mut value) = (self.index, Vec::new());
-        Frame::Watermark { lane, watermark }.encode(&mut value);
-        let header = frame::Header {
-            activity,
-            run: writer.run,
-            lanes: writer.lanes,
-            partitions: writer.topic.key_groups().count(),
-        };
-        let header = header.encode();
-        let headers = [Header::new(HEADER_NAME, &header)];
-        let marker = Message::new().value(&value).headers(&headers);
-        while let Some(partition) = self.outbox.owed() {
-            drop(writer.out.send(marker.partition(partition)).await?);
-            self.outbox.paid(partition);
-        }
+    async fn announce(&mut self, watermark: i64, state: LaneState) -> Result<()> {
+        self.is_open = false;
+        self.outbox.update(self.index, watermark, state);
+        self.outbox.announce();
+        self.keep_lease();
+        self.writer.send_markers(&mut self.outbox).await?;
+        self.is_open = self.outbox.promise(self.index).activity == Activity::Active;
         Ok(())
+    }
+
+    fn keep_lease(&mut self) {
+        let ShuffleWriter {
+            client,
+            topic,
+            leases,
+            ..
+        } = &self.writer;
+        let is_idle = self.outbox.promise(self.index).activity == Activity::Idle;
+        let take = || leases.take(client, topic.name(), self.outbox.header, self.index);
+        self.lease = is_idle.then(|| self.lease.take().unwrap_or_else(take));
     }
 }
 
@@ -320,7 +333,7 @@ impl fmt::Debug for Lane {
         f.debug_struct("Lane")
             .field("topic", &self.writer.topic.name())
             .field("index", &self.index)
-            .field("promise", &self.outbox.promise())
+            .field("promise", &self.outbox.promise(self.index))
             .finish()
     }
 }

@@ -5,22 +5,21 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::job::Job;
-use super::monitor::Monitor;
+use super::lifecycle::Shape;
+use super::plain::SavedTime;
 use super::processor::Processor;
-use super::runner::Tasks;
-use super::store::{Engine, StateDir, StoreKind, StoreSetup};
-use crate::actors::produce::ProducerBuilder;
+use super::runner::{Factory, Runner};
+use super::store::{Engine, StateDir, StorePlan};
+use super::tasks::Tasks;
 use crate::base::error::{Error, Result};
-use crate::base::types::{Isolation, OffsetReset, Stop};
+use crate::base::types::{OffsetReset, TopicPartition};
 use crate::client::Client;
-use crate::client::cluster::OffsetQuery;
 use crate::config::Assignor;
-use crate::read::consumer::GroupConsumerBuilder;
+use crate::read::time::END_OF_TIME;
+use crate::stream::engine::{
+    self, Agreement, EngineSettings, Goal, JobNeeds, MovePolicy, engine_setters,
+};
 use crate::stream::shuffle::{Layout, ShuffleTopic};
-use crate::stream::transform::{Transformer, TransformerBuilder};
-
-pub(super) type Factory<P> = Box<dyn FnMut(i32) -> P + Send>;
 
 /// Configures [`Tasks`]. It starts from the client's properties, if it was given any.
 #[must_use]
@@ -28,7 +27,7 @@ pub struct TasksBuilder<P> {
     client: Client,
     application: String,
     factory: Factory<P>,
-    transformer: TransformerBuilder,
+    engine: EngineSettings,
     topics: Vec<String>,
     shuffle: Option<(ShuffleTopic, u64)>,
     stores: Vec<(String, Arc<dyn Engine>)>,
@@ -40,15 +39,21 @@ pub struct TasksBuilder<P> {
     cleanup_delay: Duration,
 }
 
-impl<P: Processor> TasksBuilder<P> {
-    pub(super) fn new(client: &Client, application: String, factory: Factory<P>) -> Self {
-        let transformer = Transformer::builder(client, &application);
-        Self {
+impl<P: Processor> Tasks<P> {
+    /// Starts configuring the tasks of `application`, which names its group, its topics and its
+    /// directory. `make` gets a task's number each time that task starts or starts again. The
+    /// consumer's assignor starts as [`Assignor::CoPartitioned`].
+    pub fn builder(
+        client: &Client,
+        application: impl Into<String>,
+        make: impl FnMut(i32) -> P + Send + 'static,
+    ) -> TasksBuilder<P> {
+        let application = application.into();
+        TasksBuilder {
             client: client.clone(),
+            engine: EngineSettings::new(client, application.clone()),
             application,
-            factory,
-            transformer: transformer
-                .consumer(|consumer| consumer.assignors([Assignor::CoPartitioned])),
+            factory: Box::new(make),
             topics: Vec::new(),
             shuffle: None,
             stores: Vec::new(),
@@ -59,10 +64,16 @@ impl<P: Processor> TasksBuilder<P> {
             lock_timeout: Duration::from_secs(20),
             cleanup_delay: Duration::from_secs(600),
         }
+        .consumer(|consumer| consumer.assignors([Assignor::CoPartitioned]))
     }
+}
+
+impl<P: Processor> TasksBuilder<P> {
+    engine_setters!(job);
 
     /// Reads these topics, which must have equally many partitions. For watermarks, set the
-    /// [`consumer`](Self::consumer)'s event time.
+    /// [`consumer`](Self::consumer)'s event time: a task then takes its records in time order, and
+    /// those of equal time in the order of these topics.
     pub fn topics(mut self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.topics = topics
             .into_iter()
@@ -89,44 +100,17 @@ impl<P: Processor> TasksBuilder<P> {
         self
     }
 
-    /// The replication factor of changelogs that have to be created. Default: the broker's.
+    /// The replication factor of the job's own topics, if they have to be created. Default: the broker's.
     pub fn replication(mut self, factor: i16) -> Self {
         self.replication = Some(factor);
         self
     }
 
     /// Makes [`Tasks::run`] return once every task, here or elsewhere, has committed the end of its
-    /// input. A shuffle ends when all its lanes have; plain topics end where they do at `build`. The
-    /// end of time is final for this application. Default false.
+    /// input. A shuffle ends when all its lanes have; plain topics end where they did at the job's
+    /// first bounded `build`. The end of time is final for this application. Default false.
     pub fn bounded(mut self, bounded: bool) -> Self {
         self.bounded = bounded;
-        self
-    }
-
-    /// Default true. Without it there are no transactions, and a failure can apply a record twice.
-    pub fn exactly_once(mut self, on: bool) -> Self {
-        self.transformer = self.transformer.exactly_once(on);
-        self
-    }
-
-    /// How long work is gathered before it is written and committed. Default 100 ms.
-    pub fn commit_interval(mut self, interval: Duration) -> Self {
-        self.transformer = self.transformer.commit_interval(interval);
-        self
-    }
-
-    /// Configures the reading side. The assignor starts as [`Assignor::CoPartitioned`].
-    pub fn consumer(
-        mut self,
-        configure: impl FnOnce(GroupConsumerBuilder) -> GroupConsumerBuilder,
-    ) -> Self {
-        self.transformer = self.transformer.consumer(configure);
-        self
-    }
-
-    /// Configures the writing of output and changelogs.
-    pub fn producer(mut self, configure: impl FnOnce(ProducerBuilder) -> ProducerBuilder) -> Self {
-        self.transformer = self.transformer.producer(configure);
         self
     }
 
@@ -148,7 +132,7 @@ impl<P: Processor> TasksBuilder<P> {
         self
     }
 
-    /// Checks the input, and creates or checks the changelogs. The member joins when it is run.
+    /// Checks the input, and creates or checks the job's own topics. The member joins when it is run.
     ///
     /// # Cancel safety
     /// Topics may be created even so.
@@ -166,80 +150,73 @@ impl<P: Processor> TasksBuilder<P> {
         }
         check_name(&self.application)?;
         let (topics, count) = self.inputs().await?;
-        let client = &self.client;
         let root = self
             .state_dir
             .as_ref()
-            .map(|directory| directory.join(&self.application));
-        let state_dir = root
-            .map(|root| StateDir::create(root, self.lock_timeout, self.cleanup_delay))
-            .transpose()?;
-        let mut kinds = Vec::new();
-        for (name, engine) in self.stores {
-            kinds.push(
-                StoreKind::prepare(
-                    client,
-                    &self.application,
-                    name,
-                    engine,
-                    count,
-                    self.replication,
-                )
-                .await?,
-            );
-        }
-
-        let exactly_once = self.transformer.exactly_once;
-        let transformer = self
-            .transformer
-            .topics(&topics)
-            .consumer(|consumer| consumer.explicit_marks(true))
-            // Every record and marker of a shuffle counts, whatever the client's default.
-            .consumer(|consumer| match self.shuffle {
-                Some(_) => consumer.offset_reset(OffsetReset::Earliest),
-                None => consumer,
-            });
-        let mut transformer = transformer.build().await?;
-        let layout = self.shuffle.map(|(_, run)| Layout {
-            partitions: count.cast_unsigned(),
-            lanes: 0,
-            run,
-        });
-        let job = Job {
-            application: self.application,
-            topics,
+            .map(|dir| dir.join(&self.application));
+        let state_dir =
+            root.map(|root| StateDir::create(root, self.lock_timeout, self.cleanup_delay));
+        let stores = StorePlan {
+            state_dir: state_dir.transpose()?,
+            stores: self.stores,
+            replication: self.replication,
+        };
+        let shape = Shape {
+            topics: topics.iter().map(|topic| topic.as_str().into()).collect(),
             count,
-            layout,
+            layout: self.shuffle.as_ref().map(|&(_, run)| Layout {
+                partitions: count.cast_unsigned(),
+                lanes: 0,
+                run,
+            }),
             bounded: self.bounded,
-            exactly_once,
         };
-        if job.bounded && layout.is_none() {
-            let queries: Vec<_> = job
-                .partitions()
-                .map(|partition| (partition, OffsetQuery::Latest))
-                .collect();
-            let ends = client
-                .cluster()
-                .list_offsets(queries, Isolation::ReadUncommitted)
-                .await?;
-            transformer.stop_at(
-                ends.into_iter()
-                    .map(|(partition, end)| (partition, Stop::Offset(end))),
-            );
+
+        let (mut settings, stateless) = (self.engine, stores.stores.is_empty());
+        settings.exactly_once |= !stateless;
+        settings.consumer = settings.consumer.topics(&topics);
+        if self.shuffle.is_some() {
+            // Every record and marker of a shuffle counts, whatever the client's default.
+            settings.consumer = settings.consumer.offset_reset(OffsetReset::Earliest);
         }
-        let setup = StoreSetup {
-            client: client.clone(),
-            kinds,
-            state_dir,
-            monitor: Monitor::default(),
+        let needs = JobNeeds {
+            replication: self.replication,
+            moves: MovePolicy {
+                allows: Box::new(move |_| stateless),
+                remedy: "start the job under a new name",
+            },
+            cuts_batches: true,
         };
-        Ok(Tasks::new(
-            job,
-            transformer,
-            setup,
-            self.factory,
-            self.suspend_timeout,
-        ))
+        let mut engine = engine::Engine::start(settings, Some(needs)).await?;
+        let setup = stores
+            .prepare(&mut engine, count, shape.partitions())
+            .await?;
+        match (self.shuffle.zip(shape.layout), self.bounded) {
+            (_, false) => {}
+            (Some(((topic, _), layout)), true) => engine.set_goal(layout.goal(&topic)),
+            (None, true) => {
+                let agreement = Agreement {
+                    client: self.client,
+                    log: TopicPartition::new(format!("{}-job", self.application), 0),
+                    replication: self.replication,
+                    inputs: topics,
+                    bounded: true,
+                    run: 0,
+                    most_lanes: usize::MAX,
+                };
+                engine.feed.stop_at(agreement.agree().await?.stops());
+                engine.set_goal(Goal {
+                    partitions: shape.partitions(),
+                    is_done: Arc::new(|partition, at| {
+                        SavedTime::read(partition, Some(at)).is_ok_and(|at| at.task == END_OF_TIME)
+                    }),
+                    is_input: |_| true,
+                    remedy: "start the job under a new name",
+                });
+            }
+        }
+        let runner = Runner::new(shape, setup, self.factory, self.suspend_timeout);
+        Ok(Tasks { engine, runner })
     }
 
     /// The input topics and their common partition count. A shared borrow would not be `Send`.
@@ -255,7 +232,7 @@ impl<P: Processor> TasksBuilder<P> {
             (None, Some(topics)) => topics,
             _ => {
                 return Err(Error::config(
-                    "tasks read either `topics` or a `shuffle`; set one of them",
+                    "tasks read either `topics` or a `shuffle`; set one of them, since a `pattern` cannot lay out state",
                 ));
             }
         };

@@ -1,10 +1,12 @@
 //! A task's stores and output.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
 use super::store::{Store, Stores};
 use crate::actors::produce::{Message, StagedMessage};
+use crate::base::clock::coarse_millis;
 use crate::base::error::Result;
 
 /// A task's stores and output. Nothing done here is seen outside the task until it is committed
@@ -13,8 +15,12 @@ pub struct Context {
     task: i32,
     pub(super) stores: Stores,
     /// Staged until the commit, so that a handler that waits never holds a transaction open.
-    pub(super) output: Vec<(Arc<str>, StagedMessage)>,
+    pub(super) output: VecDeque<(Arc<str>, StagedMessage)>,
     output_bytes: usize,
+    /// The uncommitted bytes and the time, in epoch milliseconds, at which the present unit should end.
+    share: (usize, i64),
+    /// `None` until the present unit has asked whether to yield.
+    yielded: Option<bool>,
 }
 
 impl Context {
@@ -22,8 +28,10 @@ impl Context {
         Self {
             task,
             stores,
-            output: Vec::new(),
+            output: VecDeque::new(),
             output_bytes: 0,
+            share: (0, 0),
+            yielded: None,
         }
     }
 
@@ -43,11 +51,35 @@ impl Context {
 
     /// Writes a record to `topic` with the next commit.
     pub fn send(&mut self, topic: &str, message: Message<'_>) {
-        let same = self.output.last().filter(|(last, _)| **last == *topic);
+        let same = self.output.back().filter(|(last, _)| **last == *topic);
         let topic = same.map_or_else(|| topic.into(), |(last, _)| last.clone());
         let message = StagedMessage::new(message);
         self.output_bytes += message.size();
-        self.output.push((topic, message));
+        self.output.push_back((topic, message));
+    }
+
+    /// For a [`watermark`](super::Processor::watermark) that has much to do: whether to return now, so
+    /// that the work so far can be committed. After `true`, the same watermark comes again before any
+    /// record, so ask between two windows, with the stores showing what is left. The first answer in
+    /// each call is `false`.
+    pub fn should_yield(&mut self) -> bool {
+        let answer = self
+            .yielded
+            .is_some_and(|yielded| yielded || self.has_had_its_share());
+        *self.yielded.insert(answer)
+    }
+
+    pub(super) fn begin_unit(&mut self, up_to_bytes: usize, until: i64) {
+        (self.share, self.yielded) = ((up_to_bytes, until), None);
+    }
+
+    #[inline]
+    pub(super) fn has_had_its_share(&self) -> bool {
+        self.uncommitted_bytes() >= self.share.0 || coarse_millis() >= self.share.1
+    }
+
+    pub(super) fn has_yielded(&self) -> bool {
+        self.yielded == Some(true)
     }
 
     /// Roughly the memory that the next commit frees.

@@ -1,12 +1,12 @@
-//! One task's input partitions as one sequence of batches and watermarks, and where that stands. No I/O.
+//! One task's input as one sequence of batches and watermarks, and where that stands. No I/O.
 
-use std::collections::{BTreeMap, VecDeque};
-
-use crate::base::error::{Error, ErrorKind, Result};
+use super::plain::{Arrival, Plain};
+use crate::base::error::Result;
 use crate::base::types::{Checkpoint, TopicPartition};
 use crate::protocol::record::Batch;
-use crate::read::time::{Activity, END_OF_TIME, Frontier, NO_WATERMARK, Signal, TimeProgress};
-use crate::stream::shuffle::{self, Inbox, Layout, ShuffleBatch};
+use crate::read::feed::Ends;
+use crate::read::time::NO_WATERMARK;
+use crate::stream::shuffle::{Inbox, Portion, ShuffleBatch};
 
 /// What a processor is given in one go.
 pub(super) enum Unit {
@@ -15,295 +15,90 @@ pub(super) enum Unit {
     Watermark(i64),
 }
 
-/// Something that happened to a plain partition, in order.
-pub(super) enum Arrival {
-    Records(Batch),
-    Position(i64),
-    Time(TimeProgress),
-}
-
 pub(super) enum Inputs {
     Plain(Plain),
     Shuffle(TopicPartition, Box<Inbox>),
 }
 
-/// A task's time depends on its own partitions alone, so moving other tasks fires nothing.
-pub(super) struct Plain {
-    positions: BTreeMap<TopicPartition, Option<Checkpoint>>,
-    queue: VecDeque<(TopicPartition, Arrival)>,
-    frontier: Frontier<TopicPartition>,
-    /// The committed watermark, which stands even before it has been given again.
-    floor: i64,
-}
-
-/// The event time in a plain partition's offset metadata: `t1:PARTITION_WATERMARK:TASK_WATERMARK`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct SavedTime {
-    pub partition: i64,
-    pub task: i64,
-}
-
-impl SavedTime {
-    const NONE: Self = Self {
-        partition: NO_WATERMARK,
-        task: NO_WATERMARK,
-    };
-
-    /// Metadata that is not ours, as after a reset of the offsets, starts time afresh.
-    pub fn read(partition: &TopicPartition, checkpoint: Option<&Checkpoint>) -> Result<Self> {
-        let fields: Vec<_> = checkpoint
-            .map_or("", Checkpoint::metadata)
-            .split(':')
-            .collect();
-        match (
-            fields[0]
-                .strip_prefix('t')
-                .and_then(|version| version.parse::<u32>().ok()),
-            &fields[1..],
-        ) {
-            (Some(1), [own, task]) => {
-                let times = own.parse().ok().zip(task.parse().ok());
-                Ok(times.map_or(Self::NONE, |(partition, task)| Self { partition, task }))
-            }
-            (Some(version @ 2..), [_, ..]) => Err(Error::new(
-                ErrorKind::Corrupt,
-                format!(
-                    "the event time saved for {partition} has format version {version}; upgrade to the release that wrote it"
-                ),
-            )),
-            _ => Ok(Self::NONE),
-        }
-    }
-
-    pub fn write(self) -> String {
-        format!("t1:{}:{}", self.partition, self.task)
-    }
-}
-
 impl Inputs {
-    pub fn new(
-        layout: Option<Layout>,
-        committed: BTreeMap<TopicPartition, Option<Checkpoint>>,
-    ) -> Result<Self> {
-        if let (Some(layout), Some((partition, at))) = (layout, committed.first_key_value()) {
-            let inbox = Inbox::new(partition.clone(), layout, at.as_ref())?;
-            return Ok(Self::Shuffle(partition.clone(), Box::new(inbox)));
-        }
-        let (mut frontier, mut floor) = (Frontier::new(), NO_WATERMARK);
-        for (partition, at) in &committed {
-            let saved = SavedTime::read(partition, at.as_ref())?;
-            frontier.restore(partition.clone(), saved.partition, Activity::Active);
-            floor = floor.max(saved.task);
-        }
-        frontier.seal();
-        frontier.restart_at(floor);
-        Ok(Self::Plain(Plain {
-            positions: committed,
-            queue: VecDeque::new(),
-            frontier,
-            floor,
-        }))
-    }
-
-    /// Whether a committed checkpoint, perhaps another member's, was taken after the end of time.
-    pub fn is_done_at(
-        layout: Option<Layout>,
-        partition: &TopicPartition,
-        checkpoint: &Checkpoint,
-    ) -> bool {
-        match layout {
-            Some(layout) => Inbox::is_done_at(layout, checkpoint),
-            None => SavedTime::read(partition, Some(checkpoint))
-                .is_ok_and(|saved| saved.task == END_OF_TIME),
-        }
-    }
-
     pub fn push(&mut self, partition: &TopicPartition, arrival: Arrival) {
         match (self, arrival) {
-            (Self::Plain(plain), arrival) => {
-                // Time is reported at every commit, and must not pile up behind a slow handler.
-                let is_superseded = |(of, earlier): &(TopicPartition, Arrival)| {
-                    of == partition && matches!(earlier, Arrival::Time(_))
-                };
-                let trailing = plain
-                    .queue
-                    .iter()
-                    .rev()
-                    .take_while(|(_, queued)| matches!(queued, Arrival::Time(_)));
-                let superseded = trailing
-                    .into_iter()
-                    .position(is_superseded)
-                    .filter(|_| matches!(arrival, Arrival::Time(_)));
-                if let Some(from_end) = superseded {
-                    plain.queue.remove(plain.queue.len() - 1 - from_end);
-                }
-                plain.queue.push_back((partition.clone(), arrival));
-            }
+            (Self::Plain(plain), arrival) => plain.push(partition, arrival),
             (Self::Shuffle(_, inbox), Arrival::Records(batch)) => inbox.push(batch),
             (Self::Shuffle(_, inbox), Arrival::Position(position)) => inbox.advance(position),
-            (Self::Shuffle(..), Arrival::Time(_)) => {}
+            (Self::Shuffle(..), Arrival::Time(..)) => {}
         }
     }
 
-    pub fn next_unit(&mut self) -> Result<Option<Unit>> {
-        let inbox = match self {
-            Self::Plain(plain) => return Ok(plain.next_unit()),
-            Self::Shuffle(_, inbox) => inbox,
-        };
-        Ok(match inbox.next_step()? {
-            Some(shuffle::Step::Records(batch)) => Some(Unit::Shuffled(batch)),
-            Some(shuffle::Step::Watermark(watermark)) => Some(Unit::Watermark(watermark)),
-            Some(shuffle::Step::NewRun(_)) => Some(Unit::Watermark(NO_WATERMARK)),
-            None => None,
+    pub fn next_unit(&mut self, has_lag: &dyn Fn(&TopicPartition) -> bool) -> Result<Option<Unit>> {
+        Ok(match self {
+            Self::Plain(plain) => (plain.next_watermark().map(Unit::Watermark))
+                .or_else(|| plain.next_records(has_lag).map(Unit::Plain)),
+            Self::Shuffle(_, inbox) => inbox.next_step()?.map(|portion| match portion {
+                Portion::Records(batch) => Unit::Shuffled(batch),
+                Portion::Watermark(watermark) => Unit::Watermark(watermark),
+                Portion::NewRun(_) => Unit::Watermark(NO_WATERMARK),
+            }),
         })
+    }
+
+    /// Takes back the records of the last unit that come after the first `done`.
+    pub fn put_back(&mut self, unit: Unit, done: usize) {
+        match (self, unit) {
+            (Self::Plain(plain), Unit::Plain(batch)) => plain.put_back(batch, done),
+            (Self::Shuffle(_, inbox), Unit::Shuffled(batch)) => inbox.put_back(batch, done),
+            _ => {}
+        }
     }
 
     /// The last watermark that `next_unit` gave.
     pub fn watermark(&self) -> i64 {
         match self {
-            Self::Plain(plain) => plain.frontier.emitted(),
+            Self::Plain(plain) => plain.watermark(),
             Self::Shuffle(_, inbox) => inbox.delivered().1,
         }
     }
 
-    /// Covers exactly the units given so far.
-    pub fn checkpoints(&self) -> Vec<(TopicPartition, Checkpoint)> {
-        let plain = match self {
-            Self::Plain(plain) => plain,
-            Self::Shuffle(partition, inbox) => {
-                return Vec::from_iter(inbox.checkpoint().map(|at| (partition.clone(), at)));
-            }
-        };
-        let checkpoint = |(partition, at): (&TopicPartition, &Option<Checkpoint>)| {
-            let saved = SavedTime {
-                partition: plain.frontier.get(partition)?.watermark,
-                task: plain.frontier.emitted().max(plain.floor),
-            };
-            Some((partition.clone(), at.clone()?.with_metadata(saved.write())))
-        };
-        plain.positions.iter().filter_map(checkpoint).collect()
-    }
-}
-
-impl Plain {
-    fn next_unit(&mut self) -> Option<Unit> {
-        loop {
-            while let Some(signal) = self.frontier.poll() {
-                if let Signal::Watermark(watermark) = signal {
-                    return Some(Unit::Watermark(watermark));
-                }
-            }
-            match self.queue.pop_front()? {
-                (partition, Arrival::Records(batch)) => {
-                    self.positions.insert(partition, Some(batch.checkpoint()));
-                    return Some(Unit::Plain(batch));
-                }
-                (partition, Arrival::Position(offset)) => drop(
-                    self.positions
-                        .insert(partition, Some(Checkpoint::new(offset))),
-                ),
-                (partition, Arrival::Time(time)) => {
-                    self.frontier
-                        .update(&partition, time.watermark, time.activity)
-                }
-            }
+    /// Covers exactly the units given so far. Unless the processor is `through` with the last
+    /// watermark, none says that the input is done.
+    pub fn checkpoints(&self, through: bool) -> Vec<(TopicPartition, Checkpoint)> {
+        match self {
+            Self::Plain(plain) => plain.checkpoints(through),
+            Self::Shuffle(partition, inbox) => Vec::from_iter(
+                inbox
+                    .checkpoint_with(through)
+                    .map(|at| (partition.clone(), at)),
+            ),
         }
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn partition(topic: &str) -> TopicPartition {
-        TopicPartition::new(topic, 0)
-    }
-
-    fn watermarks(inputs: &mut Inputs, times: &[(&str, i64, Activity)]) -> Vec<i64> {
-        for &(topic, watermark, activity) in times {
-            inputs.push(
-                &partition(topic),
-                Arrival::Time(TimeProgress {
-                    watermark,
-                    activity,
-                }),
-            );
+    pub fn has_backlog(&self, partition: &TopicPartition) -> bool {
+        match self {
+            Self::Plain(plain) => plain.has_backlog(partition),
+            Self::Shuffle(_, inbox) => inbox.has_backlog(),
         }
-        let units = std::iter::from_fn(|| inputs.next_unit().unwrap());
-        units
-            .filter_map(|unit| {
-                if let Unit::Watermark(watermark) = unit {
-                    Some(watermark)
-                } else {
-                    None
-                }
-            })
-            .collect()
     }
 
-    #[test]
-    fn a_tasks_time_is_its_slowest_partitions_and_is_saved_with_the_offsets() {
-        let start = ["a", "b"].map(|topic| (partition(topic), Some(Checkpoint::new(5))));
-        let mut inputs = Inputs::new(None, start.into()).unwrap();
-        assert_eq!(
-            watermarks(&mut inputs, &[("a", 30, Activity::Active)]),
-            [] as [i64; 0]
-        );
-        assert_eq!(
-            watermarks(&mut inputs, &[("b", 10, Activity::Active)]),
-            [10]
-        );
-        assert_eq!(watermarks(&mut inputs, &[("b", 10, Activity::Idle)]), [30]);
-
-        let saved = inputs.checkpoints();
-        assert_eq!(
-            saved
-                .iter()
-                .map(|(_, at)| at.metadata())
-                .collect::<Vec<_>>(),
-            ["t1:30:30", "t1:10:30"]
-        );
-        let mut restored = Inputs::new(
-            None,
-            saved.into_iter().map(|(p, at)| (p, Some(at))).collect(),
-        )
-        .unwrap();
-        assert_eq!(restored.checkpoints()[1].1.metadata(), "t1:10:30");
-        assert_eq!(
-            watermarks(&mut restored, &[("b", 20, Activity::Active)]),
-            [30]
-        );
-        let ends = [
-            ("a", END_OF_TIME, Activity::Done),
-            ("b", END_OF_TIME, Activity::Done),
-        ];
-        assert_eq!(watermarks(&mut restored, &ends).last(), Some(&END_OF_TIME));
-        assert!(
-            restored
-                .checkpoints()
-                .iter()
-                .all(|(p, at)| Inputs::is_done_at(None, p, at))
-        );
-    }
-
-    #[test]
-    fn foreign_metadata_starts_time_afresh_and_a_newer_format_is_refused() {
-        let read = |metadata| {
-            SavedTime::read(
-                &partition("a"),
-                Some(&Checkpoint::new(1).with_metadata(metadata)),
-            )
-        };
-        assert_eq!(
-            read("t1:-5:7").unwrap(),
-            SavedTime {
-                partition: -5,
-                task: 7
-            }
-        );
-        for foreign in ["", "t", "t1", "t1:x:y", "test:1:2", "t9"] {
-            assert_eq!(read(foreign).unwrap(), SavedTime::NONE, "{foreign}");
+    /// The partition whose next record must be seen before any other can be given.
+    pub fn awaited(&self) -> Option<&TopicPartition> {
+        match self {
+            Self::Plain(plain) => plain.awaited(),
+            Self::Shuffle(..) => None,
         }
-        assert_eq!(read("t2:1").unwrap_err().kind(), ErrorKind::Corrupt);
+    }
+
+    /// The idle inputs whose ends must be looked up, after this call, for time to pass them.
+    pub fn begin_check(&mut self) -> Vec<TopicPartition> {
+        match self {
+            Self::Plain(plain) => plain.begin_check(),
+            Self::Shuffle(_, inbox) => inbox.begin_check(),
+        }
+    }
+
+    pub fn handle_ends(&mut self, ends: &Ends) {
+        match self {
+            Self::Plain(plain) => plain.handle_ends(ends),
+            Self::Shuffle(_, inbox) => inbox.handle_ends(ends),
+        }
     }
 }

@@ -1,23 +1,25 @@
-//! Which tasks are active, which are suspended, and when those close. No I/O.
+//! Which tasks there are, which are active, which are suspended, and when those close. No I/O.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::base::error::{Error, Result};
 use crate::base::types::TopicPartition;
+use crate::stream::shuffle::Layout;
 
 /// Each holds open stores, so a member that keeps losing tasks must not keep them all.
 const MOST_SUSPENDED: usize = 256;
 
 #[derive(Debug)]
-pub(super) struct Roster {
+pub(super) struct Lifecycle {
     timeout: Duration,
     active: BTreeSet<i32>,
     /// Oldest first.
     suspended: VecDeque<(i32, Instant)>,
 }
 
-impl Roster {
+impl Lifecycle {
     pub fn new(timeout: Duration) -> Self {
         Self {
             timeout,
@@ -56,33 +58,52 @@ impl Roster {
     }
 }
 
-/// The tasks that these partitions make up. Each must have its partition of every topic.
-pub(super) fn whole_tasks(
-    partitions: &[TopicPartition],
-    topics: &[String],
-    count: i32,
-) -> Result<BTreeSet<i32>> {
-    let tasks: BTreeSet<_> = partitions.iter().map(TopicPartition::partition).collect();
-    if let Some(added) = partitions
-        .iter()
-        .find(|partition| partition.partition() >= count)
-    {
-        return Err(Error::config(format!(
-            "{added} is beyond the {count} partitions that the state is laid out for; adding partitions moves keys, so start a new application"
-        )));
+/// How an application's input divides into tasks.
+pub(super) struct Shape {
+    pub topics: Vec<Arc<str>>,
+    pub count: i32,
+    /// If the input is a shuffle.
+    pub layout: Option<Layout>,
+    pub bounded: bool,
+}
+
+impl Shape {
+    pub fn partitions(&self) -> Vec<TopicPartition> {
+        (0..self.count)
+            .flat_map(|task| self.partitions_of(task))
+            .collect()
     }
-    let present: BTreeSet<_> = partitions
-        .iter()
-        .map(|p| (p.topic(), p.partition()))
-        .collect();
-    let mut wanted = tasks
-        .iter()
-        .flat_map(|task| topics.iter().map(|topic| (topic.as_str(), *task)));
-    match wanted.find(|partition| !present.contains(partition)) {
-        Some((topic, task)) => Err(Error::config(format!(
-            "the group moved task {task} without {topic}-{task}; use the assignor CoPartitioned or Range, or `range` under KIP-848"
-        ))),
-        None => Ok(tasks),
+
+    pub fn partitions_of(&self, task: i32) -> impl Iterator<Item = TopicPartition> {
+        let topics = self.topics.iter();
+        topics.map(move |topic| TopicPartition::new(topic.clone(), task))
+    }
+
+    /// The tasks that these partitions make up. Each must have its partition of every topic.
+    pub fn whole_tasks(&self, partitions: &[TopicPartition]) -> Result<BTreeSet<i32>> {
+        let Self { topics, count, .. } = self;
+        let tasks: BTreeSet<_> = partitions.iter().map(TopicPartition::partition).collect();
+        if let Some(added) = partitions
+            .iter()
+            .find(|partition| partition.partition() >= *count)
+        {
+            return Err(Error::config(format!(
+                "{added} is beyond the {count} partitions that the state is laid out for; adding partitions moves keys, so start a new application"
+            )));
+        }
+        let present: BTreeSet<_> = partitions
+            .iter()
+            .map(|p| (p.topic(), p.partition()))
+            .collect();
+        let mut wanted = tasks
+            .iter()
+            .flat_map(|task| topics.iter().map(|topic| (&**topic, *task)));
+        match wanted.find(|partition| !present.contains(partition)) {
+            Some((topic, task)) => Err(Error::config(format!(
+                "the group moved task {task} without {topic}-{task}; use the assignor CoPartitioned or Range, or `range` under KIP-848"
+            ))),
+            None => Ok(tasks),
+        }
     }
 }
 
@@ -94,39 +115,49 @@ mod tests {
 
     #[test]
     fn a_task_that_comes_back_in_time_is_never_closed() {
-        let (mut roster, start) = (Roster::new(MINUTE), Instant::now());
+        let (mut lifecycle, start) = (Lifecycle::new(MINUTE), Instant::now());
         for task in 0..3 {
-            roster.assign(task);
-            roster.suspend(task, start);
+            lifecycle.assign(task);
+            lifecycle.suspend(task, start);
         }
-        roster.assign(1);
-        assert_eq!(roster.next_to_close(start, |_| false), None);
-        assert_eq!(roster.next_to_close(start, |task| task >= 1), Some(2));
-        assert_eq!(roster.next_to_close(start + MINUTE, |_| false), Some(0));
-        assert_eq!(roster.next_to_close(start + MINUTE, |_| true), None);
-        assert_eq!((roster.active(), roster.suspended()), (vec![1], vec![]));
+        lifecycle.assign(1);
+        assert_eq!(lifecycle.next_to_close(start, |_| false), None);
+        assert_eq!(lifecycle.next_to_close(start, |task| task >= 1), Some(2));
+        assert_eq!(lifecycle.next_to_close(start + MINUTE, |_| false), Some(0));
+        assert_eq!(lifecycle.next_to_close(start + MINUTE, |_| true), None);
+        assert_eq!(
+            (lifecycle.active(), lifecycle.suspended()),
+            (vec![1], vec![])
+        );
     }
 
     #[test]
     fn the_oldest_suspended_task_makes_room() {
-        let (mut roster, now) = (Roster::new(MINUTE), Instant::now());
+        let (mut lifecycle, now) = (Lifecycle::new(MINUTE), Instant::now());
         for task in 0..=MOST_SUSPENDED as i32 {
-            roster.assign(task);
-            roster.suspend(task, now);
+            lifecycle.assign(task);
+            lifecycle.suspend(task, now);
         }
-        assert_eq!(roster.next_to_close(now, |_| false), Some(0));
-        assert_eq!(roster.next_to_close(now, |_| false), None);
+        assert_eq!(lifecycle.next_to_close(now, |_| false), Some(0));
+        assert_eq!(lifecycle.next_to_close(now, |_| false), None);
     }
 
     #[test]
     fn an_assignment_that_splits_a_task_or_goes_beyond_the_state_is_refused() {
-        let topics = ["a".to_owned(), "b".to_owned()];
+        let shape = Shape {
+            topics: vec!["a".into(), "b".into()],
+            count: 2,
+            layout: None,
+            bounded: false,
+        };
         let check = |pairs: &[(&str, i32)]| {
             let partitions: Vec<_> = pairs
                 .iter()
                 .map(|&(topic, number)| TopicPartition::new(topic, number))
                 .collect();
-            whole_tasks(&partitions, &topics, 2).map_err(|error| error.to_string())
+            shape
+                .whole_tasks(&partitions)
+                .map_err(|error| error.to_string())
         };
         assert_eq!(check(&[("a", 1), ("b", 1)]), Ok([1].into()));
         assert!(

@@ -6,20 +6,23 @@
 
 mod builder;
 mod context;
-pub(crate) mod inputs;
-mod job;
+mod inputs;
 mod lifecycle;
 mod monitor;
+mod plain;
 mod processor;
 mod runner;
 mod shell;
-pub(crate) mod store;
+mod store;
+mod tasks;
 
 pub use builder::TasksBuilder;
 pub use context::Context;
 pub use monitor::{Monitor, TaskStats};
 pub use processor::{Input, Processor};
-pub use runner::Tasks;
 #[cfg(feature = "disk-store")]
 pub use store::OnDisk;
 pub use store::{Changes, Engine, Entry, InMemory, Location, Scan, Storage, Store};
+pub use tasks::Tasks;
+#[cfg(feature = "unstable")]
+pub(crate) use {plain::SavedTime, store::Mark};

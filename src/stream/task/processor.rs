@@ -9,8 +9,8 @@ use crate::protocol::record::Record;
 ///
 /// Keep what must last in the [`Context`]'s stores. The processor itself is dropped, even in the
 /// middle of a call, and made anew whenever its task is revoked or rewound. While one call waits,
-/// other tasks go on. An error ends [`Tasks::run`](super::Tasks::run), and what was done since the
-/// last commit is abandoned.
+/// other tasks go on. An error ends [`Tasks::run`](super::Tasks::run), with the record's
+/// partition and offset added, and what was done since the last commit is abandoned.
 pub trait Processor: Send + 'static {
     /// Handles one record.
     ///
@@ -25,6 +25,9 @@ pub trait Processor: Send + 'static {
     /// Says that no further record at or before `watermark` is expected in this task, and gives
     /// `i64::MAX` at the end of a bounded input. The last watermark comes again after a rebalance or
     /// a rewind, and `i64::MIN` says that a shuffle's writers have begun a new run.
+    ///
+    /// All that one call writes goes into one transaction. If that can be a lot, as when a watermark
+    /// closes a million windows, ask [`Context::should_yield`] as you go.
     ///
     /// # Cancel safety
     /// As for [`record`](Self::record).

@@ -1,316 +1,385 @@
-//! Runs the assigned tasks on one transformer's cycle of commits and rewinds.
+//! The tasks' part in the engine's commits: it starts, feeds, commits and suspends them.
 
 mod commit;
-mod input;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fmt;
-use std::future::poll_fn;
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
-use super::builder::{Factory, TasksBuilder};
+use tokio::time::Sleep;
+
+use super::context::Context;
 use super::inputs::Inputs;
-use super::job::Job;
-use super::lifecycle::Roster;
-use super::monitor::Monitor;
+use super::lifecycle::{Lifecycle, Shape};
+use super::plain::{Arrival, Plain, SavedTime};
 use super::processor::Processor;
-use super::shell::{Rest, Shell};
-use super::store::{Released, StoreSetup};
-use crate::actors::fetch::Hold;
-use crate::actors::produce::Topic;
+use super::shell::{Halt, Shell};
+use super::store::{Released, StoreSetup, Stores};
+use crate::actors::fetch::{Event, Hold};
+use crate::base::clock::coarse_millis;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::runtime::{Task, after};
-use crate::client::Client;
-use crate::read::time::END_OF_TIME;
-use crate::stream::transform::{Step, Transformer};
+use crate::base::runtime::Task;
+use crate::base::types::{Start, TopicPartition};
+use crate::read::feed::IdleCheck;
+use crate::read::time::{Activity, END_OF_TIME, TimeProgress};
+use crate::stream::engine::{Engine, Participant};
+use crate::stream::shuffle::Inbox;
 
-/// How often suspended tasks, old directories and the end of a bounded job are looked at.
+/// How often idleness, suspended tasks and old directories are looked at.
 const CHORES_EVERY: Duration = Duration::from_millis(250);
+/// The longest that tasks work before the group and the input get a turn.
+const SLICE: Duration = Duration::from_millis(100);
+/// No event says that a partition has turned out to have no lag, so a task that waits looks again.
+const LOOK_AGAIN: Duration = Duration::from_millis(10);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
-    Processing,
-    /// Staged work is being sent. If that is cancelled, only part of it is in the transaction.
-    Sending,
-    /// No task may move until the commit or rewind has ended.
-    Settling,
-}
+pub(super) type Factory<P> = Box<dyn FnMut(i32) -> P + Send>;
 
-/// This process's share of an application's tasks. Copies with the same application name share the work.
-///
-/// ```
-/// use handover::task::{Context, InMemory, Input, Processor, Tasks};
-/// use handover::{Message, Result};
-///
-/// /// Passes on the first record of each key.
-/// struct Distinct;
-///
-/// impl Processor for Distinct {
-///     async fn record(&mut self, input: Input<'_>, context: &mut Context) -> Result<()> {
-///         let key = input.key().unwrap_or_default();
-///         let mut seen = context.store("seen").await?;
-///         if seen.get(key)?.is_none() {
-///             seen.put(key, "");
-///             context.send("first-visits", Message::from(input.kafka_record()));
-///         }
-///         Ok(())
-///     }
-/// }
-///
-/// # async fn sample(client: handover::Client) -> Result<()> {
-/// let tasks = Tasks::builder(&client, "distinct", |_task| Distinct).topics(["visits"]);
-/// tasks.store("seen", InMemory::new()).build().await?.run().await
-/// # }
-/// # handover::unstable::sample::run_group("distinct", &["visits", "first-visits"], async |c| sample(c.clone()).await);
-/// ```
-pub struct Tasks<P> {
-    job: Job,
-    transformer: Transformer,
-    setup: Arc<StoreSetup>,
+pub(super) struct Runner<P> {
+    pub setup: Arc<StoreSetup>,
+    pub lifecycle: Lifecycle,
+    shape: Shape,
     factory: Factory<P>,
-    roster: Roster,
     shells: BTreeMap<i32, Shell<P>>,
-    /// Tasks that may have input to process.
-    busy: BTreeSet<i32>,
-    /// Tasks whose input is held until they have got through what they have.
-    held: BTreeSet<i32>,
+    /// Tasks that may have something to do, in turn.
+    busy: VecDeque<i32>,
+    /// Partitions that are held until their task has got through what it has of them.
+    held: BTreeSet<TopicPartition>,
     /// Closed tasks whose files may still be open.
     closing: HashMap<i32, Released>,
-    topics: HashMap<Arc<str>, Topic>,
-    phase: Phase,
-    next_chores: Instant,
+    /// Tasks whose time may be waiting for idle inputs to be checked, and those in the check under way.
+    to_check: BTreeSet<i32>,
+    checked: BTreeSet<i32>,
+    idle_check: IdleCheck,
     audits: Vec<Task<Result<()>>>,
-    done_check: Option<Task<Result<()>>>,
+    next_chores: Instant,
+    timer: Pin<Box<Sleep>>,
 }
 
-impl<P: Processor> Tasks<P> {
-    /// Starts configuring the tasks of `application`, which names its group, its changelogs and its
-    /// directory. `make` gets a task's number each time that task starts or starts again.
-    pub fn builder(
-        client: &Client,
-        application: impl Into<String>,
-        make: impl FnMut(i32) -> P + Send + 'static,
-    ) -> TasksBuilder<P> {
-        TasksBuilder::new(client, application.into(), Box::new(make))
+impl<P: Processor> Participant for Runner<P> {
+    async fn assign(&mut self, engine: &mut Engine, partitions: &[TopicPartition]) -> Result<()> {
+        let mut tasks = self.shape.whole_tasks(partitions)?.into_iter();
+        tasks.try_for_each(|task| self.start(engine, task))
     }
 
-    pub(super) fn new(
-        job: Job,
-        transformer: Transformer,
+    fn release(&mut self, engine: &mut Engine, partitions: &[TopicPartition]) -> Result<()> {
+        for partition in partitions {
+            self.suspend(engine, partition.partition());
+        }
+        self.shape.whole_tasks(partitions).map(drop)
+    }
+
+    async fn input(&mut self, engine: &mut Engine, event: &Event) -> Result<()> {
+        match event {
+            Event::Records(batch) => {
+                self.push(batch.partition(), Arrival::Records(batch.clone()));
+                self.push_time(engine, batch.partition());
+            }
+            Event::Progress {
+                partition,
+                position,
+            }
+            | Event::Reset {
+                partition,
+                position,
+                ..
+            } => self.push(partition, Arrival::Position(*position)),
+            Event::End(partition) => {
+                let (watermark, activity) = (END_OF_TIME, Activity::Done);
+                self.push(
+                    partition,
+                    Arrival::Time(
+                        TimeProgress {
+                            watermark,
+                            activity,
+                        },
+                        None,
+                    ),
+                );
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn work(&mut self, engine: &mut Engine, cx: &mut task::Context<'_>) -> Result<()> {
+        let now = Instant::now();
+        if now >= self.next_chores {
+            self.next_chores = now + CHORES_EVERY;
+            self.do_chores(engine, now);
+        }
+        while let Some(Poll::Ready(audit)) = self.audits.last_mut().map(|a| Pin::new(a).poll(cx)) {
+            self.audits.pop();
+            audit??;
+        }
+        let waiting = self.take_turns(engine, now, cx)?;
+        self.check_idle_inputs(cx)?;
+        let wake = if waiting {
+            now + LOOK_AGAIN
+        } else {
+            self.next_chores
+        };
+        self.timer.as_mut().reset(wake.into());
+        if self.timer.as_mut().poll(cx).is_ready() {
+            cx.waker().wake_by_ref();
+        }
+        Ok(())
+    }
+
+    async fn prepare(&mut self, engine: &mut Engine) -> Result<()> {
+        let sent = self.send_staged(engine).await;
+        engine.absorb(sent)
+    }
+
+    fn settle(&mut self, engine: &mut Engine, committed: bool) -> Result<()> {
+        if committed {
+            return self.persist(engine);
+        }
+        for task in self.lifecycle.active() {
+            self.suspend(engine, task);
+        }
+        Ok(())
+    }
+
+    fn has_ended(&self) -> bool {
+        let mut running = self
+            .shells
+            .values()
+            .filter_map(|shell| shell.running.as_ref());
+        running.all(|running| running.inputs.watermark() == END_OF_TIME)
+    }
+}
+
+impl<P: Processor> Runner<P> {
+    pub fn new(
+        shape: Shape,
         setup: StoreSetup,
         factory: Factory<P>,
         suspend_timeout: Duration,
     ) -> Self {
         Self {
-            job,
-            transformer,
+            idle_check: IdleCheck::new(&setup.client),
+            timer: Box::pin(setup.client.runtime().sleep(CHORES_EVERY)),
             setup: Arc::new(setup),
+            lifecycle: Lifecycle::new(suspend_timeout),
+            shape,
             factory,
-            roster: Roster::new(suspend_timeout),
             shells: BTreeMap::new(),
-            busy: BTreeSet::new(),
+            busy: VecDeque::new(),
             held: BTreeSet::new(),
             closing: HashMap::new(),
-            topics: HashMap::new(),
-            phase: Phase::Processing,
-            next_chores: Instant::now(),
+            to_check: BTreeSet::new(),
+            checked: BTreeSet::new(),
             audits: Vec::new(),
-            done_check: None,
+            next_chores: Instant::now(),
         }
     }
 
-    /// A view of the tasks and their restores, for another thread or task.
-    pub fn monitor(&self) -> Monitor {
-        self.setup.monitor.clone()
-    }
-
-    /// Processes until a [bounded](TasksBuilder::bounded) job is done, and otherwise for ever.
-    /// Outages, rebalances and aborted transactions are dealt with here. After an error, what was
-    /// done since the last commit is abandoned.
-    ///
-    /// # Cancel safety
-    /// Cancel safe, which is how to stop: race it with a signal, then [`close`](Self::close).
-    pub async fn run(&mut self) -> Result<()> {
-        loop {
-            let turn = match poll_fn(|cx| self.poll_step(cx)).await {
-                Ok(Some(step)) => self.handle(step).await,
-                Ok(None) => return Ok(()),
-                Err(error) => Err(error),
-            };
-            turn.inspect_err(|_| self.abandon())?;
-        }
-    }
-
-    /// Commits what is processed, leaves the group, and closes the stores.
-    ///
-    /// # Cancel safety
-    /// If cancelled, the last commit happens wholly or not at all, and the rest goes on in the background.
-    pub async fn close(mut self, timeout: Duration) -> Result<()> {
-        let (client, deadline) = (self.setup.client.clone(), after(timeout));
-        let left = || deadline.saturating_duration_since(Instant::now());
-        let late =
-            |what: &str| Error::new(ErrorKind::Timeout, format!("{what} within {timeout:?}"));
-        let committed = client
-            .runtime()
-            .timeout(timeout / 2, self.commit_last())
-            .await;
-        let committed = committed
-            .unwrap_or_else(|| Err(late("the last commit did not end").maybe_written(true)));
-        if committed.is_err() {
-            self.transformer.abort();
-        }
+    /// Closes every store, and waits until their files and locks are let go.
+    pub async fn close(mut self) {
         for task in Vec::from_iter(self.shells.keys().copied()) {
             self.close_task(task);
         }
-        let gone = self.transformer.close(left()).await;
-        let released = async {
-            for released in self.closing.values_mut() {
-                released.wait().await;
-            }
-        };
-        let released = client.runtime().timeout(left(), released).await;
-        committed
-            .and(gone)
-            .and(released.ok_or_else(|| late("the stores did not close")))
+        for released in self.closing.values_mut() {
+            released.wait().await;
+        }
     }
 
-    async fn commit_last(&mut self) -> Result<()> {
-        let mut announced = false;
-        loop {
-            self.abandon_if_cut_short();
-            self.transformer.commit_soon();
-            let step = self.transformer.poll().await?;
-            let outcome = match &step {
-                Step::Committed => announced.then_some(Ok(())),
-                Step::Rewound(why) => announced.then(|| Err(why.clone())),
-                _ => None,
+    /// Lets the busy tasks work for one slice between them. True if one is waiting for an input.
+    fn take_turns(
+        &mut self,
+        engine: &mut Engine,
+        now: Instant,
+        cx: &mut task::Context<'_>,
+    ) -> Result<bool> {
+        let slice = engine
+            .cycle()
+            .due()
+            .saturating_duration_since(now)
+            .min(SLICE);
+        let (until, mut waiting) = (coarse_millis() + slice.as_millis() as i64, false);
+        for _ in 0..self.busy.len() {
+            // Whoever is next stays first in line for the next transaction.
+            let Some(task) = self.busy.pop_front_if(|_| engine.cycle().room() > 0) else {
+                break;
             };
-            announced |= matches!(step, Step::Committing);
-            self.handle(step).await?;
-            if let Some(outcome) = outcome {
-                return outcome;
+            let Some(shell) = self.shells.get_mut(&task) else {
+                continue;
+            };
+            let halt = shell.poll(engine, until, cx)?;
+            let awaits = self.hold_backlog(engine, task, halt == Poll::Ready(Halt::OutOfInput));
+            self.to_check.insert(task);
+            waiting |= awaits;
+            if awaits || halt != Poll::Ready(Halt::OutOfInput) {
+                self.busy.push_back(task);
+            }
+            match halt {
+                Poll::Ready(Halt::NeedsCommit) => engine.hurry(),
+                Poll::Ready(Halt::OutOfTime) => {
+                    cx.waker().wake_by_ref();
+                    break;
+                }
+                _ => {}
             }
         }
+        Ok(waiting)
     }
 
-    fn abandon(&mut self) {
-        self.transformer.abort();
-        self.phase = Phase::Settling;
-    }
-
-    fn abandon_if_cut_short(&mut self) {
-        if self.phase == Phase::Sending {
-            self.abandon();
-        }
-    }
-
-    /// `None` when a bounded job is done.
-    fn poll_step(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<Option<Step>>> {
-        self.abandon_if_cut_short();
-        if self.phase == Phase::Processing && self.transformer.is_open() {
-            for task in Vec::from_iter(self.busy.iter().copied()) {
-                self.drive(task, cx)?;
-            }
-            while let Some(Poll::Ready(audit)) =
-                self.audits.last_mut().map(|audit| Pin::new(audit).poll(cx))
-            {
-                self.audits.pop();
-                audit??;
-            }
-            if let Some(Poll::Ready(done)) = self
-                .done_check
-                .as_mut()
-                .map(|check| Pin::new(check).poll(cx))
-            {
-                self.done_check = None;
-                done??;
-                return Poll::Ready(Ok(None));
-            }
-        }
-        self.transformer.poll_step(cx).map_ok(Some)
-    }
-
-    fn drive(&mut self, task: i32, cx: &mut task::Context<'_>) -> Result<()> {
-        let rest = self
+    /// Holds the partitions that have records waiting. True if the task, being `at_a_loss`, is waiting for one.
+    fn hold_backlog(&mut self, engine: &mut Engine, task: i32, at_a_loss: bool) -> bool {
+        let inputs = self
             .shells
-            .get_mut(&task)
-            .map_or(Poll::Ready(Ok(Rest::OutOfInput)), |shell| shell.poll(cx))?;
-        match rest {
-            Poll::Ready(Rest::OutOfInput) => drop(self.busy.remove(&task)),
-            Poll::Ready(Rest::NeedsCommit) => self.transformer.commit_soon(),
-            Poll::Pending => {}
-        }
-        self.hold(task, rest != Poll::Ready(Rest::OutOfInput));
-        Ok(())
-    }
-
-    fn hold(&mut self, task: i32, on: bool) {
-        let changed = match on {
-            true => self.held.insert(task),
-            false => self.held.remove(&task),
+            .get(&task)
+            .and_then(|shell| Some(&shell.running.as_ref()?.inputs));
+        let awaited = inputs.and_then(Inputs::awaited).filter(|_| at_a_loss);
+        // Alignment lets that one go only when the others have been read further.
+        let is_aligning = |p| {
+            engine
+                .feed
+                .status(p)
+                .is_some_and(|status| status.held_by_alignment)
         };
-        if changed {
-            for partition in self.job.partitions_of(task) {
-                self.transformer
-                    .reader()
-                    .hold(&partition, Hold::Restore, on);
+        let must_read_on = awaited.is_some_and(is_aligning);
+        for partition in self.shape.partitions_of(task) {
+            let on = !must_read_on && inputs.is_some_and(|inputs| inputs.has_backlog(&partition));
+            let changed = match on {
+                true => self.held.insert(partition.clone()),
+                false => self.held.remove(&partition),
+            };
+            if changed {
+                engine.feed.hold(&partition, Hold::Backlog, on);
             }
         }
+        awaited.is_some()
     }
 
-    async fn handle(&mut self, step: Step) -> Result<()> {
-        match step {
-            Step::Input(event) => return self.handle_event(event),
-            Step::Committing => {
-                self.phase = Phase::Sending;
-                self.send_staged().await?;
-                self.phase = Phase::Settling;
-            }
-            Step::Committed => {
-                self.phase = Phase::Processing;
-                self.persist()?;
-                self.do_chores();
-            }
-            Step::Rewound(_) => {
-                self.phase = Phase::Processing;
-                let assigned = self.transformer.assignment();
-                for task in self.roster.active() {
-                    self.suspend(task);
-                    // After a loss, the rewind comes when the partitions are already gone.
-                    if assigned
-                        .iter()
-                        .any(|partition| partition.partition() == task)
-                    {
-                        self.start(task)?;
-                    }
+    fn check_idle_inputs(&mut self, cx: &mut task::Context<'_>) -> Result<()> {
+        let begin = || {
+            self.checked = std::mem::take(&mut self.to_check);
+            let running = self.checked.iter().filter_map(|task| {
+                Some(
+                    self.shells
+                        .get_mut(task)?
+                        .running
+                        .as_mut()?
+                        .inputs
+                        .begin_check(),
+                )
+            });
+            running.flatten().collect()
+        };
+        if let Poll::Ready(ends) = self.idle_check.poll(cx, begin)? {
+            for task in std::mem::take(&mut self.checked) {
+                if let Some(inputs) = self.wake(task) {
+                    inputs.handle_ends(&ends);
                 }
             }
+            cx.waker().wake_by_ref();
         }
         Ok(())
+    }
+
+    /// The task's inputs, to give it something.
+    fn wake(&mut self, task: i32) -> Option<&mut Inputs> {
+        let running = self.shells.get_mut(&task)?.running.as_mut()?;
+        if !self.busy.contains(&task) {
+            self.busy.push_back(task);
+        }
+        Some(&mut running.inputs)
+    }
+
+    fn push(&mut self, partition: &TopicPartition, arrival: Arrival) {
+        if let Some(inputs) = self.wake(partition.partition()) {
+            inputs.push(partition, arrival);
+        }
+    }
+
+    fn push_time(&mut self, engine: &Engine, partition: &TopicPartition) {
+        if let Some(time) = engine.feed.time_progress(partition) {
+            self.push(
+                partition,
+                Arrival::Time(time, engine.feed.idle_at(partition)),
+            );
+        }
+    }
+
+    /// Opens nothing and waits for nothing.
+    fn start(&mut self, engine: &mut Engine, task: i32) -> Result<()> {
+        let feed = &mut engine.feed;
+        let committed = |p: TopicPartition| (p.clone(), feed.progress.committed(&p));
+        let committed = Vec::from_iter(self.shape.partitions_of(task).map(committed));
+        let inputs = match (self.shape.layout, &committed[..]) {
+            (Some(layout), [(partition, at)]) => {
+                let inbox = Inbox::new(partition.clone(), layout, at.as_ref())?;
+                match at {
+                    // Every record of a shuffle counts, so one that is gone already must be noticed.
+                    None => feed.seek(partition, Start::Offset(0))?,
+                    Some(_) if inbox.is_rescanning() => feed.seek(partition, Start::Earliest)?,
+                    Some(_) => {}
+                }
+                Inputs::Shuffle(partition.clone(), Box::new(inbox))
+            }
+            _ => {
+                let mut in_time_order = false;
+                for (partition, at) in &committed {
+                    let saved = SavedTime::read(partition, at.as_ref())?;
+                    if saved.task == END_OF_TIME && !self.shape.bounded {
+                        let message = format!(
+                            "a bounded run has closed event time for {partition}, so further input \
+                             will not be read; start the job under a new name"
+                        );
+                        return Err(Error::new(ErrorKind::UnreadInput, message).at(partition));
+                    }
+                    in_time_order |= feed.restore_watermark(partition, saved.partition);
+                }
+                Inputs::Plain(Plain::new(committed, in_time_order)?)
+            }
+        };
+        let shell = self.shells.entry(task).or_insert_with(|| {
+            let stores = Stores::new(&self.setup, task, self.closing.remove(&task));
+            Shell::new(Context::new(task, stores))
+        });
+        shell.resume((self.factory)(task), inputs);
+        self.lifecycle.assign(task);
+        self.wake(task);
+        self.publish();
+        Ok(())
+    }
+
+    fn suspend(&mut self, engine: &mut Engine, task: i32) {
+        if let Some(shell) = self.shells.get_mut(&task) {
+            shell.suspend();
+        }
+        self.hold_backlog(engine, task, false);
+        self.lifecycle.suspend(task, Instant::now());
+        self.publish();
+    }
+
+    fn close_task(&mut self, task: i32) {
+        if let Some(mut shell) = self.shells.remove(&task) {
+            shell.suspend();
+            let released = shell.at_rest().map(|context| context.stores.released());
+            self.closing
+                .extend(released.map(|released| (task, released)));
+        }
     }
 
     fn publish(&self) {
         self.setup.monitor.update(|stats| {
-            (stats.active, stats.suspended) = (self.roster.active(), self.roster.suspended())
+            (stats.active, stats.suspended) = (self.lifecycle.active(), self.lifecycle.suspended())
         });
     }
 
-    fn do_chores(&mut self) {
-        let (now, setup) = (Instant::now(), self.setup.clone());
-        if now < self.next_chores {
-            return;
-        }
-        self.next_chores = now + CHORES_EVERY;
+    fn do_chores(&mut self, engine: &Engine, now: Instant) {
+        let setup = self.setup.clone();
         let is_wanted = |task| {
             setup
                 .state_dir
                 .as_ref()
-                .is_some_and(|directory| directory.is_wanted(task))
+                .is_some_and(|dir| dir.is_wanted(task))
         };
-        while let Some(task) = self.roster.next_to_close(now, is_wanted) {
+        while let Some(task) = self.lifecycle.next_to_close(now, is_wanted) {
             self.close_task(task);
             self.publish();
         }
@@ -320,35 +389,17 @@ impl<P: Processor> Tasks<P> {
                 self.shells.keys().copied().collect(),
             );
         }
-
-        let mut all_ended = true;
-        for partition in self.transformer.assignment() {
-            self.feed_time(&partition);
-            let caught_up = self
-                .transformer
-                .reader()
+        for partition in engine.feed.progress.assignment() {
+            self.push_time(engine, &partition);
+            if engine
+                .feed
                 .status(&partition)
-                .is_some_and(|status| status.caught_up);
-            let Some(inputs) = self.inputs(partition.partition()) else {
-                continue;
-            };
-            all_ended &= inputs.watermark() == END_OF_TIME;
-            if let (Inputs::Shuffle(_, inbox), true) = (inputs, caught_up) {
+                .is_some_and(|status| status.caught_up)
+                && let Some(Inputs::Shuffle(_, inbox)) = self.wake(partition.partition())
+            {
                 let audit = inbox.audit(&setup.client, now);
                 self.audits.extend(audit);
             }
         }
-        if self.job.bounded && all_ended && self.done_check.is_none() {
-            self.done_check = Some(self.job.all_done(&setup.client));
-        }
-    }
-}
-
-impl<P> fmt::Debug for Tasks<P> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tasks")
-            .field("application", &self.job.application)
-            .field("roster", &self.roster)
-            .finish_non_exhaustive()
     }
 }

@@ -9,14 +9,18 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use super::context::Context;
 use super::inputs::{Inputs, Unit};
 use super::processor::{Input, Processor};
-use crate::base::error::Result;
+use crate::base::clock::coarse_millis;
+use crate::base::error::{Error, Result};
+use crate::base::types::TopicPartition;
 use crate::protocol::record::is_behind;
+use crate::read::time::END_OF_TIME;
+use crate::stream::engine::Engine;
 
 /// A task asks for an early commit when it has this much uncommitted.
 const COMMIT_AT_BYTES: usize = 4 << 20;
 
-/// Gives the processor back when it is done.
-type Work<P> = Pin<Box<dyn Future<Output = Result<P>> + Send>>;
+/// Gives back the processor and the unit, with the number of its records that are done.
+type Work<P> = Pin<Box<dyn Future<Output = Result<(P, Unit, usize)>> + Send>>;
 
 pub(super) struct Shell<P> {
     /// `None` while the task is suspended.
@@ -28,12 +32,16 @@ pub(super) struct Shell<P> {
 pub(super) struct Running<P> {
     pub inputs: Inputs,
     state: State<P>,
+    /// A watermark that the processor has yielded in, and must get again.
+    pub unfinished: Option<i64>,
     /// Set when the task sat a commit out. It then pauses after its present unit, or a handler that
     /// is nearly always waiting would never commit.
     pub owes_commit: bool,
     /// Whether its work is in the commit under way.
     pub committing: bool,
     pub uncommitted_records: u64,
+    /// What the context held when the present unit began.
+    bytes_before: usize,
 }
 
 enum State<P> {
@@ -42,9 +50,11 @@ enum State<P> {
     Failed,
 }
 
+/// Why a task has stopped working.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Rest {
+pub(super) enum Halt {
     OutOfInput,
+    OutOfTime,
     NeedsCommit,
 }
 
@@ -58,13 +68,14 @@ impl<P: Processor> Shell<P> {
 
     /// Starts from committed input, with whatever stores are open.
     pub fn resume(&mut self, processor: P, inputs: Inputs) {
-        let state = State::Resting(processor);
         self.running = Some(Running {
             inputs,
-            state,
+            state: State::Resting(processor),
+            unfinished: None,
             owes_commit: false,
             committing: false,
             uncommitted_records: 0,
+            bytes_before: 0,
         });
     }
 
@@ -83,39 +94,62 @@ impl<P: Processor> Shell<P> {
         self.context.clone().try_lock_owned().ok()
     }
 
-    /// Processes what has arrived. `Pending` means that a handler is waiting.
-    pub fn poll(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<Rest>> {
+    /// Processes what has arrived: at least one record, and then up to the time `until`, in epoch
+    /// milliseconds. `Pending` means that a handler is waiting.
+    pub fn poll(
+        &mut self,
+        engine: &mut Engine,
+        until: i64,
+        cx: &mut task::Context<'_>,
+    ) -> Poll<Result<Halt>> {
         let Some(running) = &mut self.running else {
-            return Poll::Ready(Ok(Rest::OutOfInput));
+            return Poll::Ready(Ok(Halt::OutOfInput));
         };
         loop {
+            let mut finished = None;
             if let State::Working(work) = &mut running.state {
-                let done = ready!(work.as_mut().poll(cx));
+                let outcome = ready!(work.as_mut().poll(cx));
                 running.state = State::Failed;
-                running.state = State::Resting(done?);
+                let (processor, unit, done) = outcome?;
+                (running.state, finished) = (State::Resting(processor), Some((unit, done)));
             }
-            let Ok(context) = self.context.clone().try_lock_owned() else {
-                return Poll::Ready(Ok(Rest::NeedsCommit));
+            let Ok(mut context) = self.context.clone().try_lock_owned() else {
+                return Poll::Ready(Ok(Halt::NeedsCommit));
             };
-            if running.owes_commit || context.uncommitted_bytes() >= COMMIT_AT_BYTES {
-                return Poll::Ready(Ok(Rest::NeedsCommit));
+            let (bytes, has_worked) = (context.uncommitted_bytes(), finished.is_some());
+            if let Some((unit, done)) = finished {
+                engine.count(bytes.saturating_sub(running.bytes_before));
+                running.uncommitted_records += done as u64;
+                match unit {
+                    Unit::Watermark(at) if context.has_yielded() => running.unfinished = Some(at),
+                    Unit::Watermark(END_OF_TIME) => engine.hurry(),
+                    unit => running.inputs.put_back(unit, done),
+                }
             }
-            let Some(unit) = running.inputs.next_unit()? else {
-                return Poll::Ready(Ok(Rest::OutOfInput));
+            let room = engine
+                .cycle()
+                .room()
+                .min(COMMIT_AT_BYTES.saturating_sub(bytes));
+            if running.owes_commit || room == 0 {
+                return Poll::Ready(Ok(Halt::NeedsCommit));
+            }
+            if has_worked && coarse_millis() >= until {
+                return Poll::Ready(Ok(Halt::OutOfTime));
+            }
+            let has_lag = |p: &TopicPartition| engine.feed.status(p).is_some_and(|s| s.has_lag());
+            let unit = match running.unfinished.take() {
+                Some(watermark) => Unit::Watermark(watermark),
+                None => match running.inputs.next_unit(&has_lag)? {
+                    Some(unit) => unit,
+                    None => return Poll::Ready(Ok(Halt::OutOfInput)),
+                },
             };
-            running.uncommitted_records += match &unit {
-                Unit::Plain(batch) => batch.len() as u64,
-                Unit::Shuffled(batch) => batch.len() as u64,
-                Unit::Watermark(_) => 0,
-            };
+            running.bytes_before = bytes;
+            context.begin_unit(bytes + room, until);
             if let State::Resting(processor) = std::mem::replace(&mut running.state, State::Failed)
             {
-                running.state = State::Working(Box::pin(process(
-                    processor,
-                    context,
-                    unit,
-                    running.inputs.watermark(),
-                )));
+                let work = process(processor, context, unit, running.inputs.watermark());
+                running.state = State::Working(Box::pin(work));
             }
         }
     }
@@ -126,35 +160,61 @@ async fn process<P: Processor>(
     mut context: OwnedMutexGuard<Context>,
     unit: Unit,
     watermark: i64,
-) -> Result<P> {
-    match unit {
-        Unit::Watermark(watermark) => processor.watermark(watermark, &mut context).await?,
+) -> Result<(P, Unit, usize)> {
+    let done = match &unit {
+        &Unit::Watermark(watermark) => {
+            let task = context.task();
+            let failed =
+                |e: Error| e.context(format_args!("task {task} failed at watermark {watermark}"));
+            processor
+                .watermark(watermark, &mut context)
+                .await
+                .map_err(failed)?;
+            0
+        }
         Unit::Plain(batch) => {
-            for (record, time) in batch.timed() {
-                let time = time.millis();
-                let late = time.is_some_and(|time| is_behind(time, watermark));
-                let input = Input {
-                    partition: batch.partition(),
-                    record,
-                    value: record.value(),
-                    time,
-                    late,
-                };
-                processor.record(input, &mut context).await?;
-            }
+            let inputs = batch.timed().map(|(record, time)| Input {
+                partition: batch.partition(),
+                record,
+                value: record.value(),
+                time: time.millis(),
+                late: time.millis().is_some_and(|time| is_behind(time, watermark)),
+            });
+            process_records(&mut processor, &mut context, inputs).await?
         }
         Unit::Shuffled(batch) => {
-            for record in batch.iter() {
-                let input = Input {
-                    partition: batch.partition(),
-                    record: record.kafka_record(),
-                    value: Some(record.payload()),
-                    time: Some(record.event_time()),
-                    late: record.is_late_in_partition(),
-                };
-                processor.record(input, &mut context).await?;
-            }
+            let inputs = batch.iter().map(|record| Input {
+                partition: batch.partition(),
+                record: record.kafka_record(),
+                value: Some(record.payload()),
+                time: Some(record.event_time()),
+                late: record.is_late_in_partition(),
+            });
+            process_records(&mut processor, &mut context, inputs).await?
+        }
+    };
+    Ok((processor, unit, done))
+}
+
+/// Stops between two records when the unit has had its share, and says how many are done.
+async fn process_records<'a>(
+    processor: &mut impl Processor,
+    context: &mut Context,
+    inputs: impl Iterator<Item = Input<'a>>,
+) -> Result<usize> {
+    let mut done = 0;
+    for input in inputs {
+        let (partition, offset) = (input.partition, input.record.offset());
+        processor.record(input, context).await.map_err(|error| {
+            let place = format_args!(
+                "the processor failed on the record at offset {offset} of {partition}"
+            );
+            error.context(place).at_offset(partition, offset)
+        })?;
+        done += 1;
+        if context.has_had_its_share() {
+            break;
         }
     }
-    Ok(processor)
+    Ok(done)
 }

@@ -1,6 +1,6 @@
 //! The retries of a request to a transaction or group coordinator.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::TxnSession;
 use crate::actors::produce::verdict::{self, Ruling};
@@ -30,10 +30,12 @@ impl CoordinatorCall<'_> {
         let TxnSession {
             cluster,
             api_timeout,
+            missing_topic_timeout,
             ..
         } = self.session;
         let (mut brief, mut usual) = (self.session.brief.clone(), cluster.backoff());
         let (mut last, mut awaiting_reply) = (None, false);
+        let mut missing_since = None;
         let attempts = async {
             loop {
                 let attempt = async {
@@ -59,6 +61,14 @@ impl CoordinatorCall<'_> {
                         let Err(error) = self.coordinator.check(code, self.action) else {
                             return Ok(reply);
                         };
+                        // A coordinator may lag behind a new topic, but a deleted one is not coming back.
+                        if error.kind() == ErrorKind::UnknownTopic {
+                            cluster.refresh();
+                            let since = missing_since.get_or_insert_with(Instant::now);
+                            if since.elapsed() >= *missing_topic_timeout {
+                                return Err(error.retriable(false));
+                            }
+                        }
                         match verdict::coordinator(ErrorCode::new(code)) {
                             Ruling::Busy => (error, &mut brief),
                             Ruling::Retry => {

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::{Board, Driver, LONGEST_TIMEOUT, TIMESTAMP_TYPE, wrong_timestamp_type};
-use crate::actors::admin::{Admin, NewTopic};
+use super::{Board, Driver, LONGEST_TIMEOUT, TIMESTAMP_TYPE};
+use crate::actors::admin::InternalTopic;
 use crate::actors::fetch::{Assignment, Event, Reader};
 use crate::actors::produce::Producer;
 use crate::base::error::Result;
@@ -27,20 +27,19 @@ impl Board {
         rules: Rules,
         table: Arc<Mutex<Table>>,
     ) -> Result<Self> {
-        let wanted = NewTopic::new(&topic)
-            .partitions(1)
-            .config(TIMESTAMP_TYPE, "LogAppendTime")
-            .config("cleanup.policy", "compact,delete")
-            .config("retention.ms", millis(2 * LONGEST_TIMEOUT).to_string())
-            .config("segment.ms", "600000");
-        let admin = Admin::new(&client);
-        admin.ensure_topic(wanted).await?;
         // Where we may look first, a topic that was named by mistake is not written to.
-        if let Ok(config) = admin.topic_config(&topic).await
-            && config.get(TIMESTAMP_TYPE) == Some("CreateTime")
-        {
-            return Err(wrong_timestamp_type());
-        }
+        InternalTopic::new("alignment board", &topic, None)
+            .require(
+                TIMESTAMP_TYPE,
+                "LogAppendTime",
+                "peers would not expire by one clock",
+            )
+            .prefer("cleanup.policy", "compact,delete")
+            .prefer("retention.ms", millis(2 * LONGEST_TIMEOUT).to_string())
+            .prefer("segment.ms", "600000")
+            .unchecked_if_forbidden()
+            .ensure(&client)
+            .await?;
         let mut producer = Producer::builder(&client);
         producer.settings = ProducerSettings {
             linger: Duration::ZERO,

@@ -43,7 +43,9 @@ impl Bench {
 
     fn status(&mut self, partition: i32, confirmed: Option<u64>, now: u64) -> Activity {
         let at = |seconds| self.origin + Duration::from_secs(seconds);
-        let quiet = confirmed.map(at).map_or(Quiet::No, Quiet::ConfirmedAt);
+        let quiet = confirmed
+            .map(at)
+            .map_or(Quiet::No, |at| Quiet::ConfirmedAt(at, 0));
         self.tracker.handle_status(&tp(partition), quiet, at(now));
         self.tracker.get(&tp(partition)).unwrap().activity
     }

@@ -1,5 +1,6 @@
 use super::*;
 use crate::read::time::Activity::{self, Active, Done, Idle};
+use crate::stream::shuffle::marker::{self, Header, LaneState, News};
 use crate::stream::shuffle::outbox::{Outbox, Promise};
 use crate::unstable::shuffle::{Entry, batch_of};
 
@@ -21,16 +22,23 @@ pub fn data(timestamp: i64) -> Entry {
 }
 
 pub fn mark_of(run: u64, lanes: u32, lane: u32, watermark: i64, activity: Activity) -> Entry {
-    let header = Header {
-        activity,
-        run,
-        lanes,
-        partitions: 1,
-    };
-    (
-        value(Frame::Watermark { lane, watermark }),
-        Some(header.encode()),
-    )
+    let (header, state) = (
+        Header {
+            run,
+            lanes,
+            partitions: 1,
+        },
+        LaneState::of(activity),
+    );
+    let (value, header) = marker::encode(
+        header,
+        &[News {
+            lane,
+            watermark,
+            state,
+        }],
+    );
+    (value, Some(header))
 }
 
 fn mark(lane: u32, watermark: i64) -> Entry {
@@ -42,9 +50,9 @@ fn open(committed: Option<&Checkpoint>) -> Inbox {
 }
 
 /// `5` is a record, `5!` a late one, and `w5` a watermark.
-pub fn describe(step: Step) -> Vec<String> {
+pub fn describe(step: Portion) -> Vec<String> {
     match step {
-        Step::Records(batch) => batch
+        Portion::Records(batch) => batch
             .iter()
             .map(|record| {
                 format!(
@@ -54,9 +62,9 @@ pub fn describe(step: Step) -> Vec<String> {
                 )
             })
             .collect(),
-        Step::Watermark(END_OF_TIME) => vec!["end".into()],
-        Step::Watermark(watermark) => vec![format!("w{watermark}")],
-        Step::NewRun(run) => vec![format!("run{run}")],
+        Portion::Watermark(END_OF_TIME) => vec!["end".into()],
+        Portion::Watermark(watermark) => vec![format!("w{watermark}")],
+        Portion::NewRun(run) => vec![format!("run{run}")],
     }
 }
 
@@ -153,10 +161,10 @@ fn a_new_run_is_announced_and_its_records_are_not_late() {
 
 #[test]
 fn a_faulty_record_stops_the_partition_at_its_offset_until_it_is_skipped() {
-    let newer = (mark(0, 1).0, Some(vec![2]));
+    let newer = (mark(0, 1).0, Some(vec![3]));
     for (entry, fault) in [
         ((b"{}".to_vec(), None), "unknown frame version 123"),
-        (newer, "unknown marker version 2"),
+        (newer, "unknown marker version 3"),
         (mark(2, 1), "lane 2"),
     ] {
         let mut inbox = open(None);
@@ -184,7 +192,7 @@ fn no_on_time_record_is_ever_delivered_behind_a_watermark() {
         let (mut watermark, mut read) = (NO_WATERMARK, Vec::new());
         while !inbox.is_done() {
             match inbox.next_step().unwrap() {
-                Some(Step::Records(batch)) => {
+                Some(Portion::Records(batch)) => {
                     for record in batch.iter() {
                         assert!(
                             record.event_time() > watermark && !record.is_late(),
@@ -193,11 +201,11 @@ fn no_on_time_record_is_ever_delivered_behind_a_watermark() {
                         read.push(record.event_time());
                     }
                 }
-                Some(Step::Watermark(new)) => {
+                Some(Portion::Watermark(new)) => {
                     assert!(new >= watermark, "seed {seed}");
                     watermark = new;
                 }
-                Some(Step::NewRun(_)) => panic!("there is one run"),
+                Some(Portion::NewRun(_)) => panic!("there is one run"),
                 None => {
                     let end = rng.usize(next + 1..=log.len().min(next + 9));
                     inbox.push(batch_of(next as i64, &log[next..end]));
@@ -223,13 +231,22 @@ fn no_on_time_record_is_ever_delivered_behind_a_watermark() {
 /// A partition's log, and the times of its records.
 pub fn random_log(rng: &mut fastrand::Rng) -> (Vec<Entry>, Vec<i64>) {
     let count = rng.u32(1..5);
-    let mut lanes =
-        Vec::from_iter((0..count).map(|id| (id, Outbox::new(1, false, Promise::NOTHING))));
+    let open = |id, saved| {
+        let header = Header {
+            run: 0,
+            lanes: count,
+            partitions: 1,
+        };
+        let mut outbox = Outbox::new(header, false);
+        outbox.open(id, saved, Default::default());
+        outbox
+    };
+    let mut lanes = Vec::from_iter((0..count).map(|id| (id, open(id, Promise::NOTHING))));
     let (mut log, mut times, mut highest) = (Vec::new(), Vec::new(), 0);
     while !lanes.is_empty() {
         let index = rng.usize(..lanes.len());
         let (id, outbox) = &mut lanes[index];
-        let before = outbox.promise();
+        let before = outbox.promise(*id);
         // Idleness gives up the lane's hold on time, so it wakes in the present.
         let now = if before.activity == Idle {
             highest
@@ -238,22 +255,23 @@ pub fn random_log(rng: &mut fastrand::Rng) -> (Vec<Entry>, Vec<i64>) {
         };
         let mut record = None;
         match rng.u8(..40) {
-            0 => outbox.update(now, Done),
-            1..4 => outbox.update(before.watermark, Idle),
-            4..6 => *outbox = Outbox::new(1, false, before),
-            6..20 => outbox.update(now + rng.i64(0..10), Active),
+            0 => outbox.update(*id, now, LaneState::of(Done)),
+            1..4 => outbox.update(*id, before.watermark, LaneState::of(Idle)),
+            4..6 => *outbox = open(*id, before),
+            6..20 => outbox.update(*id, now + rng.i64(0..10), LaneState::of(Active)),
             _ => {
-                outbox.update(now, Active);
+                outbox.update(*id, now, LaneState::of(Active));
                 record = Some(now + rng.i64(1..20));
             }
         }
         let Promise {
             watermark,
             activity,
-        } = outbox.promise();
-        if let Some(partition) = outbox.owed() {
-            log.push(mark_of(0, count, *id, watermark, activity));
-            outbox.paid(partition);
+        } = outbox.promise(*id);
+        outbox.announce();
+        if let Some(owed) = outbox.owed() {
+            log.push((owed.value.clone(), Some(owed.header.clone())));
+            outbox.paid();
         }
         log.extend(record.map(data));
         times.extend(record);

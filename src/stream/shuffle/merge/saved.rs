@@ -4,13 +4,17 @@
 //! bits a lane, 0 for unheard, as hex digits with the earlier lane in the low bits. `LEADS` says how
 //! far each lane is ahead of the floor, and is empty if that would not fit; a restored lane then
 //! counts as level with the floor until its next marker.
+//!
+//! Version 2 adds `;IDLE`, which has `TOPIC:PARTITION:OFFSET` or the end of a lease for each idle
+//! lane, with a topic left empty if it is the last one again. A lease that has lapsed is `-`, and
+//! an idle lane of version 1 counts as such: it holds time back until its next marker.
 
 use super::Merge;
-use crate::read::time::Activity;
-use crate::stream::shuffle::frame::{MAX_LANES, activity_code, activity_from};
+use crate::base::types::TopicPartition;
+use crate::read::time::{Activity, END_OF_TIME};
+use crate::stream::shuffle::marker::{MAX_LANES, activity_code, activity_from, is_topic_name};
 
 const PREFIX: &str = "shuffle/";
-const VERSION: &str = "1";
 
 /// A stock broker takes 4,096 characters. The rest is left for a layer above.
 const MAX_CHARS: usize = 3900;
@@ -25,40 +29,64 @@ pub(crate) enum Unusable {
 }
 
 impl Merge {
-    /// The table as of `offset`, the next one to read.
-    pub fn save(&self, offset: i64) -> String {
+    /// Whether a table of lanes with these inputs is always saved whole.
+    pub fn always_fits(inputs: &[TopicPartition]) -> bool {
+        const PER_LANE: usize = 55;
+        let topics = inputs.chunk_by(|a, b| a.topic() == b.topic());
+        let names: usize = topics.map(|same| same[0].topic().len()).sum();
+        100 + names + inputs.len() * PER_LANE <= MAX_CHARS
+    }
+
+    /// The table as of `offset`, the next one to read. Unless the reader is `through` with the last
+    /// watermark, the end of time is saved as the moment before, so that nobody takes it for done.
+    pub fn save(&self, offset: i64, through: bool) -> String {
         let Self {
             partitions,
             run,
             lanes,
-            floor,
             ..
         } = *self;
-        let (codes, leads): (Vec<_>, Vec<_>) = self
-            .frontier
-            .iter()
-            .map(|(index, lane)| {
-                let heard = !self.unheard.contains(index);
-                let code = if heard {
-                    activity_code(lane.activity)
+        let floor = self.floor.min(END_OF_TIME - i64::from(!through));
+        let (mut codes, mut leads, mut idle, mut topic) = (Vec::new(), Vec::new(), Vec::new(), "");
+        for (index, lane) in self.frontier.iter() {
+            let mut code = activity_code(lane.activity);
+            if self.unheard.contains(index) {
+                code = 0;
+            } else if let Some((input, claim)) =
+                self.inputs.get(index).zip(self.frontier.claim(index))
+            {
+                let is_new = std::mem::replace(&mut topic, input.topic()) != input.topic();
+                let name = if is_new { topic } else { "" };
+                idle.push(format!("{name}:{}:{}", input.partition(), claim.offset()));
+            } else if let Some(until) = self.leases.get(index) {
+                code = activity_code(Activity::Idle);
+                let lapsed = lane.activity == Activity::Active;
+                idle.push(if lapsed {
+                    "-".into()
                 } else {
-                    0
-                };
-                let lead = lane.watermark.max(floor).abs_diff(floor);
-                (u32::from(code), lead.to_string())
-            })
-            .unzip();
+                    until.to_string()
+                });
+            }
+            codes.push(u32::from(code));
+            leads.push(lane.watermark.max(floor).abs_diff(floor).to_string());
+        }
         let states: String = codes
             .chunks(2)
             .map(|pair| pair.iter().rfold(0, |bits, code| bits << 2 | code))
             .filter_map(|bits| char::from_digit(bits, 16))
             .collect();
-        let text =
-            format!("{PREFIX}{VERSION};{offset};{partitions};{run};{floor};{lanes};{states};");
-        match leads.join(",") {
-            leads if text.len() + leads.len() <= MAX_CHARS => text + &leads,
-            _ => text,
-        }
+        let text = |leads: &str, idle: &str| {
+            let (version, end) = if idle.is_empty() { (1, "") } else { (2, ";") };
+            format!(
+                "{PREFIX}{version};{offset};{partitions};{run};{floor};{lanes};{states};{leads}{end}{idle}"
+            )
+        };
+        let (leads, idle) = (leads.join(","), idle.join(","));
+        let choices = [(&*leads, &*idle), ("", &idle), (&leads, "")];
+        let mut texts = choices.into_iter().map(|(leads, idle)| text(leads, idle));
+        texts
+            .find(|text| text.len() <= MAX_CHARS)
+            .unwrap_or_else(|| text("", ""))
     }
 
     /// Adopts the table saved at `offset`, unless that is of an earlier run than this one. Lanes that
@@ -68,10 +96,12 @@ impl Merge {
             .strip_prefix(PREFIX)
             .and_then(|rest| rest.split_once(';'))
             .ok_or(Unusable::Lost)?;
-        if version != VERSION {
-            return Err(Unusable::Version(version.to_owned()));
-        }
-        let mut saved = parse(fields, offset).ok_or(Unusable::Lost)?;
+        let (fields, idle) = match version {
+            "1" => (fields, ""),
+            "2" => fields.rsplit_once(';').ok_or(Unusable::Lost)?,
+            _ => return Err(Unusable::Version(version.to_owned())),
+        };
+        let mut saved = parse(fields, idle, offset).ok_or(Unusable::Lost)?;
         if saved.partitions != self.partitions {
             return Err(Unusable::Partitions(saved.partitions));
         }
@@ -85,7 +115,7 @@ impl Merge {
     }
 }
 
-fn parse(fields: &str, expected_offset: i64) -> Option<Merge> {
+fn parse(fields: &str, idle: &str, expected_offset: i64) -> Option<Merge> {
     let fields: Vec<_> = fields.splitn(8, ';').collect();
     let [offset, partitions, run, floor, lanes, states, leads] = fields[..] else {
         return None;
@@ -109,6 +139,7 @@ fn parse(fields: &str, expected_offset: i64) -> Option<Merge> {
     let mut merge = Merge::new(partitions.parse().ok()?, lanes, run.parse().ok()?);
     merge.floor = floor.parse().ok()?;
     merge.frontier.restart_at(merge.floor);
+    let (mut proofs, mut topic) = (idle.split(','), "");
     for (lane, lead) in (0..lanes).zip(leads) {
         let digit = char::from(states.as_bytes()[lane as usize / 2]).to_digit(16)?;
         let activity = activity_from((digit >> (lane % 2 * 2)) as u8 & 3);
@@ -118,6 +149,27 @@ fn parse(fields: &str, expected_offset: i64) -> Option<Merge> {
         let watermark = merge.floor.checked_add_unsigned(lead)?;
         let activity = activity.unwrap_or(Activity::Active);
         merge.frontier.restore(lane, watermark, activity);
+        if activity != Activity::Idle {
+            continue;
+        }
+        let proof = if idle.is_empty() { "-" } else { proofs.next()? };
+        match Vec::from_iter(proof.splitn(3, ':'))[..] {
+            ["-"] => {
+                merge.frontier.restore(lane, watermark, Activity::Active);
+                merge.leases.insert(lane, i64::MIN);
+            }
+            [until] => drop(merge.leases.insert(lane, until.parse().ok()?)),
+            [name, partition, offset] => {
+                topic = Some(if name.is_empty() { topic } else { name })
+                    .filter(|t| is_topic_name(t))?;
+                let input = TopicPartition::new(topic, partition.parse().ok()?);
+                merge
+                    .frontier
+                    .claim_idle(&lane, watermark, offset.parse().ok()?);
+                merge.inputs.insert(lane, input);
+            }
+            _ => return None,
+        }
     }
     Some(merge)
 }

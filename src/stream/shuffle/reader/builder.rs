@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::input::{Input, Member};
 use super::{Ending, ShuffleReader, TICK};
-use crate::actors::fetch::{Assignment, Reader, fetch_setters};
+use crate::actors::fetch::{Assignment, fetch_setters};
 use crate::base::error::{Error, Result};
 use crate::base::types::{Checkpoint, OffsetReset, Start, Stop, TopicPartition};
 use crate::client::Client;
 use crate::config::ConsumerSettings;
-use crate::read::align::{TimeSettings, TimedReader};
-use crate::read::consumer::GroupConsumerBuilder;
+use crate::read::consumer::{GroupConsumerBuilder, Overrides};
+use crate::read::feed::{Feed, IdleCheck, TimeSettings};
 use crate::read::time::millis;
 use crate::stream::shuffle::inbox::{Inbox, Layout};
 use crate::stream::shuffle::inboxes::Inboxes;
@@ -105,7 +104,8 @@ impl ShuffleReaderBuilder {
             run: self.run,
         };
         let mut inboxes = Inboxes::new(self.max_drift.map(millis));
-        let input = match self.group {
+        let mut auto_commit = false;
+        let feed = match self.group {
             Some(_) if self.share.is_some() || !self.restored.is_empty() => {
                 return Err(Error::config(
                     "a shuffle reader in a `group` gets its share and checkpoints from there; \
@@ -117,16 +117,14 @@ impl ShuffleReaderBuilder {
                 let member = member
                     .topics([self.topic.name()])
                     .offset_reset(OffsetReset::Earliest);
-                Input::Group(Box::new(Member {
-                    group_id: member.group_id.clone(),
-                    auto_commit: member.group.auto_commit,
-                    consumer: member.explicit_marks(true).build()?,
-                }))
+                auto_commit = member.group.auto_commit;
+                member
+                    .explicit_marks(true)
+                    .build_feed(Overrides::default())?
             }
             None => {
                 let (index, readers) = self.share.unwrap_or((0, 1));
-                let reader = Reader::new(&self.client, self.settings)?;
-                let mut reader = TimedReader::new(reader, TimeSettings::default())?;
+                let mut feed = Feed::new(&self.client, self.settings, TimeSettings::default())?;
                 for partition in self.topic.share(index, readers)? {
                     let saved = self.restored.get(&partition);
                     let inbox = Inbox::new(partition.clone(), layout, saved)?;
@@ -134,15 +132,19 @@ impl ShuffleReaderBuilder {
                         Some(checkpoint) => Assignment::resume(checkpoint, Stop::Never),
                         None => Assignment::new(Start::Earliest, Stop::Never),
                     };
-                    reader.assign(partition.clone(), assignment);
+                    feed.assign(partition.clone(), assignment);
                     inboxes.insert(partition, inbox);
                 }
-                Input::Fixed(Box::new(reader))
+                feed
             }
         };
         self.topic.ensure(&self.client).await?;
         Ok(ShuffleReader {
-            input,
+            feed,
+            auto_commit,
+            idle_check: IdleCheck::new(&self.client),
+            unfinished: None,
+            unfinished_end: None,
             topic: self.topic,
             layout,
             inboxes,

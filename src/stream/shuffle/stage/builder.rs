@@ -1,26 +1,27 @@
 //! Configuring and starting a writing stage.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::sync::Arc;
 
-use super::{Emitter, ShuffleStage, StageStats};
-use crate::actors::produce::ProducerBuilder;
+use super::ShuffleStage;
+use super::lanes::Lanes;
 use crate::base::error::{Error, Result};
-use crate::base::types::{Stop, TopicPartition};
+use crate::base::types::{Checkpoint, Stop, TopicPartition};
 use crate::client::Client;
 use crate::read::align::Aligner;
-use crate::read::consumer::GroupConsumerBuilder;
 use crate::read::time::EventTime;
-use crate::stream::shuffle::job::Job;
+use crate::stream::engine::{
+    Agreement, Engine, EngineSettings, Goal, JobNeeds, MovePolicy, engine_setters,
+};
+use crate::stream::shuffle::marker::MAX_LANES;
+use crate::stream::shuffle::outbox::Promise;
 use crate::stream::shuffle::topic::ShuffleTopic;
 use crate::stream::shuffle::writer::ShuffleWriter;
-use crate::stream::transform::{Transformer, TransformerBuilder};
 
 /// Configures a [`ShuffleStage`]. It starts from the client's properties, if it was given any.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ShuffleStageBuilder {
-    transformer: TransformerBuilder,
+    engine: EngineSettings,
     topic: ShuffleTopic,
     job_topic: String,
     bounded: bool,
@@ -28,11 +29,17 @@ pub struct ShuffleStageBuilder {
     flink_readers: bool,
 }
 
-impl ShuffleStageBuilder {
-    pub(super) fn new(client: &Client, group: String, topic: ShuffleTopic) -> Self {
-        Self {
+impl ShuffleStage {
+    /// Starts configuring a stage that is a member of `group` and writes to `topic`.
+    pub fn builder(
+        client: &Client,
+        group: impl Into<String>,
+        topic: ShuffleTopic,
+    ) -> ShuffleStageBuilder {
+        let group = group.into();
+        ShuffleStageBuilder {
             job_topic: format!("{group}-job"),
-            transformer: Transformer::builder(client, group),
+            engine: EngineSettings::new(client, group),
             topic,
             bounded: false,
             run: 0,
@@ -40,6 +47,10 @@ impl ShuffleStageBuilder {
         }
         .event_time(EventTime::kafka_timestamp())
     }
+}
+
+impl ShuffleStageBuilder {
+    engine_setters!(job);
 
     /// The topics to read. Each of their partitions is a lane.
     pub fn topics(self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
@@ -63,19 +74,6 @@ impl ShuffleStageBuilder {
         self
     }
 
-    /// Default true: records, markers and input offsets share a transaction. Without it a failure
-    /// can repeat records, which may then be late.
-    pub fn exactly_once(mut self, on: bool) -> Self {
-        self.transformer = self.transformer.exactly_once(on);
-        self
-    }
-
-    /// The time between commits, which is also the time between a lane's watermarks. Default 100 ms.
-    pub fn commit_interval(mut self, interval: Duration) -> Self {
-        self.transformer = self.transformer.commit_interval(interval);
-        self
-    }
-
     /// Begins this run, unless it or a later one has begun. Raise it after rewinding the group, or
     /// to go on from where a bounded run ended. Default 0.
     pub fn run_number(mut self, run: u64) -> Self {
@@ -95,38 +93,35 @@ impl ShuffleStageBuilder {
         self
     }
 
-    /// Configures the reading side further. A `pattern` or a `stop` has no place here.
-    pub fn consumer(
-        mut self,
-        configure: impl FnOnce(GroupConsumerBuilder) -> GroupConsumerBuilder,
-    ) -> Self {
-        self.transformer = self.transformer.consumer(configure);
-        self
-    }
-
-    /// Configures the writing side.
-    pub fn producer(mut self, configure: impl FnOnce(ProducerBuilder) -> ProducerBuilder) -> Self {
-        self.transformer = self.transformer.producer(configure);
-        self
-    }
-
-    /// Creates or checks the shuffle topic and the job topic, and agrees on the plan with the other copies.
+    /// Creates or checks the shuffle topic, the job topic and the positions topic, and agrees on the
+    /// plan with the other copies.
     ///
     /// # Cancel safety
     /// The topics may be created, and the run begun, even so.
     pub async fn build(self) -> Result<ShuffleStage> {
-        let input = &self.transformer.consumer;
+        let (input, run) = (&self.engine.consumer, self.run);
         if input.topics.is_empty() {
             return Err(Error::config("a shuffle stage needs `topics` to read"));
         }
-        let (client, group_id) = (input.client.clone(), input.group_id.clone());
-        let job = Job {
-            client: client.clone(),
-            log: TopicPartition::new(self.job_topic, 0),
+        let agreement = Agreement {
+            client: input.client.clone(),
+            log: TopicPartition::new(&*self.job_topic, 0),
             replication: self.topic.replication,
             inputs: input.topics.clone(),
             bounded: self.bounded,
-            run: self.run,
+            run,
+            most_lanes: MAX_LANES as usize,
+        };
+        let is_of_earlier_run = move |at: &Checkpoint| {
+            Promise::parse(at.metadata()).map_or(0, |(saved, _)| saved) < run
+        };
+        let needs = JobNeeds {
+            replication: self.topic.replication,
+            moves: MovePolicy {
+                allows: Box::new(is_of_earlier_run),
+                remedy: "raise `run_number`",
+            },
+            cuts_batches: false,
         };
         // A partition added after a bounded run began is no part of it.
         let stop = if self.bounded {
@@ -134,35 +129,31 @@ impl ShuffleStageBuilder {
         } else {
             Stop::Never
         };
-        let transformer = self
-            .transformer
-            .producer(|producer| producer.stop_on_failure(true));
-        let transformer =
-            transformer.consumer(|consumer| consumer.stop(stop).explicit_marks(false));
-        let mut transformer = transformer.build().await?;
-        let plan = job.agree().await?;
-        let stops = plan
-            .lanes
-            .iter()
-            .filter_map(|(input, stop)| Some((input.clone(), Stop::Offset((*stop)?))));
-        transformer.stop_at(stops);
-
-        let writer = ShuffleWriter::builder(&client, self.topic.clone(), plan.lanes.len() as u32)
-            .producer(transformer.producer())
+        let Self {
+            engine,
+            topic,
+            flink_readers,
+            ..
+        } = self
+            .producer(|producer| producer.stop_on_failure(true))
+            .consumer(|consumer| consumer.stop(stop));
+        let mut engine = Engine::start(engine, Some(needs)).await?;
+        let plan = agreement.agree().await?;
+        if plan.is_bounded() {
+            let done = Promise::DONE.save(plan.run);
+            engine.feed.stop_at(plan.stops());
+            engine.set_goal(Goal {
+                partitions: plan.inputs(),
+                is_done: Arc::new(move |_, at| at.metadata() == done),
+                is_input: |_| true,
+                remedy: "begin a new run by raising `run_number`, or start the job under a new name",
+            });
+        }
+        let writer = ShuffleWriter::builder(&agreement.client, topic, plan.lanes.len() as u32)
+            .producer(engine.producer())
             .run_number(plan.run)
-            .flink_readers(self.flink_readers);
-        Ok(ShuffleStage {
-            writer: writer.build().await?,
-            transformer,
-            group_id,
-            job,
-            plan,
-            lanes: BTreeMap::new(),
-            emitter: Emitter::new(self.topic),
-            counts: StageStats::default(),
-            uncommitted: StageStats::default(),
-            mid_step: false,
-            others: None,
-        })
+            .flink_readers(flink_readers);
+        let lanes = Lanes::new(agreement, plan, writer.build().await?);
+        Ok(ShuffleStage { engine, lanes })
     }
 }

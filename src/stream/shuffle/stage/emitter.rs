@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
+use crate::actors::produce::{Message, Topic};
 use crate::base::error::Result;
+use crate::stream::engine::Engine;
 use crate::stream::shuffle::frame::Frame;
 use crate::stream::shuffle::key::Key;
 use crate::stream::shuffle::topic::ShuffleTopic;
-use crate::stream::shuffle::writer::Lane;
 
 /// Takes the shuffle records that one input record gives rise to.
 #[derive(Debug)]
@@ -15,6 +16,7 @@ pub struct Emitter {
     pub(super) timestamp: i64,
     /// Each record's partition, and where its key and its frame are in `bytes`.
     records: Vec<(i32, Range<usize>, Range<usize>)>,
+    sent: usize,
     bytes: Vec<u8>,
     scratch: Vec<u8>,
 }
@@ -25,6 +27,7 @@ impl Emitter {
             topic,
             timestamp: 0,
             records: Vec::new(),
+            sent: 0,
             bytes: Vec::new(),
             scratch: Vec::new(),
         }
@@ -49,22 +52,27 @@ impl Emitter {
         self.timestamp
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.records.len()
+    }
+
     pub(super) fn clear(&mut self) {
         self.records.clear();
         self.bytes.clear();
+        self.sent = 0;
     }
 
-    /// Returns how many records there were.
+    /// Sends what has not been sent yet, and is then empty.
     #[inline]
-    pub(super) async fn send(&self, lane: &mut Lane) -> Result<u64> {
-        for (partition, key, frame) in &self.records {
-            lane.send_frame(
-                *partition,
-                &self.bytes[key.clone()],
-                &self.bytes[frame.clone()],
-            )
-            .await?;
+    pub(super) async fn send(&mut self, engine: &mut Engine, out: &Topic) -> Result<()> {
+        while let Some((partition, key, frame)) = self.records.get(self.sent) {
+            let (key, frame) = (&self.bytes[key.clone()], &self.bytes[frame.clone()]);
+            let message = Message::new().key(key).value(frame).partition(*partition);
+            engine.send(out, message).await?;
+            self.sent += 1;
         }
-        Ok(self.records.len() as u64)
+        engine.count(self.bytes.len() + self.sent * Message::new().size());
+        self.clear();
+        Ok(())
     }
 }

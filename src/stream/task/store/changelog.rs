@@ -3,13 +3,30 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Semaphore;
+use uuid::Uuid;
+
 use super::directory::StateDir;
 use super::engine::Engine;
-use crate::actors::admin::{Admin, NewTopic};
-use crate::base::error::{Error, Result};
+use crate::actors::admin::InternalTopic;
+use crate::actors::fetch::{Assignment, Replay};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::types::{Isolation, Start, Stop, TopicPartition};
 use crate::client::Client;
-use crate::client::cluster::Interest;
+use crate::client::cluster::{Interest, OffsetQuery, TopicMetadata};
+use crate::stream::engine;
 use crate::stream::task::monitor::Monitor;
+
+/// Each has a blocking thread and a fetch buffer, and name lookups need such threads too.
+const MOST_RESTORES: usize = 32;
+const STOCK_TOMBSTONE_RETENTION_MS: u64 = 86_400_000;
+
+/// The stores that an application has asked for.
+pub(crate) struct StorePlan {
+    pub stores: Vec<(String, Arc<dyn Engine>)>,
+    pub state_dir: Option<StateDir>,
+    pub replication: Option<i16>,
+}
 
 /// What the stores of all tasks share.
 pub(crate) struct StoreSetup {
@@ -17,6 +34,7 @@ pub(crate) struct StoreSetup {
     pub kinds: Vec<StoreKind>,
     pub state_dir: Option<StateDir>,
     pub monitor: Monitor,
+    pub(super) restores: Arc<Semaphore>,
 }
 
 /// One named store, of which each task has its own.
@@ -25,56 +43,125 @@ pub(crate) struct StoreKind {
     pub(super) changelog: Arc<str>,
     pub(super) engine: Arc<dyn Engine>,
     pub(super) tombstone_retention: Duration,
+    topic_id: Uuid,
     _interest: Interest,
 }
 
-impl StoreKind {
-    /// Creates the changelog, or checks that the one that exists will keep the state.
+impl StorePlan {
+    /// Creates the changelogs of new stores, and checks that the others still hold their state.
+    /// The engine is borrowed exclusively because a shared borrow would not be `Send`.
     pub async fn prepare(
-        client: &Client,
-        application: &str,
-        name: String,
-        engine: Arc<dyn Engine>,
+        self,
+        job: &mut engine::Engine,
         tasks: i32,
-        replication: Option<i16>,
-    ) -> Result<Self> {
-        const STOCK_TOMBSTONE_RETENTION_MS: u64 = 86_400_000;
-        let (admin, changelog) = (
-            Admin::new(client),
-            format!("{application}-{name}-changelog"),
-        );
-        let mut topic = NewTopic::new(&changelog)
-            .partitions(tasks)
-            .config("cleanup.policy", "compact");
-        if let Some(factor) = replication {
-            topic = topic.replication(factor);
+        inputs: Vec<TopicPartition>,
+    ) -> Result<StoreSetup> {
+        let (client, mut kinds) = (job.feed.client().clone(), Vec::new());
+        let application = job.feed.group_id().unwrap_or_default().to_owned();
+        for (name, engine) in self.stores {
+            let changelog = format!("{application}-{name}-changelog");
+            let positions = job
+                .positions
+                .clone()
+                .ok_or_else(|| Error::usage("stores need transactions"))?;
+            let noted = positions.changelog_id(&changelog).await?;
+            let (before, after) = (
+                job.feed.starts_of(inputs.clone()),
+                job.feed.starts_of(inputs.clone()),
+            );
+            let on_disk = self
+                .state_dir
+                .as_ref()
+                .is_some_and(|dir| dir.has_store(&name, tasks));
+            if noted.is_some() || (on_disk && before.await?.has_any()) {
+                let found = client.cluster().fresh_topic(&changelog).await;
+                found.map_err(|error| match error.kind() {
+                    ErrorKind::UnknownTopic => lost(&changelog, "has been deleted"),
+                    _ => error,
+                })?;
+            }
+            let (topic, config) = InternalTopic::new("changelog", &changelog, self.replication)
+                .partitions(tasks, "it needs as many as the input, and state cannot be repartitioned, so start a new application")
+                .require("cleanup.policy", "compact", "state would be deleted")
+                .ensure(&client)
+                .await?;
+            if noted != Some(topic.id) {
+                match (noted, first_record_is_transactional(&client, &topic).await?) {
+                    (Some(_), None) => {
+                        return Err(lost(&changelog, "has been deleted and made again empty"));
+                    }
+                    (None, Some(true)) if !after.await?.has_any() => {
+                        return Err(Error::config(format!(
+                            "changelog `{changelog}` holds state, and group `{application}` has no offsets \
+                             to say what input that covers; set the group's offsets, or start the job \
+                             under a new name"
+                        )));
+                    }
+                    _ => positions.note_changelog(&changelog, topic.id).await?,
+                }
+            }
+            let retention =
+                config.and_then(|config| config.get("delete.retention.ms")?.parse().ok());
+            kinds.push(StoreKind {
+                name,
+                engine,
+                tombstone_retention: Duration::from_millis(
+                    retention.unwrap_or(STOCK_TOMBSTONE_RETENTION_MS),
+                ),
+                topic_id: topic.id,
+                _interest: client.cluster().track(&changelog),
+                changelog: changelog.into(),
+            });
         }
-        let partitions = admin.ensure_topic(topic).await?.partitions.len();
-        if partitions != tasks as usize {
-            return Err(Error::config(format!(
-                "changelog `{changelog}` has {partitions} partitions and the input has {tasks}; state cannot be repartitioned, so start a new application"
-            )));
-        }
-        let config = admin.topic_config(&changelog).await?;
-        if let Some(policy) = config
-            .get("cleanup.policy")
-            .filter(|policy| policy.trim() != "compact")
-        {
-            return Err(Error::config(format!(
-                "changelog `{changelog}` has cleanup.policy={policy}, which would delete state; set it to compact"
-            )));
-        }
-        let retention = config
-            .get("delete.retention.ms")
-            .and_then(|ms| ms.parse().ok());
-        Ok(Self {
-            name,
-            engine,
-            tombstone_retention: Duration::from_millis(
-                retention.unwrap_or(STOCK_TOMBSTONE_RETENTION_MS),
-            ),
-            _interest: client.cluster().track(&changelog),
-            changelog: changelog.into(),
+        Ok(StoreSetup {
+            client,
+            kinds,
+            state_dir: self.state_dir,
+            monitor: Monitor::default(),
+            restores: Arc::new(Semaphore::new(MOST_RESTORES)),
         })
     }
+}
+
+impl StoreSetup {
+    /// Fails if a changelog has been replaced while the job was running.
+    pub fn check_changelogs(&self) -> Result<()> {
+        let snapshot = self.client.cluster().snapshot();
+        let is_replaced = |kind: &&StoreKind| {
+            let now = snapshot.topic(&kind.changelog).map(|topic| topic.id);
+            now.is_some_and(|id| id != kind.topic_id && !id.is_nil() && !kind.topic_id.is_nil())
+        };
+        let replaced = self.kinds.iter().find(is_replaced);
+        replaced.map_or(Ok(()), |kind| {
+            Err(lost(&kind.changelog, "has been deleted and made again"))
+        })
+    }
+}
+
+/// `None` if the topic has no committed record. State that a job wrote, unlike state that was loaded
+/// for it beforehand, came in transactions.
+async fn first_record_is_transactional(
+    client: &Client,
+    topic: &TopicMetadata,
+) -> Result<Option<bool>> {
+    let queries = Vec::from_iter(topic.topic_partitions().map(|p| (p, OffsetQuery::Latest)));
+    let mut replay = Replay::new(client, Replay::settings(client))?;
+    for (partition, end) in client
+        .cluster()
+        .list_offsets(queries, Isolation::ReadCommitted)
+        .await?
+    {
+        replay.add(
+            partition,
+            Assignment::new(Start::Earliest, Stop::Offset(end)),
+        );
+    }
+    Ok(replay.next().await?.map(|batch| batch.is_transactional()))
+}
+
+fn lost(changelog: &str, how: &str) -> Error {
+    Error::config(format!(
+        "changelog `{changelog}` {how}, and the job cannot go on without its state; local state is \
+         untouched; restore the topic from a copy, or start the job under a new name"
+    ))
 }

@@ -47,6 +47,11 @@ impl StateDir {
         self.path(task, ".wanted").exists()
     }
 
+    /// Whether any of so many tasks has files of this store.
+    pub fn has_store(&self, store: &str, tasks: i32) -> bool {
+        (0..tasks).any(|task| self.path(task, "").join(store).exists())
+    }
+
     /// Removes, in the background, the directories that no process has used for the delay.
     pub fn clean_up(&self, runtime: &Runtime, in_use: BTreeSet<i32>) {
         let Some(mut sweeps) = self.sweeps.try_lock() else {

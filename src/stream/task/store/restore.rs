@@ -1,6 +1,5 @@
 //! Opening a store and bringing it up to the end of its changelog. This runs on a blocking thread.
 
-use std::future::poll_fn;
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -8,7 +7,7 @@ use super::changelog::{StoreKind, StoreSetup};
 use super::directory::Lease;
 use super::engine::{Changes, Location, Storage};
 use super::mark::Mark;
-use crate::actors::fetch::{Assignment, Event, Reader};
+use crate::actors::fetch::{Assignment, Replay};
 use crate::base::clock::epoch_millis;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::types::{Isolation, OffsetReset, Start, Stop, TopicPartition};
@@ -16,8 +15,6 @@ use crate::client::cluster::OffsetQuery;
 use crate::config::ConsumerSettings;
 use crate::stream::task::monitor::Monitor;
 
-/// Every task may be restoring at once, so each gets less than a consumer would.
-const BUFFER_BYTES: usize = 12 << 20;
 const WRITE_AT_BYTES: usize = 8 << 20;
 
 /// Committed state, open.
@@ -43,24 +40,13 @@ impl Restore {
             Err(why) if why.kind() == ErrorKind::Corrupt => self.rebuild(why)?,
             store => store?,
         };
-        let mut backoff = self.setup.client.cluster().backoff();
         loop {
-            let log = match self.log_end().await {
-                Err(error) if error.is_retriable() => {
-                    tracing::warn!(%error, "still trying to restore");
-                    self.setup
-                        .client
-                        .runtime()
-                        .sleep(backoff.next_delay())
-                        .await;
-                    continue;
-                }
-                log => log?,
+            let mark = store.mark.as_ref();
+            let flaw = || async {
+                let log = self.log_end().await?;
+                Ok((self.flaw(mark, &log).await?, log))
             };
-            let flaw = store
-                .mark
-                .as_ref()
-                .and_then(|mark| mark.flaw(&log, self.kind().tombstone_retention));
+            let (flaw, log) = self.setup.client.cluster().insist(flaw).await?;
             let why = match flaw {
                 Some(flaw) => flaw,
                 None => match self.replay(&mut store, log).await {
@@ -135,12 +121,51 @@ impl Restore {
             )
             .await?;
         let topic_id = cluster.topic(changelog.topic()).await?.id.into_bytes();
+        self.setup.check_changelogs()?;
         Ok(Mark {
+            cluster: cluster.snapshot().cluster_id.clone().unwrap_or_default(),
             offset: ends[&changelog],
             changelog,
             topic_id,
             synced_at,
         })
+    }
+
+    /// Why replaying the log from the store's mark would not give the right state.
+    async fn flaw(&self, mark: Option<&Mark>, log: &Mark) -> Result<Option<String>> {
+        let Some(mark) = mark else { return Ok(None) };
+        let (flaw, retention) = (mark.flaw(log), self.kind().tombstone_retention);
+        if flaw.is_some() || !mark.may_lack_deletions(log, retention, None) {
+            return Ok(flaw);
+        }
+        let mut lacking = self.read(Some(mark.offset), log, Isolation::ReadUncommitted)?;
+        let next = match lacking.next().await {
+            Err(error) if error.kind() == ErrorKind::OffsetOutOfRange => None,
+            batch => batch?.and_then(|b| b.iter().next().map(|r| (r.offset(), r.timestamp()))),
+        };
+        let why =
+            "it is older than delete.retention.ms, so deletions may be gone from the changelog";
+        Ok(mark
+            .may_lack_deletions(log, retention, next)
+            .then(|| why.into()))
+    }
+
+    fn read(&self, from: Option<i64>, log: &Mark, isolation: Isolation) -> Result<Replay> {
+        let settings = ConsumerSettings {
+            offset_reset: OffsetReset::Error,
+            isolation,
+            ..Replay::settings(&self.setup.client)
+        };
+        let mut replay = Replay::new(&self.setup.client, settings)?;
+        let stretch = Assignment {
+            topic_id: Some(uuid::Uuid::from_bytes(log.topic_id)).filter(|id| !id.is_nil()),
+            ..Assignment::new(
+                from.map_or(Start::Earliest, Start::Offset),
+                Stop::Offset(log.offset),
+            )
+        };
+        replay.add(log.changelog.clone(), stretch);
+        Ok(replay)
     }
 
     async fn replay(&self, store: &mut Opened, log: Mark) -> Result<()> {
@@ -149,26 +174,7 @@ impl Restore {
             store.mark = Some(log);
             return Ok(());
         }
-        let settings = ConsumerSettings {
-            offset_reset: OffsetReset::Error,
-            buffer_bytes: BUFFER_BYTES,
-            rack: self.setup.client.settings().consumer.rack.clone(),
-            ..ConsumerSettings::default()
-        };
-        let mut reader = Reader::new(&self.setup.client, settings)?;
-        let assignment = Assignment::new(
-            from.map_or(Start::Earliest, Start::Offset),
-            Stop::Offset(log.offset),
-        );
-        let topic_id = Some(uuid::Uuid::from_bytes(log.topic_id)).filter(|id| !id.is_nil());
-        reader.assign(
-            log.changelog.clone(),
-            Assignment {
-                topic_id,
-                ..assignment
-            },
-        );
-
+        let mut replay = self.read(from, &log, Isolation::ReadCommitted)?;
         let mut remaining = Remaining(&self.setup.monitor, 0);
         remaining.set(log.offset - from.unwrap_or(0), 0);
         // Until it has caught up, the store is only as fresh as it was before.
@@ -177,11 +183,7 @@ impl Restore {
             .as_ref()
             .map_or(log.synced_at, |mark| mark.synced_at);
         let (mut changes, mut restored) = (Changes::default(), 0);
-        // By position: the last offset may be a marker, or compacted away.
-        while !reader.is_finished() {
-            let Event::Records(batch) = poll_fn(|cx| reader.poll_event(cx)).await? else {
-                continue;
-            };
+        while let Some(batch) = replay.next().await? {
             let mut bytes = 0;
             for (key, value) in batch
                 .iter()

@@ -31,6 +31,8 @@ struct Slot {
     /// Whether nobody else can have written since the last restore began.
     trusted: bool,
     changes: Changes,
+    /// How many of the changes are in the commit under way.
+    sent: usize,
 }
 
 impl Stores {
@@ -68,6 +70,10 @@ impl Stores {
     async fn restore(&mut self, kind: usize) -> Result<()> {
         self.predecessors.wait().await;
         let slot = &mut self.slots[kind];
+        let turn = match slot.restoring {
+            Some(_) => None,
+            None => self.setup.restores.clone().acquire_owned().await.ok(),
+        };
         let (task, _) = slot.restoring.get_or_insert_with(|| {
             slot.trusted = true;
             let restore = Restore {
@@ -78,6 +84,7 @@ impl Stores {
             };
             let (open, (keep, dropped)) = (slot.open.take(), oneshot::channel());
             let work = async move {
+                let _turn = turn;
                 tokio::select! {
                     biased;
                     _ = dropped => Err(Error::closed("task")),
@@ -101,7 +108,7 @@ impl Stores {
     /// Discards uncommitted writes, and makes each store catch up before its next use.
     pub fn distrust(&mut self) {
         for slot in &mut self.slots {
-            (slot.trusted, slot.changes) = (false, Changes::default());
+            (slot.trusted, slot.changes, slot.sent) = (false, Changes::default(), 0);
         }
     }
 
@@ -109,13 +116,12 @@ impl Stores {
         self.slots.iter().map(|slot| slot.changes.bytes).sum()
     }
 
-    /// Each store's changelog, with what is to be written to it.
-    pub fn uncommitted(&mut self) -> Vec<(&Arc<str>, &Changes)> {
-        self.setup
-            .kinds
-            .iter()
-            .zip(&self.slots)
-            .map(|(kind, slot)| (&kind.changelog, &slot.changes))
+    /// Each changelog that has something to be written to it, with that and how much of it has been.
+    pub fn uncommitted(&mut self) -> Vec<(&Arc<str>, &Changes, &mut usize)> {
+        let stores = self.setup.kinds.iter().zip(&mut self.slots);
+        let changed = stores.filter(|(_, slot)| slot.changes.bytes > 0);
+        changed
+            .map(|(kind, slot)| (&kind.changelog, &slot.changes, &mut slot.sent))
             .collect()
     }
 
@@ -129,6 +135,7 @@ impl Stores {
             .filter(|(_, slot)| slot.changes.bytes > 0)
         {
             let changes = std::mem::take(&mut slot.changes);
+            slot.sent = 0;
             // Taken out, so that a store whose write fails is opened afresh.
             let Some((mut open, mark)) = slot
                 .open

@@ -1,23 +1,17 @@
-//! The job topic, where the copies of a writing stage agree on their run, lanes and stop offsets.
+//! The job topic, where the copies of a job agree on their run, lanes and stop offsets.
 
-mod plan;
-
-use std::future::poll_fn;
-use std::time::Duration;
-
-use super::writer::check_lanes;
-use crate::actors::admin::{Admin, NewTopic};
-use crate::actors::fetch::{Assignment, Event, Reader};
+use super::plan::Plan;
+use crate::actors::admin::InternalTopic;
+use crate::actors::fetch::{Assignment, Replay};
 use crate::actors::produce::{Message, Producer};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::types::{Isolation, OffsetReset, Start, Stop, TopicPartition};
+use crate::base::types::{Isolation, Start, Stop, TopicPartition};
 use crate::client::Client;
 use crate::client::cluster::OffsetQuery;
-pub(crate) use plan::Plan;
 
 /// What one copy asks for.
 #[derive(Clone, Debug)]
-pub(super) struct Job {
+pub(crate) struct Agreement {
     pub client: Client,
     /// The job topic, which has this one partition.
     pub log: TopicPartition,
@@ -26,12 +20,19 @@ pub(super) struct Job {
     pub bounded: bool,
     /// A later run that other copies have begun is joined instead.
     pub run: u64,
+    pub most_lanes: usize,
 }
 
-impl Job {
+impl Agreement {
     /// The plan that stands, once it covers every input partition that it is ever going to.
     pub async fn agree(&self) -> Result<Plan> {
-        self.ensure_topic().await?;
+        const DANGER: &str = "its plans would not be kept for ever";
+        InternalTopic::new("job topic", self.log.topic(), self.replication)
+            .require("cleanup.policy", "delete", DANGER)
+            .require("retention.ms", "-1", DANGER)
+            .require("retention.bytes", "-1", DANGER)
+            .ensure(&self.client)
+            .await?;
         loop {
             let standing = self.read().await?.filter(|plan| plan.run >= self.run);
             if let Some(plan) = &standing {
@@ -48,47 +49,14 @@ impl Job {
         }
     }
 
-    async fn ensure_topic(&self) -> Result<()> {
-        const KEPT: [(&str, &str); 3] = [
-            ("cleanup.policy", "delete"),
-            ("retention.ms", "-1"),
-            ("retention.bytes", "-1"),
-        ];
-        let name = self.log.topic();
-        let mut topic = NewTopic::new(name).partitions(1);
-        if let Some(factor) = self.replication {
-            topic = topic.replication(factor);
-        }
-        let admin = Admin::new(&self.client);
-        let topic = KEPT
-            .iter()
-            .fold(topic, |topic, (key, value)| topic.config(*key, *value));
-        admin.ensure_topic(topic).await?;
-        let config = admin.topic_config(name).await?;
-        match KEPT
-            .iter()
-            .find(|(key, value)| config.get(key).is_some_and(|set| set != *value))
-        {
-            Some((key, value)) => Err(Error::config(format!(
-                "job topic `{name}` must keep its records for ever; set its {key} to {value}"
-            ))),
-            None => Ok(()),
-        }
-    }
-
     async fn read(&self) -> Result<Option<Plan>> {
-        let mut settings = self.client.settings().consumer.clone();
-        settings.offset_reset = OffsetReset::Earliest;
-        let mut reader = Reader::new(&self.client, settings)?;
-        reader.assign(
+        let mut replay = Replay::new(&self.client, Replay::settings(&self.client))?;
+        replay.add(
             self.log.clone(),
             Assignment::new(Start::Earliest, Stop::Latest),
         );
         let mut standing: Option<Plan> = None;
-        while !reader.is_finished() {
-            let Event::Records(batch) = poll_fn(|cx| reader.poll_event(cx)).await? else {
-                continue;
-            };
+        while let Some(batch) = replay.next().await? {
             for record in &batch {
                 let plan = record.value().and_then(Plan::decode).ok_or_else(|| {
                     let message = format!(
@@ -159,18 +127,20 @@ impl Job {
                     .map(|input| (input.clone(), ends.get(input).copied())),
             );
         }
-        check_lanes(plan.lanes.len() as u32)
-            .map_err(|error| error.advise("each input partition is a lane"))?;
+        if plan.lanes.len() > self.most_lanes {
+            return Err(Error::config(format!(
+                "a shuffle can have 1 to {} lanes, not {}; each input partition is a lane",
+                self.most_lanes,
+                plan.lanes.len()
+            )));
+        }
         Ok(plan)
     }
 
     async fn propose(&self, plan: &Plan) -> Result<()> {
-        let producer = Producer::builder(&self.client).build()?;
+        let producer = Producer::builder(&self.client).for_internal_use().build()?;
         let (topic, text) = (producer.topic(self.log.topic()).await?, plan.encode());
-        topic
-            .send(Message::new().partition(0).value(&text))
-            .await?
-            .await?;
-        producer.close(Duration::from_secs(10)).await
+        let receipt = topic.send(Message::new().partition(0).value(&text)).await?;
+        receipt.await.map(drop)
     }
 }

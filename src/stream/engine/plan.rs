@@ -1,4 +1,4 @@
-//! What every copy of a writing stage must agree on, and which record of the job topic says it.
+//! What every copy of a job must agree on, and which record of the job topic says it.
 //!
 //! A record is lines of text: `job/1 RUN`, then `TOPIC PARTITION` for each lane in order, with
 //! ` STOP` added if the run is bounded. The first record of the highest run stands. A later one
@@ -7,7 +7,6 @@
 use std::fmt::Write;
 
 use crate::base::types::TopicPartition;
-use crate::stream::shuffle::frame::MAX_LANES;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Plan {
@@ -37,13 +36,20 @@ impl Plan {
             Some((input, fields.next().map(str::parse).transpose().ok()?))
         };
         let lanes: Vec<_> = lines.map(lane).collect::<Option<_>>()?;
-        (1..=MAX_LANES as usize)
-            .contains(&lanes.len())
-            .then_some(Self { run, lanes })
+        (!lanes.is_empty()).then_some(Self { run, lanes })
     }
 
     pub fn is_bounded(&self) -> bool {
         self.lanes.iter().any(|(_, stop)| stop.is_some())
+    }
+
+    pub fn inputs(&self) -> Vec<TopicPartition> {
+        self.lanes.iter().map(|(input, _)| input.clone()).collect()
+    }
+
+    pub fn stops(&self) -> impl Iterator<Item = (TopicPartition, i64)> {
+        let lanes = self.lanes.iter();
+        lanes.filter_map(|(input, stop)| Some((input.clone(), (*stop)?)))
     }
 
     pub fn lane_of(&self, input: &TopicPartition) -> Option<u32> {

@@ -1,0 +1,217 @@
+//! What counts as processed in the partitions that a group has given this member. No I/O.
+//!
+//! A delivered batch counts only on the application's word: it comes back for more, commits, marks
+//! or acknowledges. Nothing else does, closing least of all, since that is where a failed or
+//! cancelled handler ends up.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::pace::Pace;
+use crate::actors::fetch::{Event, ResetCause};
+use crate::actors::group::{Ack, Offsets, Tenure, not_assigned, uncommitted};
+use crate::base::error::{Error, Result};
+use crate::base::types::{Checkpoint, TopicPartition};
+use crate::protocol::record::Batch;
+
+#[derive(Default)]
+pub(crate) struct Progress {
+    /// Only a mark counts.
+    explicit_marks: bool,
+    /// What the application has been told is its own.
+    owned: HashMap<TopicPartition, Owned>,
+    /// The batch that the application has now.
+    delivered: Option<(Arc<Tenure>, Checkpoint)>,
+    /// `None` for an application that can stop between any two records.
+    pace: Option<Pace>,
+    /// The size of the last delivery, and when it was made.
+    timing: Option<(usize, Instant)>,
+}
+
+struct Owned {
+    tenure: Arc<Tenure>,
+    /// The first position in this tenure. A rewind with nothing committed comes back here, since
+    /// looking up "latest" again would skip records.
+    origin: Option<i64>,
+}
+
+impl Progress {
+    pub fn new(explicit_marks: bool, pace: Option<Pace>) -> Self {
+        Self {
+            explicit_marks,
+            pace,
+            ..Self::default()
+        }
+    }
+
+    /// The application says that it is done with the last batch.
+    pub fn finish_batch(&mut self) {
+        if let Some((tenure, end)) = self.delivered.take().filter(|_| !self.explicit_marks) {
+            tenure.mark(end);
+        }
+        if let (Some(pace), Some((records, since))) = (&mut self.pace, self.timing.take()) {
+            pace.observe(records, since.elapsed());
+        }
+    }
+
+    /// The most records that the application can be trusted to get through in time.
+    pub fn delivery_size(&self) -> usize {
+        self.pace.as_ref().map_or(usize::MAX, Pace::size)
+    }
+
+    /// In order. Includes those announced as revoking, until the next poll.
+    pub fn assignment(&self) -> Vec<TopicPartition> {
+        let mut partitions: Vec<_> = self.owned.keys().cloned().collect();
+        partitions.sort();
+        partitions
+    }
+
+    /// What was committed when the partition was assigned or rewound, or this member's last commit since.
+    pub fn committed(&self, partition: &TopicPartition) -> Option<Checkpoint> {
+        self.owned.get(partition)?.tenure.committed()
+    }
+
+    /// What a commit would send now.
+    pub fn processed(&self, partition: &TopicPartition) -> Option<Checkpoint> {
+        self.owned.get(partition)?.tenure.processed()
+    }
+
+    /// Sets what the next commit sends, in place of the last batch's end.
+    pub fn mark(&mut self, partition: &TopicPartition, checkpoint: Checkpoint) -> Result<()> {
+        if checkpoint.offset() < 0 {
+            let message = format!("cannot commit a negative offset for {partition}");
+            return Err(Error::usage(message).at(partition));
+        }
+        self.take_back(partition)?.mark(checkpoint);
+        Ok(())
+    }
+
+    pub fn track(&mut self, batch: &Batch) -> Result<Vec<Ack>> {
+        let is_last = |(tenure, end): &mut (Arc<Tenure>, Checkpoint)| {
+            tenure.partition() == batch.partition() && end.offset() == batch.next_offset()
+        };
+        let (tenure, end) = self.delivered.take_if(is_last).ok_or_else(|| {
+            Error::usage(
+                "only the batch from the last poll can be tracked, once, before any commit or mark",
+            )
+        })?;
+        let offsets = batch.iter().map(|record| record.offset());
+        let acks = tenure.track(offsets, batch.leader_epoch());
+        tenure.mark(end);
+        Ok(acks)
+    }
+
+    /// What is processed and not known to be committed; with `all`, everything that is processed.
+    pub fn offsets(&self, all: bool) -> Offsets {
+        let processed = |tenure: &Arc<Tenure>| Some((tenure.clone(), tenure.processed()?));
+        match all {
+            true => self.tenures().filter_map(processed).collect(),
+            false => uncommitted(self.tenures()),
+        }
+    }
+
+    pub(super) fn tenures(&self) -> impl Iterator<Item = &Arc<Tenure>> {
+        self.owned.values().map(|owned| &owned.tenure)
+    }
+
+    pub(super) fn owns(&self, partition: &TopicPartition) -> bool {
+        self.owned.contains_key(partition)
+    }
+
+    pub(super) fn add(&mut self, tenure: Arc<Tenure>, committed: Option<Checkpoint>) {
+        let origin = committed.as_ref().map(Checkpoint::offset);
+        tenure.restart(committed);
+        self.owned
+            .insert(tenure.partition().clone(), Owned { tenure, origin });
+    }
+
+    pub(super) fn remove(&mut self, partition: &TopicPartition) {
+        self.owned.remove(partition);
+    }
+
+    /// The last batch no longer counts, so that seeking back to retry it is safe.
+    pub(super) fn handle_seek(
+        &mut self,
+        partition: &TopicPartition,
+        to: Option<i64>,
+    ) -> Result<()> {
+        let tenure = self.take_back(partition)?;
+        if let Some(offset @ 0..) = to.filter(|_| !self.explicit_marks) {
+            tenure.mark(Checkpoint::new(offset));
+        }
+        Ok(())
+    }
+
+    pub(super) fn forget_batch(&mut self) {
+        self.delivered = None;
+    }
+
+    /// Forgets the partition's marks, and says where to read it from.
+    pub(super) fn rewind(
+        &self,
+        partition: &TopicPartition,
+        committed: Option<Checkpoint>,
+    ) -> Option<Checkpoint> {
+        let Owned { tenure, origin } = self.owned.get(partition)?;
+        tenure.restart(committed.clone());
+        let start = committed.or(origin.map(Checkpoint::new))?;
+        tenure.mark(start.clone());
+        Some(start)
+    }
+
+    pub(super) fn set_unsaved(&self, partition: &TopicPartition) {
+        if let Some(owned) = self.owned.get(partition) {
+            owned.tenure.set_unsaved();
+        }
+    }
+
+    /// `leader_epoch` finds that of a partition's last record.
+    pub(super) fn handle_event(
+        &mut self,
+        event: &Event,
+        leader_epoch: impl FnOnce(&TopicPartition) -> Option<i32>,
+    ) {
+        let (partition, from) = match event {
+            Event::Records(batch) => (batch.partition(), batch.first_offset()),
+            Event::Progress {
+                partition,
+                position,
+            }
+            | Event::Reset {
+                partition,
+                position,
+                ..
+            } => (partition, *position),
+            _ => return,
+        };
+        let Some(Owned { tenure, origin }) = self.owned.get_mut(partition) else {
+            return;
+        };
+        if matches!(event, Event::Reset { cause, .. } if *cause == ResetCause::Recreated) {
+            tenure.restart(None);
+            *origin = None;
+        }
+        // The start is committed too, or the next owner would look up a later "latest".
+        if origin.is_none() {
+            *origin = Some(from);
+            if tenure.processed().is_none() {
+                tenure.mark(Checkpoint::new(from));
+            }
+        }
+        if let Event::Records(batch) = event {
+            self.delivered = Some((tenure.clone(), batch.checkpoint()));
+            self.timing = Some((batch.len(), Instant::now()));
+        } else if !self.explicit_marks {
+            tenure.mark(Checkpoint::new(from).with_leader_epoch(leader_epoch(partition)));
+        }
+    }
+
+    /// Makes the last batch not count, if it is this partition's.
+    fn take_back(&mut self, partition: &TopicPartition) -> Result<Arc<Tenure>> {
+        self.delivered
+            .take_if(|(tenure, _)| tenure.partition() == partition);
+        let tenure = self.owned.get(partition).map(|owned| owned.tenure.clone());
+        tenure.ok_or_else(|| not_assigned(partition))
+    }
+}

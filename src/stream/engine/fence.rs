@@ -1,0 +1,168 @@
+//! Ending the transactions that dead members left open.
+//!
+//! Such a transaction stalls its input offsets and every partition it wrote to until it times out.
+//! Each member's client id is its transactional id, so a successor can tell which open
+//! transactions have no member any more, and take their ids over.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::messages::ListTransactionsRequest;
+use sha2::{Digest, Sha256};
+use tokio::sync::watch;
+
+use crate::actors::admin::Admin;
+use crate::actors::group::unique_id;
+use crate::actors::produce;
+use crate::base::error::{Error, Result};
+use crate::base::runtime::Task;
+use crate::client::Client;
+use crate::protocol::wire;
+
+/// A member that has just died is in the group until its session ends, so one sweep is not enough.
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
+
+pub(super) struct Fencer {
+    family: Arc<Family>,
+    wanted: watch::Sender<()>,
+    _sweeper: Task<()>,
+}
+
+/// The transactional ids of one group's members.
+struct Family {
+    client: Client,
+    group_id: String,
+    /// Marks the group's ids whatever their prefix, which may differ from copy to copy. The group's
+    /// name cannot: `a-b` reads as group `b` with prefix `a`.
+    badge: String,
+    own_id: String,
+    /// A transaction timeout that the brokers allow.
+    timeout: Duration,
+}
+
+/// Sixteen hex digits.
+fn digest(text: &str) -> String {
+    let bytes = Sha256::digest(text);
+    bytes[..8]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
+}
+
+impl Fencer {
+    pub fn start(
+        client: &Client,
+        prefix: Option<String>,
+        group_id: &str,
+        instance: Option<&str>,
+        timeout: Duration,
+    ) -> Self {
+        let badge = format!("{group_id}-{}", digest(group_id));
+        // A static member's is the same in every life, because the broker keeps the client id of its first.
+        let own = instance.map_or_else(|| digest(&unique_id()), digest);
+        let prefix = prefix.map(|prefix| prefix + "-").unwrap_or_default();
+        let family = Arc::new(Family {
+            client: client.clone(),
+            group_id: group_id.to_owned(),
+            own_id: format!("{prefix}{badge}{own}"),
+            badge,
+            timeout,
+        });
+        let (wanted, requests) = watch::channel(());
+        let _sweeper = client.runtime().spawn(family.clone().serve(requests));
+        Self {
+            family,
+            wanted,
+            _sweeper,
+        }
+    }
+
+    pub fn own_id(&self) -> &str {
+        &self.family.own_id
+    }
+
+    /// A sweep that has begun goes on when this is dropped.
+    pub async fn keep_sweeping(&self) -> Infallible {
+        loop {
+            self.wanted.send_replace(());
+            tokio::time::sleep(SWEEP_EVERY).await;
+        }
+    }
+}
+
+impl Family {
+    /// Which member an id of this group belongs to. The prefix is no part of that: a static member
+    /// may have changed it since the group noted its client id.
+    fn member_of<'a>(&self, id: &'a str) -> Option<&'a str> {
+        let (shared, own) = id.split_at_checked(id.len().checked_sub(16)?)?;
+        (shared.ends_with(&self.badge) && own.bytes().all(|b| b.is_ascii_hexdigit())).then_some(own)
+    }
+
+    /// Brokers are asked apart, so one that is down holds up no other.
+    async fn serve(self: Arc<Self>, mut requests: watch::Receiver<()>) {
+        let mut sweepers = HashMap::new();
+        while requests.changed().await.is_ok() {
+            let snapshot = self.client.cluster().snapshot();
+            sweepers.retain(|broker, _| snapshot.brokers.contains_key(broker));
+            for &broker in snapshot.brokers.keys() {
+                sweepers.entry(broker).or_insert_with(|| {
+                    let sweeper = self.clone().serve_broker(broker, requests.clone());
+                    self.client.runtime().spawn(sweeper)
+                });
+            }
+        }
+    }
+
+    async fn serve_broker(self: Arc<Self>, broker: i32, mut requests: watch::Receiver<()>) {
+        let mut failing = false;
+        requests.mark_changed();
+        while requests.changed().await.is_ok() {
+            let failure = self.sweep(broker).await.err();
+            if let Some(error) = failure.as_ref().filter(|_| !failing) {
+                tracing::warn!(%error, broker, "dead members' transactions are left to time out");
+            }
+            failing = failure.is_some();
+        }
+    }
+
+    async fn sweep(&self, broker: i32) -> Result<()> {
+        const ACTION: &str = "list open transactions";
+        let cluster = self.client.cluster();
+        let link = cluster.general_link(broker);
+        let list = || async {
+            let request =
+                ListTransactionsRequest::default().with_state_filters(vec![wire::text("Ongoing")]);
+            let reply = link.call(|_| request).await?;
+            Error::check(reply.error_code, ACTION).map(|()| reply.transaction_states)
+        };
+        let open = cluster.retry(ACTION, list).await?;
+        let ids = open.iter().map(|open| open.transactional_id.as_str());
+        let ids =
+            Vec::from_iter(ids.filter(|id| self.member_of(id).is_some() && *id != self.own_id));
+        if ids.is_empty() {
+            return Ok(());
+        }
+        // Members are listed second: whoever opened one of these had joined by then.
+        let group = Admin::new(&self.client)
+            .describe_group(&self.group_id)
+            .await?;
+        for id in ids {
+            let owner = self.member_of(id);
+            let is_member = group
+                .members()
+                .iter()
+                .any(|m| self.member_of(m.client_id()) == owner);
+            // Under another prefix, our own is that of a life that has ended.
+            if !is_member || owner == self.member_of(&self.own_id) {
+                tracing::info!(
+                    transactional_id = id,
+                    "aborting a dead member's transaction"
+                );
+                produce::fence(&self.client, id, self.timeout).await?;
+            }
+        }
+        Ok(())
+    }
+}

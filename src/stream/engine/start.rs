@@ -1,0 +1,122 @@
+//! Putting an engine together.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::Engine;
+use super::commit::Committer;
+use super::cycle::Cycle;
+use super::fence::Fencer;
+use super::positions::{MovePolicy, Positions};
+use super::settings::EngineSettings;
+use crate::base::error::{Error, Result};
+use crate::read::consumer::Overrides;
+use crate::read::feed::{LookUp, group_offsets};
+
+/// What an engine needs to know of a job: a participant whose state or event time belongs to its position.
+pub(crate) struct JobNeeds {
+    /// Of the positions topic, if that has to be created.
+    pub replication: Option<i16>,
+    pub moves: MovePolicy,
+    /// It can stop between any two records, and marks its own positions.
+    pub cuts_batches: bool,
+}
+
+impl Engine {
+    /// Checks the settings and registers the transactional id. The member joins at the first poll.
+    pub async fn start(settings: EngineSettings, job: Option<JobNeeds>) -> Result<Self> {
+        let EngineSettings {
+            mut consumer,
+            mut producer,
+            exactly_once,
+            commit_interval,
+            accept_lost_input,
+        } = settings;
+        let (client, group_id) = (consumer.client.clone(), consumer.group_id.clone());
+        let (is_job, timeout) = (job.is_some(), producer.settings.transaction_timeout);
+        if is_job && consumer.pattern.is_some() {
+            return Err(Error::config(
+                "a job's state is laid out for fixed `topics`, so it cannot read a `pattern`",
+            ));
+        }
+        let mut limit = (consumer.group.max_poll_interval).min(producer.settings.delivery_timeout);
+        let mut overrides = Overrides::default();
+        if let Some(job) = &job {
+            (overrides.whole_batches, consumer.explicit_marks) =
+                (job.cuts_batches, job.cuts_batches);
+        }
+        let prefix = producer.settings.transactional_id.take();
+        let mut positions = None;
+        if exactly_once {
+            limit = limit.min(timeout);
+            let instance = consumer.group.instance_id.as_deref();
+            let fencer = Fencer::start(&client, prefix, &group_id, instance, timeout);
+            producer = producer.transactional_id(fencer.own_id());
+            overrides.client_id = Some(fencer.own_id().to_owned());
+            if let Some(job) = job {
+                let open = Positions::open(
+                    &client,
+                    &group_id,
+                    job.replication,
+                    job.moves,
+                    accept_lost_input,
+                );
+                positions = Some(open.await?);
+            }
+            let offsets = group_offsets(&client, &group_id);
+            overrides.look_up = Some(look_up(offsets, positions.clone(), Arc::new(fencer)));
+        }
+        overrides.time_limit = Some(limit);
+        let mut feed = consumer.auto_commit(false).build_feed(overrides)?;
+        if is_job {
+            feed.without_idle_checks();
+        }
+        let producer = producer.build()?;
+        if exactly_once {
+            producer.init_transactions().await?;
+        }
+        let log = match &positions {
+            Some(positions) => Some(producer.topic(positions.name()).await?),
+            None => None,
+        };
+        // The protocol carries these timeouts as 32-bit milliseconds, and sums with them must not overflow.
+        let limit = limit.min(std::time::Duration::from_millis(i32::MAX as u64));
+        let cycle = Cycle::new(commit_interval, limit, Instant::now());
+        Ok(Self {
+            committer: Committer::new(producer, log, timeout)?,
+            timer: Box::pin(client.runtime().sleep_until(cycle.due())),
+            feed,
+            positions,
+            cycle,
+            accept_lost_input,
+            unflushed: (0, Cycle::first_size(limit)),
+            topics: HashMap::new(),
+            opening: None,
+            in_hand: None,
+            goal: None,
+            start_check: None,
+            end_check: None,
+        })
+    }
+}
+
+/// Both lookups wait for open transactions, so dead members' are ended for as long as they take.
+fn look_up(offsets: LookUp, positions: Option<Positions>, fencer: Arc<Fencer>) -> LookUp {
+    Arc::new(move |partitions| {
+        let (offsets, positions, fencer) = (offsets.clone(), positions.clone(), fencer.clone());
+        Box::pin(async move {
+            let starts = async {
+                match positions {
+                    Some(positions) => positions.resolve(&offsets, partitions).await,
+                    None => offsets(partitions).await,
+                }
+            };
+            tokio::select! {
+                biased;
+                never = fencer.keep_sweeping() => match never {},
+                starts = starts => starts,
+            }
+        })
+    })
+}

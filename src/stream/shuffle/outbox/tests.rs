@@ -1,0 +1,108 @@
+use super::*;
+use crate::stream::shuffle::marker::Marker;
+use LaneState::{Active, Done, Leased};
+
+fn outbox(lanes: u32, partitions: u32, for_flink: bool) -> Outbox {
+    Outbox::new(
+        Header {
+            run: 0,
+            lanes,
+            partitions,
+        },
+        for_flink,
+    )
+}
+
+fn drain(outbox: &mut Outbox) -> Vec<i32> {
+    outbox.announce();
+    let next = || {
+        let partition = outbox.owed()?.partition;
+        outbox.paid();
+        Some(partition)
+    };
+    std::iter::from_fn(next).collect()
+}
+
+#[test]
+fn a_lane_introduces_itself_and_then_sends_only_changes() {
+    let mut outbox = outbox(1, 2, false);
+    outbox.open(0, Promise::NOTHING, BTreeMap::new());
+    assert!(!outbox.is_introduced(0));
+    assert_eq!(drain(&mut outbox), [0, 1]);
+    assert!(outbox.is_introduced(0));
+    for (watermark, state, markers) in [
+        (5, Active, 2),
+        (5, Active, 0),
+        (3, Active, 0),
+        (3, Leased, 2),
+        (5, Active, 2),
+        (5, Done, 2),
+        (9, Active, 0),
+    ] {
+        outbox.update(0, watermark, state.clone());
+        assert_eq!(drain(&mut outbox).len(), markers, "{watermark} {state:?}");
+    }
+    assert_eq!(outbox.saved(0), Promise::DONE);
+}
+
+#[test]
+fn for_flink_no_partition_sees_a_watermark_twice() {
+    let saved = Promise {
+        watermark: 5,
+        activity: Activity::Active,
+    };
+    let mut outbox = outbox(1, 3, true);
+    outbox.open(0, saved, [(1, 8)].into());
+    outbox.update(0, 5, Leased);
+    assert!(drain(&mut outbox).is_empty());
+    outbox.update(0, 8, Active);
+    assert_eq!(drain(&mut outbox), [0, 2]);
+
+    outbox.update(0, 8, Done);
+    outbox.announce();
+    outbox.paid();
+    assert_eq!(outbox.saved(0).watermark, 8);
+    outbox.update(0, 8, Done);
+    assert_eq!(drain(&mut outbox), [1, 2]);
+}
+
+#[test]
+fn many_lanes_share_one_small_marker_that_overstates_none_and_has_the_slowest_exactly() {
+    let mut outbox = outbox(256, 1, false);
+    for lane in 0..256 {
+        outbox.open(lane, Promise::NOTHING, BTreeMap::new());
+        outbox.update(lane, 1000 - i64::from(lane), Active);
+    }
+    assert!(matches!(outbox.announce()[..], [..=256]));
+    let Broadcast { value, header, .. } = outbox.owed().unwrap();
+    let news = Marker::decode(value, Some(header)).unwrap().news;
+    assert_eq!(news.len(), 256);
+    assert!(
+        news.iter()
+            .all(|news| news.watermark <= 1000 - i64::from(news.lane))
+    );
+    assert_eq!(news.iter().map(|news| news.watermark).min(), Some(745));
+    assert_eq!(
+        (outbox.announce().len(), outbox.saved(0).watermark),
+        (0, 1000)
+    );
+}
+
+#[test]
+fn a_saved_lane_has_this_text() {
+    let promise = Promise {
+        watermark: -5,
+        activity: Activity::Idle,
+    };
+    assert_eq!(promise.save(7), "lane/1;7;-5;2");
+    assert_eq!(Promise::parse("lane/1;7;-5;2"), Some((7, promise)));
+    for damaged in [
+        "",
+        "lane/1;7;-5",
+        "lane/1;7;-5;3",
+        "lane/1;7;-5;2;",
+        "lane/2;7;-5;2",
+    ] {
+        assert_eq!(Promise::parse(damaged), None);
+    }
+}
