@@ -15,11 +15,15 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use workload::{Fields, Result};
 
+const RELEASED_COMMIT: &str = "4543d22";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Client {
     Handover,
     /// handover with the `zstd-c` feature.
     HandoverC,
+    /// handover at its released commit. It runs only when it is named.
+    Released,
     Rdkafka,
     Krafka,
     FranzGo,
@@ -28,9 +32,10 @@ pub enum Client {
 }
 
 impl Client {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Handover,
         Self::HandoverC,
+        Self::Released,
         Self::Rdkafka,
         Self::Krafka,
         Self::FranzGo,
@@ -42,6 +47,7 @@ impl Client {
         [
             "handover",
             "handover-c",
+            "released",
             "rdkafka",
             "krafka",
             "franz-go",
@@ -51,7 +57,10 @@ impl Client {
     }
 
     pub fn is_peer(self) -> bool {
-        !matches!(self, Self::Handover | Self::HandoverC | Self::Floor)
+        !matches!(
+            self,
+            Self::Handover | Self::HandoverC | Self::Released | Self::Floor
+        )
     }
 }
 
@@ -149,6 +158,22 @@ async fn build(client: Client, release: &Path) -> Result<Vec<OsString>> {
             ]
             .map(OsString::from)
             .into();
+        }
+        Client::Released => {
+            let source = release.with_file_name("released");
+            std::fs::create_dir_all(&source)?;
+            let script = "git -C \"$1/../..\" archive \"$2\" | tar -x && cd benches/peers && \
+                cargo build --release --package bench-handover --bin bench-handover --target-dir target";
+            tool = Command::new("sh");
+            tool.args(["-c", script, "sh"])
+                .arg(root)
+                .arg(RELEASED_COMMIT)
+                .current_dir(&source);
+            line = vec![
+                source
+                    .join("benches/peers/target/release/bench-handover")
+                    .into(),
+            ];
         }
         _ => {
             let package = if client.is_peer() {

@@ -30,7 +30,7 @@ struct Options {
     /// Scenario names, separated by commas. A trailing `*` matches a prefix. [default: all]
     #[arg(long, short, value_delimiter = ',')]
     scenarios: Vec<String>,
-    /// Clients, separated by commas. [default: all]
+    /// Clients, separated by commas. [default: all but `released`]
     #[arg(long, short, value_delimiter = ',')]
     clients: Vec<Client>,
     /// How often each client runs each scenario.
@@ -70,7 +70,10 @@ async fn run(mut options: Options) -> Result {
         return Ok(());
     }
     let mut clients = Client::ALL.to_vec();
-    clients.retain(|client| options.clients.is_empty() || options.clients.contains(client));
+    clients.retain(|client| match options.clients.is_empty() {
+        true => *client != Client::Released,
+        false => options.clients.contains(client),
+    });
     clients.retain(|client| scenarios.iter().any(|scenario| scenario.is_run_by(*client)));
     let programs = Programs::build(&clients).await?;
     let out = options

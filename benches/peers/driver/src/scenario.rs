@@ -173,7 +173,7 @@ impl Scenario {
 
     pub fn is_run_by(&self, client: Client) -> bool {
         match client {
-            Client::Handover => true,
+            Client::Handover | Client::Released => true,
             Client::HandoverC => self.codec == "zstd",
             Client::Floor => {
                 self.peers
