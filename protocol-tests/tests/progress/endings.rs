@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use handover::shuffle::{KeyedReader, Placement, ShuffleStage, ShuffleTopic};
-use handover::{Assignor, Event, Stop};
-use protocol_tests::proxy::Fault;
+use handover::{Assignor, ErrorCode, Event, Stop};
+use protocol_tests::proxy::{ApiKey, Fault};
 use protocol_tests::{PATIENCE, unique, within};
 use tokio::sync::Notify;
 
@@ -110,4 +110,43 @@ async fn closing_a_shuffle_stage_keeps_its_deadline_when_no_broker_answers() {
     let closed = within(PATIENCE, stage.close(TIMEOUT)).await;
     let took = began.elapsed();
     assert!(took < TIMEOUT + GRACE, "{closed:?} took {took:?}");
+}
+
+#[test]
+fn a_bounded_job_with_an_empty_partition_ends_though_its_first_commits_and_a_handover_were_refused()
+{
+    let cases = [Kind::Stage, Kind::Tasks].map(|kind| [(kind, 1), (kind, 2)]);
+    each(cases.concat(), async |(kind, copies)| {
+        let mut job = Job::with_partitions(kind, 2).await;
+        job.bounded = true;
+        job.feed(0..10).await;
+        let commits = job
+            .kafka
+            .proxy()
+            .on(&job.id("a"))
+            .api(ApiKey::TxnOffsetCommit);
+        let refused = commits.inject(Fault::Reject(ErrorCode::ILLEGAL_GENERATION));
+        let mut first = job.start("a").await;
+        first.run_during(refused.await_hits(1)).await;
+        let mut second = job.start("b").await;
+        let commits = job.kafka.proxy().on(&job.id("b")).api(ApiKey::EndTxn);
+        let committed = commits.inject(Fault::None);
+        let lift = async {
+            if copies == 2 {
+                committed.await_hits(1).await;
+            }
+            drop(refused);
+        };
+        let others = async {
+            if copies == 2 {
+                second.run().await.unwrap();
+            }
+        };
+        within(PATIENCE, async {
+            tokio::join!(first.run(), others, lift).0
+        })
+        .await
+        .unwrap();
+        job.verify(10).await;
+    });
 }

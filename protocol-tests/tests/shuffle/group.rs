@@ -125,3 +125,17 @@ async fn take_over_when_done(protocol: GroupProtocol) {
     times.sort_unstable();
     assert_eq!(times, Vec::from_iter(0..20));
 }
+
+#[tokio::test]
+async fn a_member_that_closes_in_the_last_watermark_has_not_ended_its_partitions() {
+    let (client, group) = (client().await, unique("readers"));
+    let (topic, _writer, [mut lane]) = open(&client, 1).await;
+    lane.finish().await.unwrap();
+    for (last, watermark) in [("end", i64::MAX - 1), ("finished", i64::MAX)] {
+        let mut reader = member(&client, &topic, &group).await;
+        read_to(&mut reader, last).await;
+        reader.close(PATIENCE).await.unwrap();
+        let (_, state) = &kafka().await.committed(&group, topic.name()).await[&0];
+        assert_mentions(state, &[&format!(";{watermark};")]);
+    }
+}

@@ -5,7 +5,10 @@ use std::time::Duration;
 use handover::align::Aligner;
 use handover::shuffle::{Emitter, ShuffleReader, ShuffleStage, ShuffleStageBuilder, ShuffleTopic};
 use handover::time::EventTime;
-use handover::{Client, ErrorCode, ErrorKind, Isolation, Message, Producer, Record};
+use handover::{
+    Admin, Checkpoint, Client, ErrorCode, ErrorKind, Isolation, Message, Producer, Record,
+    TopicPartition,
+};
 use protocol_tests::proxy::{ApiKey, Fault};
 use protocol_tests::{PATIENCE, eventually, kafka, unique, within};
 
@@ -349,4 +352,27 @@ async fn at_least_once_faults_may_repeat_a_record_but_no_watermark_passes_its_fi
     let mut successor = job.stage().exactly_once(false).build().await.unwrap();
     let words = run_to(&mut successor, &mut reader, "w999").await;
     assert!(words.ends_with("1000 w999"), "{words}");
+}
+
+#[tokio::test]
+async fn a_copy_that_joins_a_later_run_follows_its_rewind_even_in_a_group_that_cannot_name_a_topic()
+{
+    let mut job = Job::new(1).await;
+    let job_topic = unique("plans");
+    job.group = format!("team/{}", job.group);
+    job.feed(0, &["100"]).await;
+    let stage = || job.stage().job_topic(&job_topic);
+    let mut first = stage().build().await.unwrap();
+    run_during(&mut first, job.await_committed(1)).await;
+    first.close(PATIENCE).await.unwrap();
+
+    let start = [(TopicPartition::new(&*job.input, 0), Checkpoint::new(0))];
+    Admin::new(&job.client)
+        .set_group_offsets(&job.group, start)
+        .await
+        .unwrap();
+    drop(stage().run_number(1).build().await.unwrap());
+    let mut joiner = stage().build().await.unwrap();
+    run_during(&mut joiner, job.await_committed(1)).await;
+    assert_eq!(joiner.close(PATIENCE).await.unwrap().read(), 1);
 }

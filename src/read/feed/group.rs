@@ -1,6 +1,6 @@
 //! A feed whose partitions come from a group.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -59,6 +59,14 @@ impl Feed {
     /// The id of the group that the partitions come from, if they do.
     pub fn group_id(&self) -> Option<&str> {
         Some(&self.link()?.id)
+    }
+
+    /// The partitions held, less those that have been announced as revoking.
+    pub fn staying(&self) -> Vec<TopicPartition> {
+        let leaving = HashSet::<_>::from_iter(partitions_of(&self.group.leaving));
+        let mut partitions = self.progress.assignment();
+        partitions.retain(|partition| !leaving.contains(partition));
+        partitions
     }
 
     /// Ends these partitions there, whenever they are assigned.

@@ -194,9 +194,14 @@ impl Progress {
         }
         // The start is committed too, or the next owner would look up a later "latest".
         if origin.is_none() {
-            *origin = Some(from);
+            // Going back to the start must meet the same gap again.
+            let start = match *event {
+                Event::Reset { from, cause, .. } if cause != ResetCause::Recreated => from,
+                _ => from,
+            };
+            *origin = Some(start);
             if tenure.processed().is_none() {
-                tenure.mark(Checkpoint::new(from));
+                tenure.mark(Checkpoint::new(start));
             }
         }
         if let Event::Records(batch) = event {

@@ -34,9 +34,8 @@ pub(crate) use self::participant::Participant;
 pub(crate) use self::plan::Plan;
 #[cfg(feature = "unstable")]
 pub(crate) use self::positions::Position;
-pub(crate) use self::positions::{MovePolicy, Positions};
+pub(crate) use self::positions::{JobNeeds, MovePolicy, Positions};
 pub(crate) use self::settings::{EngineSettings, engine_setters};
-pub(crate) use self::start::JobNeeds;
 pub use self::step::Step;
 use crate::actors::fetch::Event;
 use crate::actors::produce::{Message, Producer, Topic};
@@ -62,6 +61,8 @@ pub(crate) struct Engine {
     /// The step that a participant has been given and has not finished.
     in_hand: Option<Step>,
     goal: Option<Goal>,
+    /// Whether the goal has been found not to stand in the way.
+    may_start: bool,
     start_check: Option<Task<Result<()>>>,
     end_check: Option<Task<Result<()>>>,
 }
@@ -69,7 +70,6 @@ pub(crate) struct Engine {
 impl Engine {
     /// Makes the job bounded.
     pub fn set_goal(&mut self, goal: Goal) {
-        self.start_check = Some(goal.check_start(&self.feed));
         self.goal = Some(goal);
     }
 

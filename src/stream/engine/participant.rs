@@ -76,12 +76,12 @@ impl Engine {
     /// Serves the participant until a bounded job is done (true) or there is a wakeup (false). After
     /// an error, the work since the last commit is abandoned.
     pub async fn run(&mut self, participant: &mut impl Participant) -> Result<bool> {
-        if let Some(check) = &mut self.start_check {
+        if let Some(goal) = self.goal.as_ref().filter(|_| !self.may_start) {
+            let check = self
+                .start_check
+                .get_or_insert_with(|| goal.check_start(&self.feed));
             let checked = check.await.flatten();
-            // It is made again, since its cause may have been mended.
-            self.start_check = (self.goal.as_ref())
-                .filter(|_| checked.is_err())
-                .map(|goal| goal.check_start(&self.feed));
+            (self.start_check, self.may_start) = (None, checked.is_ok());
             checked?;
         }
         let guard = AbandonOnPanic(self);
@@ -192,7 +192,7 @@ impl Engine {
             Step::Rewound(_) => {
                 participant.settle(self, false)?;
                 // After a loss, the rewind comes when the partitions are already gone.
-                let held = self.feed.progress.assignment();
+                let held = self.feed.staying();
                 self.in_hand = Some(Step::Input(Event::Assigned(held.clone())));
                 participant.assign(self, &held).await
             }

@@ -57,6 +57,16 @@ impl Position {
     }
 }
 
+/// What an engine needs to know of a job: a participant whose state or event time belongs to its position.
+pub(crate) struct JobNeeds {
+    pub positions_topic: String,
+    /// Of that topic, if it has to be created.
+    pub replication: Option<i16>,
+    pub moves: MovePolicy,
+    /// It can stop between any two records, and marks its own positions.
+    pub cuts_batches: bool,
+}
+
 /// What a job does when the group's offsets are not where it left them.
 pub(crate) struct MovePolicy {
     /// Whether it can go on from elsewhere, given the checkpoint that it saved.
@@ -78,22 +88,23 @@ impl Positions {
     pub(super) async fn open(
         client: &Client,
         group_id: &str,
-        replication: Option<i16>,
-        policy: MovePolicy,
+        job: JobNeeds,
         accept_lost_input: bool,
     ) -> Result<Self> {
-        let name = format!("{group_id}-positions");
-        InternalTopic::new("positions topic", &name, replication)
+        let name = job.positions_topic;
+        InternalTopic::new("positions topic", &name, job.replication)
             .require("cleanup.policy", "compact", "positions would be deleted")
             // Only closed segments are compacted, and a quiet partition's position is behind them all.
             .prefer("segment.bytes", (8 << 20).to_string())
+            // It has no tombstones, and each transaction leaves a marker for as long as one.
+            .prefer("delete.retention.ms", "600000")
             .ensure(client)
             .await?;
         Ok(Self {
             client: client.clone(),
             group_id: group_id.to_owned(),
             log: TopicPartition::new(name, 0),
-            policy: Arc::new(policy),
+            policy: Arc::new(job.moves),
             accept_lost_input,
         })
     }

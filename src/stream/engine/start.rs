@@ -8,20 +8,11 @@ use super::Engine;
 use super::commit::Committer;
 use super::cycle::Cycle;
 use super::fence::Fencer;
-use super::positions::{MovePolicy, Positions};
+use super::positions::{JobNeeds, Positions};
 use super::settings::EngineSettings;
 use crate::base::error::{Error, Result};
 use crate::read::consumer::Overrides;
 use crate::read::feed::{LookUp, group_offsets};
-
-/// What an engine needs to know of a job: a participant whose state or event time belongs to its position.
-pub(crate) struct JobNeeds {
-    /// Of the positions topic, if that has to be created.
-    pub replication: Option<i16>,
-    pub moves: MovePolicy,
-    /// It can stop between any two records, and marks its own positions.
-    pub cuts_batches: bool,
-}
 
 impl Engine {
     /// Checks the settings and registers the transactional id. The member joins at the first poll.
@@ -55,14 +46,8 @@ impl Engine {
             producer = producer.transactional_id(fencer.own_id());
             overrides.client_id = Some(fencer.own_id().to_owned());
             if let Some(job) = job {
-                let open = Positions::open(
-                    &client,
-                    &group_id,
-                    job.replication,
-                    job.moves,
-                    accept_lost_input,
-                );
-                positions = Some(open.await?);
+                positions =
+                    Some(Positions::open(&client, &group_id, job, accept_lost_input).await?);
             }
             let offsets = group_offsets(&client, &group_id);
             overrides.look_up = Some(look_up(offsets, positions.clone(), Arc::new(fencer)));
@@ -95,6 +80,7 @@ impl Engine {
             opening: None,
             in_hand: None,
             goal: None,
+            may_start: false,
             start_check: None,
             end_check: None,
         })

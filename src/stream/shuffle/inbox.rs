@@ -152,15 +152,15 @@ impl Inbox {
     }
 
     /// Notes that the position jumped because the log changed, and gives the error to report.
-    pub fn reset(&mut self, position: i64) -> Error {
+    pub fn reset(&mut self, from: i64, position: i64) -> Error {
         self.advance(position);
         let partition = &self.partition;
         let message = format!(
             "shuffle partition {partition} lost records and markers to retention, truncation or \
-             deletion, and goes on at offset {position}; results may be incomplete, and the \
+             deletion, and jumps from offset {from} to {position}; results may be incomplete, and the \
              watermark may not move until the writers start a new run"
         );
-        Error::new(ErrorKind::OffsetOutOfRange, message).at(partition)
+        Error::new(ErrorKind::OffsetOutOfRange, message).at_offset(partition, from)
     }
 
     /// What follows from the batches pushed so far. A faulty record gives the same error at every

@@ -15,7 +15,6 @@ pub use self::builder::ShuffleReaderBuilder;
 use super::event::ShuffleEvent;
 use super::inbox::{Inbox, Layout};
 use super::inboxes::Inboxes;
-use super::records::ShuffleBatch;
 use super::topic::ShuffleTopic;
 use crate::actors::fetch::{Event, Hold, WakeupHandle};
 use crate::base::error::{Error, Result};
@@ -37,8 +36,7 @@ pub struct ShuffleReader {
     auto_commit: bool,
     idle_check: IdleCheck,
     /// What the last poll returned, if it must come again unless there is another poll or a commit.
-    unfinished: Option<ShuffleBatch>,
-    unfinished_end: Option<TopicPartition>,
+    unfinished: Option<ShuffleEvent>,
     topic: ShuffleTopic,
     layout: Layout,
     inboxes: Inboxes,
@@ -92,8 +90,8 @@ impl ShuffleReader {
     /// # Cancel safety
     /// It goes on if cancelled, in order with later commits.
     pub async fn commit(&mut self) -> Result<()> {
-        (self.unfinished, self.unfinished_end) = (None, None);
-        self.mark(None);
+        self.unfinished = None;
+        self.mark(true);
         self.feed.commit(&|_| true).await
     }
 
@@ -123,30 +121,25 @@ impl ShuffleReader {
     /// # Cancel safety
     /// Cancel safe: closing goes on in the background.
     pub async fn close(mut self, timeout: Duration) -> Result<()> {
-        if let Some(batch) = self.unfinished.take()
+        let last = self.unfinished.take();
+        let through = last.is_none();
+        if let Some(ShuffleEvent::Records(batch)) = last
             && let Some(inbox) = self.inboxes.feed(batch.partition())
         {
             inbox.put_back(batch, 0);
         }
-        let unfinished = self.unfinished_end.take();
-        self.mark(unfinished);
+        self.mark(through);
         self.feed.close(timeout).await
     }
 
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<ShuffleEvent>> {
-        (self.unfinished, self.unfinished_end) = (None, None);
+        self.unfinished = None;
         for partition in self.leaving.drain(..) {
             self.inboxes.remove(&partition);
         }
         loop {
             if let Some(event) = self.inboxes.next_event()? {
-                match &event {
-                    ShuffleEvent::Records(batch) => self.unfinished = Some(batch.clone()),
-                    ShuffleEvent::PartitionWatermark { partition, .. } => {
-                        self.unfinished_end = Some(partition.clone())
-                    }
-                    _ => {}
-                }
+                self.unfinished = Some(event.clone());
                 return Poll::Ready(Ok(event));
             }
             while let Some((partition, on)) = self.inboxes.next_hold() {
@@ -184,11 +177,12 @@ impl ShuffleReader {
             }
             Event::Reset {
                 partition,
+                from,
                 position,
                 ..
             } => {
                 if let Some(inbox) = self.inboxes.feed(&partition) {
-                    return Err(inbox.reset(position));
+                    return Err(inbox.reset(from, position));
                 }
             }
             Event::Assigned(partitions) => {
@@ -196,7 +190,7 @@ impl ShuffleReader {
                 return Ok(Some(ShuffleEvent::Assigned(partitions)));
             }
             Event::Revoking(partitions) => {
-                self.mark(None);
+                self.mark(true);
                 self.leaving.clone_from(&partitions);
                 return Ok(Some(ShuffleEvent::Revoking(partitions)));
             }
@@ -236,14 +230,14 @@ impl ShuffleReader {
         })
     }
 
-    /// Tells the group what is processed, which leaves out the last watermark of `unfinished`.
-    fn mark(&mut self, unfinished: Option<TopicPartition>) {
+    /// Tells the group what is processed, but not that time has ended unless the application is `through`.
+    fn mark(&mut self, through: bool) {
         if self.feed.group_id().is_none() {
             return;
         }
         for (partition, inbox) in self.inboxes.iter() {
             // A partition that is no longer ours has nothing to commit.
-            let checkpoint = inbox.checkpoint_with(unfinished.as_ref() != Some(partition));
+            let checkpoint = inbox.checkpoint_with(through);
             if let Some(at) = checkpoint {
                 self.feed.progress.mark(partition, at).ok();
             }
@@ -256,7 +250,7 @@ impl ShuffleReader {
             return Ok(false);
         }
         if let Ending::Reading = self.ending {
-            self.mark(None);
+            self.mark(true);
             if self.feed.group_id().is_none() {
                 self.ending = Ending::Announced;
                 return Ok(true);
@@ -287,7 +281,7 @@ impl ShuffleReader {
         while self.tick.as_mut().poll(cx).is_ready() {
             let now = Instant::now();
             self.tick.as_mut().reset((now + TICK).into());
-            self.mark(None);
+            self.mark(true);
             let reader = &self.feed;
             for (partition, inbox) in self.inboxes.iter_mut() {
                 if reader

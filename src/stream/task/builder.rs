@@ -180,6 +180,7 @@ impl<P: Processor> TasksBuilder<P> {
             settings.consumer = settings.consumer.offset_reset(OffsetReset::Earliest);
         }
         let needs = JobNeeds {
+            positions_topic: format!("{}-positions", self.application),
             replication: self.replication,
             moves: MovePolicy {
                 allows: Box::new(move |_| stateless),

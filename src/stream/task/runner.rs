@@ -307,7 +307,13 @@ impl<P: Processor> Runner<P> {
     /// Opens nothing and waits for nothing.
     fn start(&mut self, engine: &mut Engine, task: i32) -> Result<()> {
         let feed = &mut engine.feed;
-        let committed = |p: TopicPartition| (p.clone(), feed.progress.committed(&p));
+        // After a rewind with nothing committed, no event says again where a plain partition began.
+        let origin = |p: &_| {
+            feed.progress
+                .processed(p)
+                .filter(|_| self.shape.layout.is_none())
+        };
+        let committed = |p: TopicPartition| (p.clone(), feed.progress.committed(&p).or(origin(&p)));
         let committed = Vec::from_iter(self.shape.partitions_of(task).map(committed));
         let inputs = match (self.shape.layout, &committed[..]) {
             (Some(layout), [(partition, at)]) => {

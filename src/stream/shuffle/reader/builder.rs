@@ -144,7 +144,6 @@ impl ShuffleReaderBuilder {
             auto_commit,
             idle_check: IdleCheck::new(&self.client),
             unfinished: None,
-            unfinished_end: None,
             topic: self.topic,
             layout,
             inboxes,

@@ -24,6 +24,7 @@ pub struct ShuffleStageBuilder {
     engine: EngineSettings,
     topic: ShuffleTopic,
     job_topic: String,
+    positions_topic: String,
     bounded: bool,
     run: u64,
     flink_readers: bool,
@@ -39,6 +40,7 @@ impl ShuffleStage {
         let group = group.into();
         ShuffleStageBuilder {
             job_topic: format!("{group}-job"),
+            positions_topic: format!("{group}-positions"),
             engine: EngineSettings::new(client, group),
             topic,
             bounded: false,
@@ -88,8 +90,10 @@ impl ShuffleStageBuilder {
     }
 
     /// Where the copies agree on their run, lanes and stop offsets. Default: the group's id and `-job`.
+    /// If this is set, the positions topic is this name and `-positions`.
     pub fn job_topic(mut self, name: impl Into<String>) -> Self {
         self.job_topic = name.into();
+        self.positions_topic = format!("{}-positions", self.job_topic);
         self
     }
 
@@ -99,7 +103,7 @@ impl ShuffleStageBuilder {
     /// # Cancel safety
     /// The topics may be created, and the run begun, even so.
     pub async fn build(self) -> Result<ShuffleStage> {
-        let (input, run) = (&self.engine.consumer, self.run);
+        let input = &self.engine.consumer;
         if input.topics.is_empty() {
             return Err(Error::config("a shuffle stage needs `topics` to read"));
         }
@@ -109,13 +113,16 @@ impl ShuffleStageBuilder {
             replication: self.topic.replication,
             inputs: input.topics.clone(),
             bounded: self.bounded,
-            run,
+            run: self.run,
             most_lanes: MAX_LANES as usize,
         };
+        let plan = agreement.agree().await?;
+        let run = plan.run;
         let is_of_earlier_run = move |at: &Checkpoint| {
             Promise::parse(at.metadata()).map_or(0, |(saved, _)| saved) < run
         };
         let needs = JobNeeds {
+            positions_topic: self.positions_topic.clone(),
             replication: self.topic.replication,
             moves: MovePolicy {
                 allows: Box::new(is_of_earlier_run),
@@ -138,7 +145,6 @@ impl ShuffleStageBuilder {
             .producer(|producer| producer.stop_on_failure(true))
             .consumer(|consumer| consumer.stop(stop));
         let mut engine = Engine::start(engine, Some(needs)).await?;
-        let plan = agreement.agree().await?;
         if plan.is_bounded() {
             let done = Promise::DONE.save(plan.run);
             engine.feed.stop_at(plan.stops());
