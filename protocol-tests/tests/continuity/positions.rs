@@ -9,6 +9,7 @@ crate::for_kinds!([plain_tasks, shuffle_tasks, stage]:
     a_job_resumes_where_it_stood_each_time_its_group_is_deleted,
     a_job_resumes_after_its_offsets_expire_even_where_its_last_life_had_no_input,
     a_job_resumes_after_one_partitions_offset_expires,
+    state_whose_position_is_lost_everywhere_is_refused_until_the_offsets_are_set,
     an_offset_moved_back_is_refused_until_it_is_put_back,
     an_offset_moved_forward_is_refused_until_the_group_is_deleted,
 );
@@ -102,5 +103,24 @@ async fn tasks_without_stores_accept_moved_offsets() {
     job.move_offset(1, 4).await;
     job.expect(1, 5..=10);
     job.round(BOTH).await;
+    job.round(BOTH).await;
+}
+
+async fn state_whose_position_is_lost_everywhere_is_refused_until_the_offsets_are_set(kind: Kind) {
+    let mut job = Job::new(kind).await;
+    job.round(BOTH).await;
+    let stood = [job.caught_up_at(0).await, job.caught_up_at(1).await];
+    job.kafka.delete_group(&job.name).await;
+    job.kafka
+        .delete_topic(&format!("{}-positions", job.name))
+        .await;
+    for (partition, offset) in (0..).zip(stood) {
+        // A stage cannot tell a partition that has lost its offset from one that never had any.
+        if partition == 0 || kind != Kind::Stage {
+            let refusal = job.build().await.err().expect("it was built");
+            assert_mentions(&refusal, &[&job.name, "set the group's offsets"]);
+        }
+        job.move_offset(partition, offset).await;
+    }
     job.round(BOTH).await;
 }

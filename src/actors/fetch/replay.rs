@@ -55,16 +55,18 @@ impl Replay {
     }
 
     /// Reads back from the ends of `partitions`, in windows that grow; within a window, batches come
-    /// in order. A partition is left after the window in which `is_enough` said so.
+    /// in order. A partition is left after the window in which `is_enough` said so. `ends` says whether
+    /// they lie before open transactions, or past them, in which case those are waited for.
     pub async fn backwards(
         mut self,
         partitions: Vec<TopicPartition>,
+        ends: Isolation,
         mut is_enough: impl FnMut(&Batch) -> Result<bool>,
     ) -> Result<()> {
         let cluster = self.0.client().cluster().clone();
         let offsets = |query| {
             let queries = Vec::from_iter(partitions.iter().map(|p| (p.clone(), query)));
-            cluster.list_offsets(queries, Isolation::ReadUncommitted)
+            cluster.list_offsets(queries, ends)
         };
         let starts = offsets(OffsetQuery::Earliest).await?;
         let mut unread: BTreeMap<_, _> = offsets(OffsetQuery::Latest).await?;

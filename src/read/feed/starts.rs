@@ -1,5 +1,6 @@
 //! Where a group's partitions start.
 
+use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -16,8 +17,10 @@ pub(crate) struct Starts {
 }
 
 impl Starts {
-    pub fn has_any(&self) -> bool {
-        self.committed.values().any(Option::is_some)
+    /// The partition numbers that have a start, in any topic.
+    pub fn placed(&self) -> BTreeSet<i32> {
+        let placed = self.committed.iter().filter(|(_, at)| at.is_some());
+        placed.map(|(partition, _)| partition.partition()).collect()
     }
 }
 

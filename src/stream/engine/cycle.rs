@@ -350,14 +350,18 @@ impl Cycle {
         Action::Tell(step)
     }
 
-    fn start_abort(&mut self, why: Error, now: Instant) -> Action {
-        let overran = why.kind() != ErrorKind::Aborted
-            && self.load.size() > 0
-            && now.saturating_duration_since(self.opened) >= self.limit / 2;
+    fn start_abort(&mut self, mut why: Error, now: Instant) -> Action {
+        let took = now.saturating_duration_since(self.opened);
+        let overran =
+            why.kind() != ErrorKind::Aborted && self.load.size() > 0 && took >= self.limit / 2;
         let allowed = self.pace.size().saturating_mul(2);
         let too_large = overran && self.load.bytes > allowed.max(Self::first_size(self.limit));
         if overran {
             self.pace.overrun(self.load.size());
+            why = why.advise(format_args!(
+                "the transaction had taken {took:.0?} and has {:.0?}, so a handler or a broker is slow",
+                self.limit
+            ));
         }
         self.rewinds += u32::from(why.kind() != ErrorKind::Aborted);
         (self.phase, self.doom) = (Phase::Aborting(why.clone()), None);

@@ -237,19 +237,23 @@ impl Positions {
                 ..Replay::settings(&self.client)
             };
             let log = Vec::from_iter((!keys.is_empty()).then(|| self.log.clone()));
-            let replay = Replay::new(&self.client, settings)?.backwards(log, |batch| {
-                for record in batch {
-                    let key = record
-                        .key()
-                        .and_then(|key| keys.get(str::from_utf8(key).ok()?));
-                    if let (Some(key), Some(value)) = (key, record.value())
-                        && found.get(key).is_none_or(|(at, _)| *at < record.offset())
-                    {
-                        found.insert(key, (record.offset(), value.to_vec()));
+            let replay = Replay::new(&self.client, settings)?.backwards(
+                log,
+                Isolation::ReadUncommitted,
+                |batch| {
+                    for record in batch {
+                        let key = record
+                            .key()
+                            .and_then(|key| keys.get(str::from_utf8(key).ok()?));
+                        if let (Some(key), Some(value)) = (key, record.value())
+                            && found.get(key).is_none_or(|(at, _)| *at < record.offset())
+                        {
+                            found.insert(key, (record.offset(), value.to_vec()));
+                        }
                     }
-                }
-                Ok(found.len() == keys.len())
-            });
+                    Ok(found.len() == keys.len())
+                },
+            );
             replay.await?;
             let decode = |(key, (offset, value)): (&String, (i64, Vec<u8>))| {
                 let position = Position::decode(&value).map_err(|error| {
@@ -275,7 +279,7 @@ fn changelog_key(name: &str) -> String {
 /// `what` reads like "offsets 3 to 9 were deleted".
 pub(super) fn lost_input(partition: &TopicPartition, offset: i64, what: String) -> Error {
     let message = format!(
-        "input of {partition} is lost: {what}; results would be incomplete, so start the job afresh, \
+        "input of {partition} is lost: {what}; results may be incomplete, so start the job afresh, \
          or set `accept_lost_input` to go on without it"
     );
     Error::new(ErrorKind::OffsetOutOfRange, message).at_offset(partition, offset)

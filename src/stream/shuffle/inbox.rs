@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 use self::audit::Audit;
 use super::frame::{Fault, Frame};
-use super::marker::{HEADER_NAME, Marker};
+use super::marker::Marker;
 use super::merge::{Merge, Unusable};
 use super::records::ShuffleBatch;
 use super::topic::ShuffleTopic;
@@ -302,8 +302,8 @@ impl Inbox {
 
     fn take_marker(&mut self) -> Result<()> {
         if let Some(record) = self.queue.front().and_then(|batch| batch.iter().next()) {
-            let applied =
-                read_marker(record).and_then(|marker| self.merge.apply(marker, record.timestamp()));
+            let applied = Marker::read(record)
+                .and_then(|marker| self.merge.apply(marker, record.timestamp()));
             // A foreign record that a rescan meets has been skipped before.
             if let Err(fault) = applied
                 && !(self.is_rescanning() && fault.is_foreign())
@@ -335,12 +335,4 @@ fn is_data(record: &Record<'_>) -> bool {
         record.value().map(Frame::decode),
         Some(Ok(Frame::Record { .. }))
     )
-}
-
-fn read_marker(record: Record<'_>) -> Result<Marker, Fault> {
-    let header = record
-        .headers()
-        .find(|header| header.name_bytes() == HEADER_NAME.as_bytes());
-    let header = header.map(|header| header.value().unwrap_or_default());
-    Marker::decode(record.value().ok_or(Fault::Foreign)?, header)
 }

@@ -8,6 +8,7 @@ use bytes::{Buf, BufMut};
 use super::frame::{Fault, Frame};
 use crate::base::stored::put_text;
 use crate::base::types::TopicPartition;
+use crate::protocol::record::Record;
 use crate::read::time::{Activity, END_OF_TIME, NO_WATERMARK};
 
 /// The most lanes in a shuffle. Their states must fit in an offset's metadata.
@@ -99,6 +100,13 @@ pub(crate) fn is_topic_name(name: &str) -> bool {
 }
 
 impl Marker {
+    pub fn read(record: Record<'_>) -> Result<Self, Fault> {
+        let header =
+            (record.headers()).find(|header| header.name_bytes() == HEADER_NAME.as_bytes());
+        let header = header.map(|header| header.value().unwrap_or_default());
+        Self::decode(record.value().ok_or(Fault::Foreign)?, header)
+    }
+
     /// Takes a record's value, and its header if it has one.
     pub fn decode(value: &[u8], header: Option<&[u8]>) -> Result<Self, Fault> {
         let Frame::Watermark { lane, watermark } = Frame::decode(value)? else {

@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use super::ShuffleStage;
 use super::lanes::Lanes;
+use crate::actors::admin::Admin;
 use crate::base::error::{Error, Result};
 use crate::base::types::{Checkpoint, Stop, TopicPartition};
 use crate::client::Client;
 use crate::read::align::Aligner;
 use crate::read::time::EventTime;
 use crate::stream::engine::{
-    Agreement, Engine, EngineSettings, Goal, JobNeeds, MovePolicy, engine_setters,
+    Agreement, Engine, EngineSettings, Goal, JobNeeds, MovePolicy, Plan, engine_setters,
 };
 use crate::stream::shuffle::marker::MAX_LANES;
 use crate::stream::shuffle::outbox::Promise;
+use crate::stream::shuffle::recall::last_committed_run;
 use crate::stream::shuffle::topic::ShuffleTopic;
 use crate::stream::shuffle::writer::ShuffleWriter;
 
@@ -152,14 +154,43 @@ impl ShuffleStageBuilder {
                 partitions: plan.inputs(),
                 is_done: Arc::new(move |_, at| at.metadata() == done),
                 is_input: |_| true,
-                remedy: "begin a new run by raising `run_number`, or start the job under a new name",
+                remedy: "begin a new run by raising `run_number`, or start the job under a new name with a new shuffle topic",
             });
         }
         let writer = ShuffleWriter::builder(&agreement.client, topic, plan.lanes.len() as u32)
             .producer(engine.producer())
             .run_number(plan.run)
             .flink_readers(flink_readers);
-        let lanes = Lanes::new(agreement, plan, writer.build().await?);
+        let writer = writer.build().await?;
+        refuse_second_pass(&mut engine, &writer.topic, &plan).await?;
+        let lanes = Lanes::new(agreement, plan, writer);
         Ok(ShuffleStage { engine, lanes })
     }
+}
+
+/// A stage that has lost all record of its position would write its input into the same run again.
+/// The engine is borrowed exclusively because a shared borrow would not be `Send`.
+async fn refuse_second_pass(engine: &mut Engine, topic: &ShuffleTopic, plan: &Plan) -> Result<()> {
+    let client = engine.feed.client().clone();
+    let group = engine.feed.group_id().unwrap_or_default().to_owned();
+    if !Admin::new(&client).group_offsets(&group).await?.is_empty() {
+        return Ok(());
+    }
+    let Some(run) = last_committed_run(&client, topic)
+        .await?
+        .filter(|run| *run >= plan.run)
+    else {
+        return Ok(());
+    };
+    // Positions are read second: they were committed together with that marker. If they are refused,
+    // there are some, and `run` reports it.
+    let starts = engine.feed.starts_of(plan.inputs());
+    if !starts.await.is_ok_and(|starts| starts.placed().is_empty()) {
+        return Ok(());
+    }
+    Err(Error::config(format!(
+        "shuffle topic `{}` holds run {run}, and group `{group}` has no offsets to say what input that covers; \
+         set the group's offsets, use a new shuffle topic, or raise `run_number` to write the input again",
+        topic.name(),
+    )))
 }

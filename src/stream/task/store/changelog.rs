@@ -1,5 +1,6 @@
 //! A store's changelog topic.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -73,7 +74,7 @@ impl StorePlan {
                 .state_dir
                 .as_ref()
                 .is_some_and(|dir| dir.has_store(&name, tasks));
-            if noted.is_some() || (on_disk && before.await?.has_any()) {
+            if noted.is_some() || (on_disk && !before.await?.placed().is_empty()) {
                 let found = client.cluster().fresh_topic(&changelog).await;
                 found.map_err(|error| match error.kind() {
                     ErrorKind::UnknownTopic => lost(&changelog, "has been deleted"),
@@ -86,19 +87,25 @@ impl StorePlan {
                 .ensure(&client)
                 .await?;
             if noted != Some(topic.id) {
-                match (noted, first_record_is_transactional(&client, &topic).await?) {
-                    (Some(_), None) => {
-                        return Err(lost(&changelog, "has been deleted and made again empty"));
-                    }
-                    (None, Some(true)) if !after.await?.has_any() => {
+                let written = first_records(&client, &topic).await?;
+                if noted.is_some() && written.is_empty() {
+                    return Err(lost(&changelog, "has been deleted and made again empty"));
+                }
+                // Positions are read second: they were committed together with those records.
+                if noted.is_none() && written.values().any(|by_job| *by_job) {
+                    let placed = after.await?.placed();
+                    let orphan = written
+                        .iter()
+                        .find(|(task, by_job)| **by_job && !placed.contains(task));
+                    if let Some((task, _)) = orphan {
                         return Err(Error::config(format!(
-                            "changelog `{changelog}` holds state, and group `{application}` has no offsets \
-                             to say what input that covers; set the group's offsets, or start the job \
-                             under a new name"
+                            "changelog `{changelog}` holds state of task {task}, and group `{application}` \
+                             has no offset to say what input that covers; set the group's offsets, or \
+                             start the job under a new name"
                         )));
                     }
-                    _ => positions.note_changelog(&changelog, topic.id).await?,
                 }
+                positions.note_changelog(&changelog, topic.id).await?;
             }
             let retention =
                 config.and_then(|config| config.get("delete.retention.ms")?.parse().ok());
@@ -138,12 +145,9 @@ impl StoreSetup {
     }
 }
 
-/// `None` if the topic has no committed record. State that a job wrote, unlike state that was loaded
-/// for it beforehand, came in transactions.
-async fn first_record_is_transactional(
-    client: &Client,
-    topic: &TopicMetadata,
-) -> Result<Option<bool>> {
+/// For each partition that has a committed record, whether the first came in a transaction. State that
+/// a job wrote did, unlike state that was loaded for it beforehand.
+async fn first_records(client: &Client, topic: &TopicMetadata) -> Result<BTreeMap<i32, bool>> {
     let queries = Vec::from_iter(topic.topic_partitions().map(|p| (p, OffsetQuery::Latest)));
     let mut replay = Replay::new(client, Replay::settings(client))?;
     for (partition, end) in client
@@ -156,7 +160,12 @@ async fn first_record_is_transactional(
             Assignment::new(Start::Earliest, Stop::Offset(end)),
         );
     }
-    Ok(replay.next().await?.map(|batch| batch.is_transactional()))
+    let mut found = BTreeMap::new();
+    while let Some(batch) = replay.next().await? {
+        found.insert(batch.partition().partition(), batch.is_transactional());
+        replay.remove(batch.partition());
+    }
+    Ok(found)
 }
 
 fn lost(changelog: &str, how: &str) -> Error {
