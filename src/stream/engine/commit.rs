@@ -29,6 +29,7 @@ enum Ending {
     /// With the offsets that the member's own commit queue does not know of.
     Committed(Offsets),
     /// Without transactions: the output is written, so the input may be committed.
+    Written,
     Flushed,
     Refused(Error),
     /// No transaction is open or in doubt any more.
@@ -61,6 +62,12 @@ impl Committer {
         self.producer.has_written() || !feed.progress.offsets(false).is_empty()
     }
 
+    pub fn flush(&mut self, feed: &Feed) {
+        let producer = self.producer.clone();
+        let flush = async move { Ok(ending(producer.flush().await, Ending::Flushed)) };
+        self.running = Some(feed.client().runtime().spawn(flush));
+    }
+
     /// Starts a commit, unless the answer is known at once.
     pub fn commit(&mut self, feed: &Feed) -> Option<Answer> {
         let member = match feed.membership() {
@@ -81,7 +88,7 @@ impl Committer {
         let (producer, runtime) = (self.producer.clone(), feed.client().runtime());
         if !producer.is_transactional() {
             producer.forget_written();
-            let flush = async move { Ok(ending(producer.flush().await, Ending::Flushed)) };
+            let flush = async move { Ok(ending(producer.flush().await, Ending::Written)) };
             self.running = Some(runtime.spawn(flush));
             return None;
         }
@@ -171,7 +178,8 @@ impl Committer {
                     }
                     Answer::Committed
                 }
-                Ok(Ending::Flushed) => {
+                Ok(Ending::Flushed) => return Poll::Ready(Answer::Flushed),
+                Ok(Ending::Written) => {
                     let commit = feed.commit(&|_| true);
                     let commit = async {
                         let committed = commit.await.map_err(excuse_deleted_input);

@@ -34,6 +34,8 @@ pub(crate) enum Action {
     Tell(Result<Step>),
     /// Take one event from the feed, with at most so many records, or wait until then.
     Read { records: usize, until: Instant },
+    /// Wait until what has been sent is acknowledged, and give the [`Answer`].
+    Flush,
     /// Commit what is processed, and give the [`Answer`].
     Commit,
     /// Settle the transaction, rewind the feed, and give the [`Answer`]. With `too_large`, a single
@@ -47,6 +49,7 @@ pub(crate) enum Action {
 
 #[derive(Debug)]
 pub(crate) enum Answer {
+    Flushed,
     Committed,
     Refused(Error),
     Rewound,
@@ -57,6 +60,8 @@ pub(crate) enum Answer {
 #[derive(Debug)]
 enum Phase {
     Open,
+    /// Finding out whether a full transaction could take more, which is cheaper than a commit.
+    Flushing,
     /// `Committing` has been told.
     Preparing,
     Committing,
@@ -78,6 +83,8 @@ enum InHand {
 struct Load {
     records: usize,
     bytes: usize,
+    /// How long flushes have waited for it.
+    waited: Duration,
 }
 
 impl Load {
@@ -109,7 +116,10 @@ pub(crate) struct Cycle {
     load: Load,
     size_per_record: usize,
     opened: Instant,
-    prepared: Instant,
+    /// When the present flush or commit began.
+    waiting_since: Instant,
+    /// Output goes to the producer as it is made, and no transaction has overrun yet.
+    may_flush: bool,
     rewinds: u32,
     closing: Option<Closing>,
 }
@@ -123,7 +133,7 @@ struct Closing {
 
 impl Cycle {
     /// A third of `limit` may go on gathering work, a quarter on the last batch, and an eighth on the commit.
-    pub fn new(interval: Duration, limit: Duration, now: Instant) -> Self {
+    pub fn new(interval: Duration, limit: Duration, sends_at_once: bool, now: Instant) -> Self {
         let interval = interval.min(limit / 3);
         Self {
             interval,
@@ -140,7 +150,8 @@ impl Cycle {
             load: Load::default(),
             size_per_record: 1,
             opened: now,
-            prepared: now,
+            waiting_since: now,
+            may_flush: sends_at_once,
             rewinds: 0,
             closing: None,
         }
@@ -157,7 +168,7 @@ impl Cycle {
         }
         match &self.phase {
             Phase::Failed(error) => return Action::Tell(Err(error.clone())),
-            Phase::Committing | Phase::Aborting(_) => return Action::Wait,
+            Phase::Flushing | Phase::Committing | Phase::Aborting(_) => return Action::Wait,
             Phase::Open | Phase::Preparing => {}
         }
         if matches!(self.phase, Phase::Open)
@@ -171,6 +182,15 @@ impl Cycle {
         if matches!(self.phase, Phase::Preparing) {
             self.phase = Phase::Committing;
             return Action::Commit;
+        }
+        if self.may_flush
+            && self.room() == 0
+            && self.due > now
+            && self.closing.is_none()
+            && !self.releasing
+        {
+            (self.phase, self.waiting_since) = (Phase::Flushing, now);
+            return Action::Flush;
         }
         // A revocation is not held up by a commit that has nothing to do, however short the interval.
         let due = match std::mem::take(&mut self.releasing) {
@@ -208,8 +228,16 @@ impl Cycle {
     }
 
     pub fn handle_answer(&mut self, answer: Answer, now: Instant) {
+        self.load.waited += now.saturating_duration_since(self.waiting_since);
         let outcome = match (answer, std::mem::replace(&mut self.phase, Phase::Open)) {
             (Answer::Failed(error), _) => return self.fail(error),
+            (Answer::Flushed, _) => {
+                self.pace.observe(self.load.size(), self.load.waited);
+                if self.room() == 0 {
+                    self.commit_soon();
+                }
+                return;
+            }
             (Answer::Refused(why), _) => {
                 // Steps that are owed wait for the rewind.
                 (self.phase, self.doom) = (Phase::Preparing, Some(why));
@@ -225,8 +253,7 @@ impl Cycle {
                 Step::Rewound(why)
             }
             (Answer::Committed | Answer::Rewound, _) => {
-                let took = now.saturating_duration_since(self.prepared);
-                self.pace.observe(self.load.size(), took);
+                self.pace.observe(self.load.size(), self.load.waited);
                 if self.load.size() > 0 {
                     self.rewinds = 0;
                 }
@@ -306,9 +333,12 @@ impl Cycle {
         self.closing.is_some()
     }
 
-    /// Whether a commit or a rewind is under way, so that nothing may be sent.
+    /// Whether a flush, a commit or a rewind is under way, so that nothing may be sent.
     pub fn is_settling(&self) -> bool {
-        matches!(self.phase, Phase::Committing | Phase::Aborting(_))
+        matches!(
+            self.phase,
+            Phase::Flushing | Phase::Committing | Phase::Aborting(_)
+        )
     }
 
     /// How many more bytes the open transaction should take.
@@ -326,7 +356,7 @@ impl Cycle {
     }
 
     fn prepare(&mut self, now: Instant) -> Action {
-        (self.phase, self.prepared) = (Phase::Preparing, now);
+        (self.phase, self.waiting_since) = (Phase::Preparing, now);
         if let Some(closing) = &mut self.closing {
             closing.prepared = true;
         }
@@ -357,6 +387,8 @@ impl Cycle {
         let allowed = self.pace.size().saturating_mul(2);
         let too_large = overran && self.load.bytes > allowed.max(Self::first_size(self.limit));
         if overran {
+            // From now on every full transaction is committed, so each overrun is followed by progress.
+            self.may_flush = false;
             self.pace.overrun(self.load.size());
             why = why.advise(format_args!(
                 "the transaction had taken {took:.0?} and has {:.0?}, so a handler or a broker is slow",
@@ -377,7 +409,7 @@ impl Cycle {
         });
         let failure = match &self.phase {
             Phase::Failed(why) | Phase::Aborting(why) => Some(why),
-            Phase::Committing => None,
+            Phase::Flushing | Phase::Committing => None,
             Phase::Open | Phase::Preparing => rewound.or(self.doom.as_ref()),
         };
         match failure {
@@ -392,7 +424,9 @@ impl Cycle {
             }
             None if closing.deadline <= now => {
                 let late = Error::new(ErrorKind::Timeout, "the last commit did not end in time");
-                Some(Err(late.maybe_written(self.is_settling())))
+                Some(Err(
+                    late.maybe_written(matches!(self.phase, Phase::Committing))
+                ))
             }
             None => self.unfinished.then_some(Ok(())),
         }

@@ -215,6 +215,7 @@ impl Engine {
                         ready!(self.timer.as_mut().poll(cx));
                     }
                 },
+                Action::Flush => self.committer.flush(&self.feed),
                 Action::Commit => {
                     if let Some(answer) = self.committer.commit(&self.feed) {
                         self.cycle.handle_answer(answer, Instant::now());

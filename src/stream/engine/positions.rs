@@ -63,7 +63,7 @@ pub(crate) struct JobNeeds {
     /// Of that topic, if it has to be created.
     pub replication: Option<i16>,
     pub moves: MovePolicy,
-    /// It can stop between any two records, and marks its own positions.
+    /// It can stop between any two records, keeps its output until the commit, and marks its own positions.
     pub cuts_batches: bool,
 }
 

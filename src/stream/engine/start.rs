@@ -32,6 +32,7 @@ impl Engine {
             ));
         }
         let mut limit = (consumer.group.max_poll_interval).min(producer.settings.delivery_timeout);
+        let sends_at_once = job.as_ref().is_none_or(|job| !job.cuts_batches);
         let mut overrides = Overrides::default();
         if let Some(job) = &job {
             (overrides.whole_batches, consumer.explicit_marks) =
@@ -67,7 +68,7 @@ impl Engine {
         };
         // The protocol carries these timeouts as 32-bit milliseconds, and sums with them must not overflow.
         let limit = limit.min(std::time::Duration::from_millis(i32::MAX as u64));
-        let cycle = Cycle::new(commit_interval, limit, Instant::now());
+        let cycle = Cycle::new(commit_interval, limit, sends_at_once, Instant::now());
         Ok(Self {
             committer: Committer::new(producer, log, timeout)?,
             timer: Box::pin(client.runtime().sleep_until(cycle.due())),

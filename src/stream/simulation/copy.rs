@@ -42,10 +42,10 @@ pub struct Copy {
     leaving: Vec<usize>,
     batch: Option<InHand>,
     output: Vec<Output>,
-    /// When the transaction was first written to, and how much has been.
+    /// When the transaction was first written to, and how much of it is unsent.
     transaction: Option<(Instant, usize)>,
-    /// When the commit (true) or the abort under way ends.
-    settling: Option<(Instant, bool)>,
+    /// When the action under way ends.
+    settling: Option<(Instant, Action)>,
     timed_out: bool,
     loses_answer: bool,
     away_until: Instant,
@@ -59,7 +59,7 @@ impl Copy {
         Self {
             id,
             bug,
-            cycle: Cycle::new(TICK * 5, LIMIT, now),
+            cycle: Cycle::new(TICK * 5, LIMIT, true, now),
             deliveries: Pace::new(1, LIMIT / 4),
             outbox: Outbox::new(
                 MarkerHeader {
@@ -148,12 +148,15 @@ impl Copy {
         }
         match action {
             Action::Tell(step) => self.take(step.unwrap(), kafka, now),
-            Action::Commit => {
-                let bytes = self.transaction.map_or(0, |(_, bytes)| bytes);
-                let sending = Duration::from_millis((bytes / QUOTA_BYTES_PER_MILLI) as u64);
-                self.settling = Some((now + sending.min(LIMIT + TICK), true));
+            Action::Flush | Action::Commit => {
+                let unsent = self
+                    .transaction
+                    .as_mut()
+                    .map_or(0, |(_, bytes)| std::mem::take(bytes));
+                let sending = Duration::from_millis((unsent / QUOTA_BYTES_PER_MILLI) as u64);
+                self.settling = Some((now + sending.min(LIMIT + TICK), action));
             }
-            Action::Abort { .. } => self.settling = Some((now, false)),
+            Action::Abort { .. } => self.settling = Some((now, action)),
             Action::Wait => self.settle(kafka, now)?,
             Action::Leave(_) => self.end(kafka, now),
             Action::Read { .. } => unreachable!("an event is never answered with a read"),
@@ -323,16 +326,20 @@ impl Copy {
     }
 
     fn settle(&mut self, kafka: &mut Kafka, now: Instant) -> Result<(), Broken> {
-        let ready = |(at, _): &mut (Instant, bool)| self.outage_until.max(*at) <= now;
-        let Some((_, is_commit)) = self.settling.take_if(ready) else {
+        let ready = |(at, _): &mut (Instant, Action)| self.outage_until.max(*at) <= now;
+        let Some((_, action)) = self.settling.take_if(ready) else {
             return Ok(());
         };
+        if let Action::Flush = action {
+            self.cycle.handle_answer(Answer::Flushed, now);
+            return Ok(());
+        }
         let (output, transaction) = (std::mem::take(&mut self.output), self.transaction.take());
         let too_old =
             transaction.is_some_and(|(since, _)| now.saturating_duration_since(since) > LIMIT);
         let is_member = self.lanes.keys().all(|number| kafka.owns(self.id, *number));
         let refusal = Error::new(ErrorKind::Fenced, "refused");
-        let answer = if !is_commit {
+        let answer = if let Action::Abort { .. } = action {
             Answer::Rewound
         } else if std::mem::take(&mut self.timed_out) || too_old || !is_member {
             Answer::Refused(refusal)
