@@ -102,7 +102,7 @@ impl Transformer {
                 topic.name()
             )));
         }
-        if self.engine.cycle().is_settling() {
+        if !self.engine.cycle().takes_output() {
             return Err(Error::usage(
                 "cannot send: an interrupted poll is still committing; poll again first",
             ));

@@ -78,7 +78,8 @@ impl Tracker {
         match quiet {
             Quiet::ConfirmedAt(confirmed, position) => {
                 let since = *self.quiet_since.entry(partition.clone()).or_insert(now);
-                if confirmed >= since && confirmed - since >= timeout {
+                let claimed = self.frontier.claim(partition).map(|claim| claim.offset());
+                if confirmed >= since && confirmed - since >= timeout && claimed != Some(position) {
                     self.frontier.claim_idle(partition, NO_WATERMARK, position);
                     self.set_gate(partition);
                 }

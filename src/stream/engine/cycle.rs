@@ -333,12 +333,14 @@ impl Cycle {
         self.closing.is_some()
     }
 
-    /// Whether a flush, a commit or a rewind is under way, so that nothing may be sent.
+    /// Whether a flush, a commit or a rewind is under way.
     pub fn is_settling(&self) -> bool {
-        matches!(
-            self.phase,
-            Phase::Flushing | Phase::Committing | Phase::Aborting(_)
-        )
+        matches!(self.phase, Phase::Flushing) || !self.takes_output()
+    }
+
+    /// Whether the open transaction can be written to.
+    pub fn takes_output(&self) -> bool {
+        !matches!(self.phase, Phase::Committing | Phase::Aborting(_))
     }
 
     /// How many more bytes the open transaction should take.

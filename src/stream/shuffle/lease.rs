@@ -57,7 +57,11 @@ async fn renew(client: &Client, topic: &str, header: Header, lanes: &[u32]) -> R
     if news.is_empty() {
         return Ok(());
     }
-    let producer = Producer::builder(client).for_internal_use().build()?;
+    // A repeat is harmless, and a new producer id each time would pile up on the brokers.
+    let producer = Producer::builder(client)
+        .for_internal_use()
+        .idempotence(false)
+        .build()?;
     let (out, (value, bytes)) = (producer.topic(topic).await?, marker::encode(header, &news));
     let headers = [record::Header::new(HEADER_NAME, &bytes)];
     for partition in 0..header.partitions.cast_signed() {

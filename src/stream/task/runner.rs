@@ -207,12 +207,13 @@ impl<P: Processor> Runner<P> {
             let Some(shell) = self.shells.get_mut(&task) else {
                 continue;
             };
+            shell.queued = false;
             let halt = shell.poll(engine, until, cx)?;
             let awaits = self.hold_backlog(engine, task, halt == Poll::Ready(Halt::OutOfInput));
             self.to_check.insert(task);
             waiting |= awaits;
             if awaits || halt != Poll::Ready(Halt::OutOfInput) {
-                self.busy.push_back(task);
+                self.wake(task);
             }
             match halt {
                 Poll::Ready(Halt::NeedsCommit) => engine.hurry(),
@@ -282,8 +283,9 @@ impl<P: Processor> Runner<P> {
 
     /// The task's inputs, to give it something.
     fn wake(&mut self, task: i32) -> Option<&mut Inputs> {
-        let running = self.shells.get_mut(&task)?.running.as_mut()?;
-        if !self.busy.contains(&task) {
+        let shell = self.shells.get_mut(&task)?;
+        let running = shell.running.as_mut()?;
+        if !std::mem::replace(&mut shell.queued, true) {
             self.busy.push_back(task);
         }
         Some(&mut running.inputs)

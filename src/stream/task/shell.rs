@@ -25,6 +25,8 @@ type Work<P> = Pin<Box<dyn Future<Output = Result<(P, Unit, usize)>> + Send>>;
 pub(super) struct Shell<P> {
     /// `None` while the task is suspended.
     pub running: Option<Running<P>>,
+    /// Whether it is in line for a turn.
+    pub queued: bool,
     /// Lent to the work in progress, and had back by dropping that work.
     context: Arc<Mutex<Context>>,
 }
@@ -62,6 +64,7 @@ impl<P: Processor> Shell<P> {
     pub fn new(context: Context) -> Self {
         Self {
             running: None,
+            queued: false,
             context: Arc::new(Mutex::new(context)),
         }
     }

@@ -176,3 +176,21 @@ fn random_reading_never_holds_the_slowest_nor_overshoots_by_more_than_a_batch() 
         }
     }
 }
+
+#[test]
+fn time_passes_an_idle_partition_only_once_its_end_has_been_seen_and_not_because_another_left() {
+    let mut bench = Bench::new(&[0, 50, 90]);
+    bench.make_idle(0);
+    assert_eq!(bench.tracker.poll_signal(), Some(Signal::Watermark(0)));
+    assert_eq!(bench.tracker.begin_check(), [tp(0)]);
+    bench.tracker.handle_ends(&[(tp(0), 0)].into());
+    assert_eq!(bench.tracker.poll_signal(), Some(Signal::Watermark(50)));
+
+    bench.tracker.remove(&tp(1));
+    bench.status(0, Some(6), 6);
+    assert_eq!(bench.tracker.begin_check(), []);
+    bench.tracker.handle_records(&tp(2), 95);
+    assert_eq!(bench.tracker.begin_check(), [tp(0)]);
+    bench.tracker.handle_ends(&[(tp(0), 1)].into());
+    assert_eq!(bench.tracker.poll_signal(), None);
+}

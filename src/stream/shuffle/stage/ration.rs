@@ -74,7 +74,7 @@ mod tests {
         assert_eq!(markers(256, 10_000), 256 * 1000);
         for partitions in [16, 256, 4096] {
             for records in [0, 128, 1000] {
-                let allowed = (records as u32 * 50).max(6400);
+                let allowed = (records as u32 * 50).max(6400).min(partitions * 1000);
                 let sent = markers(partitions, records);
                 assert!(
                     (allowed / 2..=allowed + partitions).contains(&sent),
