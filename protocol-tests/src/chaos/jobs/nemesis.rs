@@ -1,11 +1,10 @@
 //! The faults of a stateful job's chaos run. Each one heals before the next begins.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use kafka_protocol::messages::ProduceRequest;
-use tokio::sync::Notify;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::copies::{COPIES, Copies, IDLE_TIMEOUT};
@@ -132,19 +131,27 @@ impl Nemesis<'_> {
 
     /// Keeps a quota for so long after a broker first enforces it.
     async fn throttle(&self, length: Duration) -> Result<(), String> {
-        let throttled = Arc::new(Notify::new());
-        let (produces, witness) = (self.kafka.proxy().on(CLIENT_ID), throttled.clone());
+        let (witness, mut muted_until) = watch::channel(None);
+        let produces = self.kafka.proxy().on(CLIENT_ID);
         let _watch = produces.rewrite(move |_: &ProduceRequest, reply| {
-            if reply.throttle_time_ms > 0 {
-                witness.notify_one();
+            if let Ok(millis @ 1..) = u64::try_from(reply.throttle_time_ms) {
+                let end = Some(Instant::now() + Duration::from_millis(millis));
+                witness.send_modify(|latest| *latest = end.max(*latest));
             }
         });
         let limit = |rate| self.kafka.set_quota(CLIENT_ID, "producer_byte_rate", rate);
         limit(2048.0).await;
-        let enforced = timeout(PATIENCE, throttled.notified()).await;
+        let enforced = timeout(PATIENCE, muted_until.changed()).await;
         sleep(length).await;
         limit(1e12).await;
-        enforced.map_err(|_| "no copy wrote enough to be throttled".into())
+        // Lifting a quota does not end a pause that a broker has already imposed.
+        let end = muted_until.borrow().unwrap_or_else(Instant::now);
+        let rest = end.saturating_duration_since(Instant::now());
+        println!("        a broker keeps a copy waiting for another {rest:.0?}");
+        sleep(rest).await;
+        enforced
+            .map(drop)
+            .map_err(|_| "no copy wrote enough to be throttled".into())
     }
 
     /// Borrows a fault from the clients' chaos run, and aims it at one of the job's topics.
