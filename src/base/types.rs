@@ -2,6 +2,9 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
+
+use super::clock::epoch_millis;
 
 /// One partition of one topic. Cloning does not allocate.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -128,6 +131,24 @@ pub enum OffsetReset {
     Latest,
     /// Stop the partition with an error.
     Error,
+    /// Go on from the first record that is no older than this at the time of the reset, or else
+    /// from the end of the log. This is Java's `by_duration`.
+    ByDuration(Duration),
+}
+
+impl OffsetReset {
+    /// Where a reset leads if it happens now. `None` is an error.
+    pub(crate) fn start(self) -> Option<Start> {
+        match self {
+            Self::Earliest => Some(Start::Earliest),
+            Self::Latest => Some(Start::Latest),
+            Self::Error => None,
+            Self::ByDuration(age) => {
+                let age = i64::try_from(age.as_millis()).unwrap_or(i64::MAX);
+                Some(Start::Timestamp(epoch_millis().saturating_sub(age).max(0)))
+            }
+        }
+    }
 }
 
 /// Which transactional records a reader sees.

@@ -6,6 +6,7 @@ mod cost;
 mod fetching;
 mod memory;
 mod positions;
+mod resets;
 
 use std::collections::BTreeMap;
 use std::ops::Range;

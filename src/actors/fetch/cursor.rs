@@ -356,11 +356,7 @@ impl Cursor {
     fn out_of_range(&mut self) {
         let Some(offset) = self.offset() else { return };
         let why = format!("offset {offset} is not in the log");
-        let to = if self.policy == OffsetReset::Latest {
-            Start::Latest
-        } else {
-            Start::Earliest
-        };
+        let to = self.policy.start().unwrap_or(Start::Earliest);
         self.reset(to, ResetCause::OutOfRange, &why);
     }
 

@@ -293,6 +293,10 @@ impl Partition {
 
     fn begin(&mut self, bounds: Bounds) {
         (self.position, self.stop, self.skip) = (Some(bounds.position), bounds.stop, bounds.skip);
+        // After a reset to a time, it is that time from which a refetch must start again.
+        if let Some((time, _)) = bounds.skip {
+            self.assignment.start = Start::Timestamp(time);
+        }
         if bounds.stop != i64::MAX {
             self.assignment.stop = Stop::Offset(bounds.stop);
         }

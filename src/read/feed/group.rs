@@ -12,7 +12,7 @@ use crate::actors::fetch::{Assignment, Event, Hold};
 use crate::actors::group::{Member, Notice, Pulse, Tenure, Tenures, not_assigned};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::Task;
-use crate::base::types::{Checkpoint, GroupMembership, OffsetReset, Start, Stop, TopicPartition};
+use crate::base::types::{Checkpoint, GroupMembership, Start, Stop, TopicPartition};
 
 /// The pause before asking again for committed offsets that were refused.
 const AFTER_REFUSAL: Duration = Duration::from_secs(1);
@@ -318,9 +318,7 @@ impl Feed {
             {
                 Some(Start::Earliest)
             }
-            (None, OffsetReset::Earliest) => Some(Start::Earliest),
-            (None, OffsetReset::Latest) => Some(Start::Latest),
-            (None, OffsetReset::Error) => None,
+            (None, reset) => reset.start(),
         };
         if let Some(start) = start {
             let assignment = Assignment {

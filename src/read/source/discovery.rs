@@ -9,7 +9,7 @@ use super::subscription::{Offsets, Subscription};
 use crate::actors::admin::Admin;
 use crate::actors::fetch::locate;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::types::{Isolation, OffsetReset, TopicPartition};
+use crate::base::types::{Isolation, OffsetReset, Start, TopicPartition};
 use crate::client::Client;
 use crate::client::cluster::{OffsetQuery, TopicMetadata};
 use crate::config::ConsumerSettings;
@@ -81,17 +81,24 @@ impl Discovery {
         let (mut found, absent) = self
             .look_up(&self.start, partitions, self.fetch.isolation)
             .await?;
-        let query = match (self.reset, absent.first()) {
-            (_, None) => return Ok(found),
-            (OffsetReset::Earliest, _) => OffsetQuery::Earliest,
-            (OffsetReset::Latest, _) => OffsetQuery::Latest,
-            (OffsetReset::Error, Some(partition)) => {
+        let Some(partition) = absent.first() else {
+            return Ok(found);
+        };
+        let instead = match self.reset.start() {
+            Some(Start::Latest) => Offsets::Latest,
+            Some(Start::Timestamp(time)) => Offsets::Timestamp(time),
+            Some(_) => Offsets::Earliest,
+            None => {
                 return Err(self
                     .no_offset("start", partition)
                     .advise("or set `offset_reset`"));
             }
         };
-        found.extend(self.ask(&absent, query, self.fetch.isolation).await?);
+        found.extend(
+            self.look_up(&instead, &absent, self.fetch.isolation)
+                .await?
+                .0,
+        );
         Ok(found)
     }
 

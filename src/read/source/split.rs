@@ -1,6 +1,7 @@
 //! A split, its owner, and the message that carries splits to a reader.
 
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use bytes::BufMut;
 use uuid::Uuid;
@@ -114,11 +115,32 @@ const UPDATE: Format = Format {
     version: 1,
 };
 
-const RESETS: [OffsetReset; 3] = [
-    OffsetReset::Earliest,
-    OffsetReset::Latest,
-    OffsetReset::Error,
-];
+fn put_reset(out: &mut Vec<u8>, reset: OffsetReset) {
+    match reset {
+        OffsetReset::Earliest => out.put_u8(0),
+        OffsetReset::Latest => out.put_u8(1),
+        OffsetReset::Error => out.put_u8(2),
+        OffsetReset::ByDuration(age) => {
+            out.put_u8(3);
+            out.put_u64(age.as_secs());
+            out.put_u32(age.subsec_nanos());
+        }
+    }
+}
+
+fn read_reset(fields: &mut Fields<'_>) -> Option<OffsetReset> {
+    Some(match fields.u8()? {
+        0 => OffsetReset::Earliest,
+        1 => OffsetReset::Latest,
+        2 => OffsetReset::Error,
+        3 => {
+            let seconds = u64::from_be_bytes(fields.array()?);
+            let nanos = u32::from_be_bytes(fields.array()?);
+            OffsetReset::ByDuration((nanos < 1_000_000_000).then(|| Duration::new(seconds, nanos))?)
+        }
+        _ => return None,
+    })
+}
 
 /// A message from the enumerator to one reader. A reader must get its updates in order; getting the
 /// same one twice in a row is harmless.
@@ -155,12 +177,7 @@ impl SplitUpdate {
                 .for_each(|partition| put_partition(out, partition));
             Split::write_all(out, self.added.iter());
             out.put_u8(self.no_more_splits.into());
-            out.put_u8(
-                RESETS
-                    .iter()
-                    .take_while(|reset| **reset != self.reset)
-                    .count() as u8,
-            );
+            put_reset(out, self.reset);
         })
     }
 
@@ -174,7 +191,7 @@ impl SplitUpdate {
                 removed: fields.list(Fields::partition)?,
                 added: fields.list(Split::read)?,
                 no_more_splits: fields.flag()?,
-                reset: *RESETS.get(usize::from(fields.u8()?))?,
+                reset: read_reset(fields)?,
             })
         })
     }
@@ -224,6 +241,10 @@ mod tests {
             "0102b4eebaf1",
         );
         assert_eq!(hex(&update.to_bytes()), golden);
+        assert_eq!(SplitUpdate::from_bytes(&update.to_bytes()).unwrap(), update);
+
+        let reset = OffsetReset::ByDuration(Duration::from_millis(1500));
+        let update = SplitUpdate { reset, ..update };
         assert_eq!(SplitUpdate::from_bytes(&update.to_bytes()).unwrap(), update);
     }
 }
