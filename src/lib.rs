@@ -58,7 +58,7 @@ pub use base::types::{
 pub use client::cluster::{BrokerMetadata, Metadata, PartitionMetadata, TopicMetadata};
 pub use client::{Client, ClientBuilder};
 pub use config::{Acks, Assignor, GroupProtocol, KeyHash};
-pub use config::{Properties, Sasl, Tls, Token, TokenRequest, TokenSource};
+pub use config::{Dialect, Properties, Sasl, Tls, Token, TokenRequest, TokenSource};
 pub use protocol::record::{Batch, Header, Headers, OwnedRecord, Record, Records, TimestampType};
 pub use read::consumer::{Consumer, ConsumerBuilder};
 pub use read::consumer::{GroupConsumer, GroupConsumerBuilder};

@@ -1,5 +1,6 @@
 //! Settings for reaching a cluster.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::{Sasl, Tls};
@@ -25,6 +26,7 @@ pub(crate) struct ClientSettings {
     pub max_reply_elements: usize,
     pub auto_create_topics: bool,
     pub keepalive: bool,
+    pub address_family: AddressFamily,
     /// `None` leaves the kernel's autotuning on.
     pub send_buffer_bytes: Option<usize>,
     pub receive_buffer_bytes: Option<usize>,
@@ -49,10 +51,29 @@ impl Default for ClientSettings {
             max_reply_elements: 4_000_000,
             auto_create_topics: false,
             keepalive: true,
+            address_family: AddressFamily::Any,
             send_buffer_bytes: None,
             receive_buffer_bytes: None,
             tls: None,
             sasl: None,
+        }
+    }
+}
+
+/// Which of a broker's addresses may be used.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum AddressFamily {
+    Any,
+    V4,
+    V6,
+}
+
+impl AddressFamily {
+    pub fn allows(self, address: &SocketAddr) -> bool {
+        match self {
+            Self::Any => true,
+            Self::V4 => address.is_ipv4(),
+            Self::V6 => address.is_ipv6(),
         }
     }
 }

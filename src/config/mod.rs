@@ -10,14 +10,16 @@ mod sasl;
 mod tls;
 mod token;
 
-pub(crate) use client::ClientSettings;
+use crate::base::types::Isolation;
+
+pub(crate) use client::{AddressFamily, ClientSettings};
 pub(crate) use consumer::ConsumerSettings;
 pub(crate) use group::GroupSettings;
 pub use group::{Assignor, GroupProtocol};
 pub(crate) use opaque::{Secret, Supplied};
 pub(crate) use producer::ProducerSettings;
 pub use producer::{Acks, KeyHash};
-pub use properties::Properties;
+pub use properties::{Dialect, Properties};
 pub use sasl::Sasl;
 pub(crate) use sasl::{Bearer, Login, Mechanism, ScramHash};
 #[cfg(feature = "tls")]
@@ -27,10 +29,35 @@ pub(crate) use tls::{Material, TlsVersion};
 pub use token::{Token, TokenRequest, TokenSource};
 
 /// A client's settings, and the defaults for what is built from it.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Settings {
     pub client: ClientSettings,
     pub producer: ProducerSettings,
     pub consumer: ConsumerSettings,
     pub group: GroupSettings,
+    /// For transformers, tasks and shuffles, whose results aborted records would spoil. It follows
+    /// an `isolation.level` that is written down, but not the Java dialect's default.
+    pub stream_isolation: Isolation,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            client: ClientSettings::default(),
+            producer: ProducerSettings::default(),
+            consumer: ConsumerSettings::default(),
+            group: GroupSettings::default(),
+            stream_isolation: Isolation::ReadCommitted,
+        }
+    }
+}
+
+impl Settings {
+    /// What the readers of transformers, tasks and shuffles start from.
+    pub fn stream_consumer(&self) -> ConsumerSettings {
+        ConsumerSettings {
+            isolation: self.stream_isolation,
+            ..self.consumer.clone()
+        }
+    }
 }

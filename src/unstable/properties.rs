@@ -1,6 +1,6 @@
 //! The fuzz target for properties files and JAAS. It panics on a fault.
 
-use crate::Properties;
+use crate::{Dialect, Properties};
 
 /// Reads the input as a file, and as a JAAS string, and hides it in a password.
 pub fn properties(data: &[u8]) {
@@ -16,6 +16,12 @@ pub fn properties(data: &[u8]) {
     let unix = text.replace(['\r', '\u{feff}'], "");
     let windows = format!("\u{feff}{}", unix.replace('\n', " \r\n"));
     assert_eq!(outcome(&unix), outcome(&windows));
+
+    for dialect in [None, Some(Dialect::Java), Some(Dialect::Librdkafka)] {
+        if let Ok(properties) = Properties::from_bytes(data, dialect) {
+            drop((properties.warnings(), properties.settings()));
+        }
+    }
 
     const SECRET: &str = "hunter2";
     let module = "PlainLoginModule required username=u password=";

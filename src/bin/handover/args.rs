@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand, value_parser};
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 use crate::format::{Format, unescape};
 
@@ -41,6 +41,9 @@ pub struct Connection {
     /// A properties file, with the Java client's names or librdkafka's
     #[arg(short = 'F', long, value_name = "FILE")]
     pub properties: Option<PathBuf>,
+    /// The client that the properties were written for; brings its syntax, partitioner and starting point
+    #[arg(long, ignore_case = true)]
+    pub dialect: Option<Dialect>,
     /// A property, which wins over the file (repeatable)
     #[arg(short = 'X', long = "property", value_name = "KEY=VALUE")]
     pub overrides: Vec<String>,
@@ -50,6 +53,13 @@ pub struct Connection {
     /// Log what the client does (-vv for more)
     #[arg(short, long, action = clap::ArgAction::Count)]
     pub verbose: u8,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Dialect {
+    Java,
+    #[value(alias = "kcat")]
+    Librdkafka,
 }
 
 #[derive(Args)]

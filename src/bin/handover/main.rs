@@ -14,7 +14,7 @@ mod progress;
 use std::process::ExitCode;
 
 use clap::Parser;
-use handover::{ClientBuilder, Properties};
+use handover::{ClientBuilder, Dialect, Properties};
 use tracing::Level;
 
 use crate::args::{Cli, Command, Connection};
@@ -47,8 +47,7 @@ async fn run(command: &Command) -> Result<(), Exit> {
     let builder = ClientBuilder::from_properties(&properties)?;
     match command {
         Command::Produce(args) => {
-            let (interrupt, transactional) =
-                (listen()?, properties.get("transactional.id").is_some());
+            let (interrupt, transactional) = (listen()?, has(&properties, "transactional.id"));
             let client = interrupt.or(builder.connect()).await??;
             produce::run(&client, args, transactional, &interrupt).await
         }
@@ -64,8 +63,16 @@ async fn run(command: &Command) -> Result<(), Exit> {
 
 /// The file, then `-X`, then `-b`.
 fn properties(args: &Connection) -> Result<Properties, Exit> {
-    let file = args.properties.as_ref().map(Properties::load);
-    let mut properties = file.transpose()?.unwrap_or_default();
+    let dialect = args.dialect.map(|dialect| match dialect {
+        args::Dialect::Java => Dialect::Java,
+        args::Dialect::Librdkafka => Dialect::Librdkafka,
+    });
+    let mut properties = match (&args.properties, dialect) {
+        (Some(file), Some(dialect)) => Properties::load_as(file, dialect)?,
+        (Some(file), None) => Properties::load(file)?,
+        (None, Some(dialect)) => Properties::new_as(dialect),
+        (None, None) => Properties::new(),
+    };
     for setting in &args.overrides {
         // Checked here because clap would repeat the argument, which may hold a password.
         let (key, value) = args::pair(setting).map_err(|why| Exit::Usage(format!("-X: {why}")))?;
@@ -74,11 +81,16 @@ fn properties(args: &Connection) -> Result<Properties, Exit> {
     if let Some(brokers) = &args.brokers {
         properties.set("bootstrap.servers", brokers);
     }
-    if properties.get("bootstrap.servers").is_none() {
+    if !has(&properties, "bootstrap.servers") {
         let advice = "name the cluster with -b HOST:PORT, or with bootstrap.servers under -F or -X";
         return Err(Exit::Usage(advice.into()));
     }
     Ok(properties)
+}
+
+/// A blank value asks for nothing.
+fn has(properties: &Properties, key: &str) -> bool {
+    properties.get(key).is_some_and(|value| !value.is_empty())
 }
 
 fn listen() -> Result<Interrupt, Exit> {

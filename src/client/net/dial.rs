@@ -166,7 +166,15 @@ impl Dialer {
             ErrorKind::Dns,
             "DNS lookup found no address; check the host name",
         );
-        for candidate in candidates {
+        let family = self.settings.address_family;
+        if !candidates.is_empty() && !candidates.iter().any(|address| family.allows(address)) {
+            let problem = "the broker has no address that `broker.address.family` allows";
+            failure = Error::new(ErrorKind::Dns, problem);
+        }
+        for candidate in candidates
+            .into_iter()
+            .filter(|address| family.allows(address))
+        {
             let connect = async {
                 self.tcp(candidate).await.map_err(|e| {
                     Error::new(

@@ -39,6 +39,21 @@ pub(super) fn parse(text: &str) -> Result<Jaas, &'static str> {
     }
 }
 
+/// The one form that kcat understands. It takes no escapes there.
+pub(super) fn as_kcat(text: &str) -> Option<Jaas> {
+    let mut rest = text.strip_prefix("org.apache.kafka.common.security.plain.PlainLoginModule")?;
+    rest = rest.trim_start().strip_prefix("required")?;
+    let mut options = BTreeMap::new();
+    for name in ["username", "password"] {
+        let quoted = rest.trim_start().strip_prefix(name)?.strip_prefix("=\"")?;
+        let (value, after) = quoted.split_once('"')?;
+        options.insert(name.into(), Secret::new(value));
+        rest = after;
+    }
+    let module = "PlainLoginModule".into();
+    Some(Jaas { module, options })
+}
+
 fn word<'a>(rest: &mut &'a str) -> &'a str {
     let text = rest.trim_start();
     let end = text.find(|c: char| c.is_whitespace() || c == '=' || c == ';');
@@ -62,9 +77,14 @@ fn value(rest: &mut &str) -> Result<String, &'static str> {
         value.push(match next()? {
             c if c == quote => break,
             '\\' => match next()? {
+                'a' => '\x07',
+                'b' => '\x08',
+                'f' => '\x0c',
                 'n' => '\n',
                 'r' => '\r',
                 't' => '\t',
+                'v' => '\x0b',
+                first @ '0'..='7' => octal(first, &mut chars),
                 other => other,
             },
             c => c,
@@ -72,4 +92,17 @@ fn value(rest: &mut &str) -> Result<String, &'static str> {
     }
     *rest = chars.as_str();
     Ok(value)
+}
+
+/// Java's tokenizer takes up to three octal digits, as long as they fit a byte.
+fn octal(first: char, rest: &mut std::str::Chars<'_>) -> char {
+    let mut code = first as u8 - b'0';
+    for _ in 0..if first <= '3' { 2 } else { 1 } {
+        let Some(digit) = rest.clone().next().and_then(|c| c.to_digit(8)) else {
+            break;
+        };
+        code = code * 8 + digit as u8;
+        rest.next();
+    }
+    code.into()
 }

@@ -1,6 +1,7 @@
 //! Every key that a properties file may have.
 
-use super::values::{self, Parsed};
+use super::values::{self, Parsed, Value};
+use crate::base::types::Compression;
 use crate::config::Settings;
 
 pub(super) struct Property {
@@ -10,21 +11,24 @@ pub(super) struct Property {
 }
 
 pub(super) enum Effect {
-    Set(fn(&mut Settings, &str) -> Parsed<()>),
+    Set(fn(&mut Settings, Value<'_>) -> Parsed<()>),
     /// Read together with the other security keys.
     Security,
     /// Meant for another component, or asks for what always happens.
     Harmless,
     /// Another client's key that does nothing here, and why.
     Ignored(&'static str),
+    /// Only these values ask for nothing; one that ends in `*` stands for all that start so. Any
+    /// other would change the connection, the records or a guarantee, and is refused with this advice.
+    Only(&'static [&'static str], &'static str),
 }
 
 macro_rules! settings {
-    ($($($name:literal)|+ => $parse:ident: $($group:ident.$field:ident),+;)*) => {
+    ($($($name:literal)|+ => $parse:ident: $($($field:ident).+),+;)*) => {
         &[$(Property {
             names: &[$($name),+],
             effect: Effect::Set(|settings, value| {
-                $(settings.$group.$field = values::$parse(value)?;)+
+                $(settings.$($field).+ = values::$parse(value)?;)+
                 Ok(())
             }),
         }),*]
@@ -33,7 +37,7 @@ macro_rules! settings {
 
 /// Applied in this order, so a narrow key wins over a broad one above it.
 const SETTINGS: &[Property] = settings! {
-    "bootstrap.servers" | "metadata.broker.list" => text: client.bootstrap;
+    "bootstrap.servers" | "metadata.broker.list" => addresses: client.bootstrap;
     "client.id" => text: client.client_id;
     "socket.connection.setup.timeout.ms" => timeout: client.connect_timeout;
     "request.timeout.ms" => timeout: client.request_timeout;
@@ -47,6 +51,7 @@ const SETTINGS: &[Property] = settings! {
     "receive.message.max.elements" => count: client.max_reply_elements;
     "allow.auto.create.topics" => flag: client.auto_create_topics;
     "socket.keepalive.enable" => flag: client.keepalive;
+    "broker.address.family" => address_family: client.address_family;
     "send.buffer.bytes" | "socket.send.buffer.bytes" => socket_buffer: client.send_buffer_bytes;
     "receive.buffer.bytes" | "socket.receive.buffer.bytes" => socket_buffer: client.receive_buffer_bytes;
     "buffer.memory" => budget: producer.buffer_bytes, consumer.buffer_bytes;
@@ -54,10 +59,9 @@ const SETTINGS: &[Property] = settings! {
     "acks" | "request.required.acks" => acks: producer.acks;
     "enable.idempotence" => optional_flag: producer.idempotence;
     "compression.type" | "compression.codec" => compression: producer.compression;
-    "compression.level" => level: producer.compression_level;
     "partitioner.class" => partitioner_class: producer.key_hash;
     "partitioner" => partitioner: producer.key_hash;
-    "linger.ms" | "queue.buffering.max.ms" => millis: producer.linger;
+    "linger.ms" | "queue.buffering.max.ms" => linger: producer.linger;
     "batch.size" => count_from_zero: producer.batch_bytes;
     "max.request.size" | "message.max.bytes" => count: producer.max_request_bytes;
     "max.in.flight.requests.per.connection" | "max.in.flight" => count: producer.max_in_flight;
@@ -66,7 +70,7 @@ const SETTINGS: &[Property] = settings! {
     "transactional.id" => optional_text: producer.transactional_id;
     "transaction.timeout.ms" => timeout: producer.transaction_timeout;
 
-    "isolation.level" => isolation: consumer.isolation;
+    "isolation.level" => isolation: consumer.isolation, stream_isolation;
     "auto.offset.reset" => offset_reset: consumer.offset_reset;
     "queued.max.messages.kbytes" => kibibytes: consumer.buffer_bytes;
     "fetch.min.bytes" => count_from_zero: consumer.fetch_min_bytes;
@@ -86,7 +90,7 @@ const SETTINGS: &[Property] = settings! {
     "max.poll.interval.ms" => timeout: group.max_poll_interval;
     "drain.timeout.ms" => millis: group.drain_timeout;
     "enable.auto.commit" => flag: group.auto_commit;
-    "auto.commit.interval.ms" => millis: group.auto_commit_interval;
+    "auto.commit.interval.ms" => commit_interval: group.auto_commit_interval;
 };
 
 macro_rules! keys {
@@ -95,7 +99,36 @@ macro_rules! keys {
     };
 }
 
-const OTHERS: &[Property] = keys! {
+/// Applied after [`SETTINGS`], on which they depend.
+const DEPENDENT: &[Property] = keys! {
+    Effect::Set(|settings, value| {
+        let interval = values::refresh_interval(value)?;
+        let age = &mut settings.client.metadata_max_age;
+        *age = interval.unwrap_or(*age);
+        Ok(())
+    }) => ["topic.metadata.refresh.interval.ms"],
+    Effect::Set(|Settings { producer, .. }, value| {
+        producer.compression_level = values::level(value, producer.compression)?;
+        Ok(())
+    }) => ["compression.level"],
+    Effect::Set(|settings, value| {
+        set_level(settings, Compression::Gzip, values::level(value, Compression::Gzip)?)
+    }) => ["compression.gzip.level"],
+    Effect::Set(|settings, value| {
+        set_level(settings, Compression::Zstd, values::zstd_level(value)?)
+    }) => ["compression.zstd.level"],
+    // Builders take the group as an argument, which the application may `get` from here.
+    Effect::Set(|_, value| values::text(value).map(drop)) => ["group.id"],
+};
+
+fn set_level(settings: &mut Settings, codec: Compression, level: Option<i32>) -> Parsed<()> {
+    if settings.producer.compression == codec {
+        settings.producer.compression_level = level;
+    }
+    Ok(())
+}
+
+const SECURITY: &[Property] = keys! {
     Effect::Security => [
         "security.protocol",
         "ssl.truststore.location", "ssl.truststore.password", "ssl.truststore.type",
@@ -113,47 +146,189 @@ const OTHERS: &[Property] = keys! {
         "sasl.oauthbearer.client.secret" | "sasl.oauthbearer.client.credentials.client.secret",
         "sasl.oauthbearer.scope",
     ],
+};
+
+/// Both clients keep adding keys under these prefixes. All are for the token source.
+const TOKEN_PREFIXES: [&str; 2] = ["sasl.oauthbearer.", "https.ca."];
+const TOKEN_OPTION: Property = Property {
+    names: &[],
+    effect: Effect::Security,
+};
+
+/// What would ask for something that is not on offer.
+const REFUSED: &[Property] = keys! {
+    Effect::Only(&[], "give `bootstrap.servers`, as controllers cannot be reached directly") => [
+        "bootstrap.controllers",
+    ],
+    Effect::Only(&["0"], "`testing::Cluster` is the cluster in memory") => ["test.mock.num.brokers"],
+    Effect::Only(
+        &["io.confluent.monitoring.*", "io.opentelemetry.*", "io.opentracing.*", "brave.*"],
+        "Java classes cannot be loaded, and this one may change records",
+    ) => ["interceptor.classes"],
+    Effect::Only(
+        &["monitoring-interceptor*"],
+        "plugins cannot be loaded, and this one may change records",
+    ) => ["plugin.library.paths"],
+    Effect::Only(&["fifo"], "records are always sent in order") => ["queuing.strategy"],
+    Effect::Only(&["false", "f", "0"], "records without a key go to any rack") => [
+        "partitioner.rack.aware",
+    ],
+    Effect::Only(&["false"], "transactions always expire") => ["transaction.two.phase.commit.enable"],
+    Effect::Only(&["true"], "a pattern never matches internal topics, so name them") => [
+        "exclude.internal.topics",
+    ],
+    Effect::Only(&[], "leave those topics out of the subscription") => ["topic.blacklist"],
+    Effect::Only(&["broker"], "a group's offsets are kept by the brokers") => ["offset.store.method"],
+    Effect::Only(&["true", "t", "1"], "it is for the legacy consumer, so set `enable.auto.commit`") => [
+        "auto.commit.enable" | "topic.enable.auto.commit",
+    ],
+    Effect::Only(&["consumer"], "only consumer groups can be joined") => ["group.protocol.type"],
+    Effect::Only(&["false"], "it is private to Kafka Streams") => [
+        "internal.throw.on.fetch.stable.offset.unsupported",
+    ],
+
+    Effect::Only(&[], "pass a rustls configuration to `Tls::rustls_023`") => [
+        "ssl.cipher.suites", "ssl.curves.list", "ssl.sigalgs.list", "ssl.crl.location",
+        "ssl.engine.location", "security.providers",
+    ],
+    Effect::Only(&["SunX509", "NewSunX509", "PKIX", "SunPKIX", "X509", "X.509"], RUSTLS) => [
+        "ssl.keymanager.algorithm", "ssl.trustmanager.algorithm",
+    ],
+    Effect::Only(&["SunJSSE"], RUSTLS) => ["ssl.provider"],
+    Effect::Only(&["default", "legacy", "base"], RUSTLS) => ["ssl.providers"],
+    Effect::Only(&["org.apache.kafka.common.security.ssl.DefaultSslEngineFactory"], RUSTLS) => [
+        "ssl.engine.factory.class",
+    ],
+    Effect::Only(&["Root"], "name the certificates with `ssl.ca.location`") => [
+        "ssl.ca.certificate.stores",
+    ],
+    Effect::Only(&["org.apache.kafka.common.security.*"], "Java classes cannot be loaded") => [
+        "sasl.login.class",
+    ],
+    Effect::Only(&["false", "f", "0"], "tokens come from a token source") => [
+        "enable.sasl.oauthbearer.unsecure.jwt",
+    ],
+};
+
+const RUSTLS: &str = "TLS comes from rustls";
+
+const INERT: &[Property] = keys! {
     Effect::Harmless => [
-        "client.dns.lookup", "api.version.request", "api.version.fallback.ms",
-        "broker.version.fallback", "key.serializer", "value.serializer", "key.deserializer",
-        "value.deserializer", "group.id",
+        "key.serializer", "value.serializer", "key.deserializer", "value.deserializer",
+        "config.providers", "client.dns.lookup", "builtin.features",
+        "api.version.request", "api.version.fallback.ms", "broker.version.fallback",
+        "metadata.cluster.check.enable", "check.crcs", "socket.nagle.disable",
+        "socket.blocking.max.ms", "reconnect.backoff.jitter.ms", "topic.metadata.refresh.fast.cnt",
+        "produce.offset.report", "offset.store.path", "offset.store.sync.interval.ms",
+        "ssl.engine.id", "ssl.secure.random.implementation",
+        "sasl.kerberos.service.name", "sasl.kerberos.principal", "sasl.kerberos.keytab",
+        "sasl.kerberos.kinit.cmd", "sasl.kerberos.min.time.before.relogin",
+        "sasl.kerberos.ticket.renew.jitter", "sasl.kerberos.ticket.renew.window.factor",
+    ],
+    Effect::Ignored("it is a broker's key") => [
+        "ssl.client.auth", "ssl.principal.mapping.rules", "sasl.enabled.mechanisms",
+        "sasl.mechanism.inter.broker.protocol", "security.inter.broker.protocol",
     ],
     Effect::Ignored("sends are retried until `delivery.timeout.ms`") => [
         "retries" | "message.send.max.retries",
     ],
     Effect::Ignored("`retry.backoff.ms` and `retry.backoff.max.ms` pace every retry") => [
         "reconnect.backoff.ms", "reconnect.backoff.max.ms", "fetch.error.backoff.ms",
+        "topic.metadata.refresh.fast.interval.ms", "coordinator.query.interval.ms",
     ],
-    Effect::Ignored("buffers and batches are limited in bytes") => [
+    Effect::Ignored("buffers and batches are limited in bytes, and fill as they are needed") => [
         "queue.buffering.max.messages", "queued.min.messages", "batch.num.messages",
+        "queue.buffering.backpressure.threshold", "fetch.queue.backoff.ms",
+        "message.copy.max.bytes", "buffer.memory.allocation.strategy",
     ],
-    Effect::Ignored("`request.timeout.ms` and `default.api.timeout.ms` limit waiting") => [
-        "socket.timeout.ms", "metadata.request.timeout.ms", "max.block.ms",
+    Effect::Ignored("`socket.connection.setup.timeout.ms`, `request.timeout.ms` and `default.api.timeout.ms` limit waiting") => [
+        "socket.timeout.ms", "metadata.request.timeout.ms", "api.version.request.timeout.ms",
+        "socket.connection.setup.timeout.max.ms", "bootstrap.resolve.timeout.ms", "max.block.ms",
     ],
-    Effect::Ignored("`metadata.max.age.ms` sets the refresh interval") => [
-        "topic.metadata.refresh.interval.ms",
+    Effect::Ignored("connections are made when needed, with a fresh look-up, and made again when they fail") => [
+        "enable.sparse.connections", "broker.address.ttl", "socket.max.fails",
     ],
-    Effect::Ignored("checksums are always verified") => ["check.crcs"],
-    Effect::Ignored("only processed offsets are ever committed") => ["enable.auto.offset.store"],
+    Effect::Ignored("the client goes back to `bootstrap.servers` when no broker answers, and refuses another cluster") => [
+        "metadata.recovery.strategy", "metadata.recovery.rebootstrap.trigger.ms",
+    ],
+    Effect::Ignored("metadata is kept for the topics in use") => [
+        "metadata.max.idle.ms", "topic.metadata.refresh.sparse",
+    ],
+    Effect::Ignored("records without a key change partition with each batch") => [
+        "sticky.partitioning.linger.ms", "partitioner.adaptive.partitioning.enable",
+        "partitioner.availability.timeout.ms",
+    ],
+    Effect::Ignored("lz4 has one level") => ["compression.lz4.level"],
+    Effect::Ignored("`Stop::Latest` reports the end of a partition") => ["enable.partition.eof"],
+    Effect::Ignored("there are no share groups") => ["share.acknowledgement.mode", "share.acquire.mode"],
+    Effect::Ignored("the token source fetches tokens, and their expiry decides when") => [
+        "sasl.login.connect.timeout.ms", "sasl.login.read.timeout.ms",
+        "sasl.login.retry.backoff.ms", "sasl.login.retry.backoff.max.ms",
+        "sasl.login.refresh.buffer.seconds", "sasl.login.refresh.min.period.seconds",
+        "sasl.login.refresh.window.factor", "sasl.login.refresh.window.jitter",
+    ],
+    Effect::Ignored("it tunes librdkafka's C interface") => [
+        "enabled_events", "enable_sasl_queue", "enable.random.seed", "internal.termination.signal",
+        "delivery.report.only.error", "consume.callback.max.messages", "test.mock.broker.rtt",
+        "client.software.name", "client.software.version",
+    ],
     Effect::Ignored("logs go to `tracing`, and figures to `Client::stats`") => [
-        "debug", "log_level", "statistics.interval.ms", "metric.reporters", "interceptor.classes",
+        "debug", "log_level", "log.queue", "log.thread.name", "log.connection.close",
+        "statistics.interval.ms", "metric.reporters", "metrics.num.samples",
+        "metrics.recording.level", "metrics.sample.window.ms",
     ],
 };
 
-/// Vendors put the keys of their schema registry's client in the same file.
-const FOREIGN_PREFIXES: [&str; 3] = ["schema.registry.", "basic.auth.", "bearer.auth."];
+/// librdkafka also takes these with `topic.` in front.
+const TOPIC_KEYS: [&str; 18] = [
+    "acks",
+    "request.required.acks",
+    "request.timeout.ms",
+    "message.timeout.ms",
+    "delivery.timeout.ms",
+    "queuing.strategy",
+    "produce.offset.report",
+    "partitioner",
+    "compression.codec",
+    "compression.type",
+    "compression.level",
+    "auto.commit.enable",
+    "auto.commit.interval.ms",
+    "auto.offset.reset",
+    "offset.store.path",
+    "offset.store.sync.interval.ms",
+    "offset.store.method",
+    "consume.callback.max.messages",
+];
+
+/// Files also hold the keys of a schema registry's client, and of Java's configuration providers.
+const FOREIGN_PREFIXES: [&str; 4] = [
+    "schema.registry.",
+    "basic.auth.",
+    "bearer.auth.",
+    "config.providers.",
+];
 
 pub(super) fn all() -> impl Iterator<Item = &'static Property> {
-    SETTINGS.iter().chain(OTHERS)
+    [SETTINGS, DEPENDENT, SECURITY, REFUSED, INERT]
+        .into_iter()
+        .flatten()
 }
 
 pub(super) fn find(name: &str) -> Option<&'static Property> {
-    all().find(|key| key.names.contains(&name))
+    let name = (name.strip_prefix("topic."))
+        .filter(|name| TOPIC_KEYS.contains(name))
+        .unwrap_or(name);
+    (all().find(|key| key.names.contains(&name))).or(is_token_option(name).then_some(&TOKEN_OPTION))
+}
+
+pub(super) fn is_token_option(name: &str) -> bool {
+    TOKEN_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// The one name that a key and its aliases share.
 pub(super) fn canonical(name: &str) -> &str {
-    find(name).map_or(name, |key| key.names[0])
+    (find(name).and_then(|key| key.names.first())).map_or(name, |first| first)
 }
 
 pub(super) fn is_foreign(name: &str) -> bool {
@@ -167,8 +342,10 @@ pub(super) struct Guess {
     pub nearest: &'static str,
     /// Whether it is a slip of the finger away from `nearest`.
     pub close: bool,
-    /// Whether ignoring it might leave a connection less safe than its author meant.
-    pub security: bool,
+    /// Whether it is a slip away from a key that secures the connection.
+    pub near_security: bool,
+    /// Whether it has a word such as `ssl` or `password`.
+    pub sounds_secure: bool,
 }
 
 pub(super) fn guess(name: &str) -> Guess {
@@ -189,7 +366,7 @@ pub(super) fn guess(name: &str) -> Guess {
     Guess {
         nearest,
         close,
-        security: name.split('.').any(|word| words.contains(&word))
-            || (close && matches!(key.effect, Effect::Security)),
+        near_security: close && matches!(key.effect, Effect::Security),
+        sounds_secure: name.split('.').any(|word| words.contains(&word)),
     }
 }

@@ -1,20 +1,23 @@
 //! Properties files, in the dialects of the Java client and of librdkafka.
 
+mod dialect;
 mod jaas;
 mod keys;
+mod review;
 mod security;
 mod syntax;
 #[cfg(test)]
 mod tests;
 mod values;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+pub use self::dialect::Dialect;
 use self::keys::Effect;
+use self::values::Value;
 use super::{Acks, Secret, Settings};
 use crate::base::error::{Error, Result};
 
@@ -27,6 +30,9 @@ const MAX_KEYS: usize = 1000;
 /// checks them. Producers, consumers and group members built from that client start from the same
 /// keys. `Debug` hides the values.
 ///
+/// If they were written for one of those clients, state its [`Dialect`]. Keys then stay on their
+/// partitions, and a new group starts where it did.
+///
 /// ```
 /// # fn main() -> handover::Result<()> {
 /// let mut properties = handover::Properties::parse("bootstrap.servers=localhost:9092\nlinger=5")?;
@@ -38,6 +44,7 @@ const MAX_KEYS: usize = 1000;
 #[derive(Clone, Default)]
 pub struct Properties {
     entries: Vec<Entry>,
+    dialect: Option<Dialect>,
 }
 
 #[derive(Clone)]
@@ -46,6 +53,8 @@ struct Entry {
     value: Secret,
     /// `None` for a key that was set in code.
     line: Option<usize>,
+    /// Why the value cannot be trusted. That is an error only if the value is needed.
+    flaw: Option<&'static str>,
 }
 
 impl Properties {
@@ -54,15 +63,42 @@ impl Properties {
         Self::default()
     }
 
-    /// Reads a file of up to 1 MiB, in UTF-8 or, with a byte order mark, UTF-16.
+    /// No keys, and the defaults of `dialect`: for settings that another client was given in code.
+    pub fn new_as(dialect: Dialect) -> Self {
+        Self {
+            entries: Vec::new(),
+            dialect: Some(dialect),
+        }
+    }
+
+    /// Reads a file of up to 1 MiB, in UTF-8 or, with a byte order mark, UTF-16. A value that Java
+    /// and librdkafka would read differently is an error once a client is built from it.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
+        Self::from_file(path.as_ref(), None)
+    }
+
+    /// Reads a file of up to 1 MiB as the client that it was written for does.
+    pub fn load_as(path: impl AsRef<Path>, dialect: Dialect) -> Result<Self> {
+        Self::from_file(path.as_ref(), Some(dialect))
+    }
+
+    /// Reads the text of a file, with up to 1,000 keys, as [`load`](Self::load) does.
+    pub fn parse(text: &str) -> Result<Self> {
+        Self::from_entries(syntax::read_text(text, None)?, None)
+    }
+
+    /// Reads the text of a file, with up to 1,000 keys, as [`load_as`](Self::load_as) does.
+    pub fn parse_as(text: &str, dialect: Dialect) -> Result<Self> {
+        Self::from_entries(syntax::read_text(text, Some(dialect))?, Some(dialect))
+    }
+
+    fn from_file(path: &Path, dialect: Option<Dialect>) -> Result<Self> {
         let mut bytes = Vec::new();
         File::open(path)
             .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|e| Error::config(e.to_string()))
             .and_then(|size| match size as u64 {
-                0..=MAX_FILE_BYTES => Self::parse(&encoding_rs::UTF_8.decode(&bytes).0),
+                0..=MAX_FILE_BYTES => Self::from_bytes(&bytes, dialect),
                 _ => Err(Error::config("it is larger than 1 MiB")),
             })
             .map_err(|e| {
@@ -73,27 +109,31 @@ impl Properties {
             })
     }
 
-    /// Reads the text of a file, with up to 1,000 keys.
-    pub fn parse(text: &str) -> Result<Self> {
-        let entries = syntax::parse(text)?;
+    pub(crate) fn from_bytes(bytes: &[u8], dialect: Option<Dialect>) -> Result<Self> {
+        Self::from_entries(syntax::read_file(bytes, dialect)?, dialect)
+    }
+
+    fn from_entries(entries: Vec<Entry>, dialect: Option<Dialect>) -> Result<Self> {
         if entries.len() > MAX_KEYS {
             return Err(Error::config(format!(
                 "there are more than {MAX_KEYS} keys"
             )));
         }
-        Ok(Self { entries })
+        Ok(Self { entries, dialect })
     }
 
-    /// Sets a key, replacing it and its aliases. The value has no escapes.
+    /// Sets a key, replacing it and its aliases. The value has no escapes, and the key may be
+    /// either client's, whatever the dialect.
     pub fn set(&mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> &mut Self {
-        let key = key.as_ref().trim();
+        let (key, value) = (key.as_ref().trim(), value.as_ref());
         let name = keys::canonical(key);
         self.entries
             .retain(|entry| keys::canonical(&entry.key) != name);
         self.entries.push(Entry {
             key: key.into(),
-            value: Secret::new(value.as_ref().trim()),
+            value: Secret::new(self.dialect.map_or(value.trim(), |d| d.trim(value))),
             line: None,
+            flaw: None,
         });
         self
     }
@@ -103,83 +143,43 @@ impl Properties {
         self.entry(key).map(Entry::value)
     }
 
-    /// A sentence for each key that is unknown, has no effect, is repeated or looks mistyped.
+    /// A sentence for each key that is unknown, has no effect, is repeated, looks mistyped or
+    /// turns a check of the broker's certificate off.
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
-        let mut seen = HashMap::new();
-        for entry in &self.entries {
-            let value = entry.value();
-            match keys::find(&entry.key).map(|key| &key.effect) {
-                None if keys::is_foreign(&entry.key) => {}
-                None => warnings.push(entry.unknown(&keys::guess(&entry.key))),
-                Some(Effect::Harmless) => {}
-                Some(Effect::Ignored(why)) => {
-                    warnings.push(format!("{entry} has no effect: {why}"))
-                }
-                Some(Effect::Set(_) | Effect::Security) => {
-                    if let Some(earlier) = seen.insert(&entry.key, entry)
-                        && earlier.value() != value
-                    {
-                        warnings.push(format!("{entry} replaces {earlier}"));
-                    }
-                    if ['"', '\'']
-                        .iter()
-                        .any(|q| value.starts_with(*q) && value.ends_with(*q))
-                    {
-                        warnings.push(format!("the quotes round {entry} are part of its value"));
-                    }
-                    if value.contains(" #") {
-                        warnings.push(format!(
-                            "the `#` in {entry} is part of its value; a comment needs its own line"
-                        ));
-                    }
-                }
-            }
-        }
-        warnings
+        review::review(self).warnings
     }
 
     /// Checks every key and applies it to the defaults.
     pub(crate) fn settings(&self) -> Result<Settings> {
-        self.check_names()?;
-        let mut settings = Settings::default();
+        let review = review::review(self);
+        if let Some(error) = review.errors.into_iter().next() {
+            return Err(error);
+        }
+        let in_force = review.in_force;
+        let mut settings = (self.dialect).map_or_else(Settings::default, Dialect::defaults);
         for key in keys::all() {
-            if let (Effect::Set(set), Some(entry)) = (&key.effect, self.entry(key.names[0])) {
-                entry.parse(|value| set(&mut settings, value))?;
+            if let Effect::Set(set) = key.effect
+                && let Some(entry) = in_force.entry(key.names[0])
+            {
+                entry.parse(self.dialect, |value| set(&mut settings, value))?;
             }
         }
         let client = &mut settings.client;
         client.retry_backoff_max = client.retry_backoff_max.max(client.retry_backoff);
-        security::apply(self, client)?;
-        self.check_agreement(&settings)?;
+        security::apply(&in_force, client)?;
+        in_force.check_agreement(&settings)?;
         Ok(settings)
     }
 
     fn entry(&self, key: &str) -> Option<&Entry> {
-        let names = keys::find(key).map_or(std::slice::from_ref(&key), |key| key.names);
-        self.entries
-            .iter()
-            .rfind(|entry| names.contains(&entry.key.as_str()))
+        let name = keys::canonical(key);
+        self.entries.iter().rfind(|entry| {
+            entry.key == key || (keys::canonical(&entry.key) == name && !self.passes_over(entry))
+        })
     }
 
-    fn check_names(&self) -> Result<()> {
-        for entry in &self.entries {
-            if keys::find(&entry.key).is_none() && !keys::is_foreign(&entry.key) {
-                let guess = keys::guess(&entry.key);
-                if guess.security {
-                    let error = Error::config(entry.unknown(&guess));
-                    return Err(
-                        error.advise("a security key is never ignored, so correct or remove it")
-                    );
-                }
-            } else if let Some(last) = self.entry(&entry.key)
-                && last.key != entry.key
-                && !last.value().eq_ignore_ascii_case(entry.value())
-            {
-                return Err(entry.contradicts(last, "they are two names for one setting"));
-            }
-        }
-        Ok(())
+    fn passes_over(&self, entry: &Entry) -> bool {
+        entry.line.is_some() && (self.dialect).is_some_and(|d| d.passes_over(&entry.key))
     }
 
     /// Only keys that are both present can contradict: a builder may yet change a default.
@@ -265,8 +265,13 @@ impl Entry {
     }
 
     /// The error shows the start of the value, so this is not for secrets.
-    fn parse<T>(&self, parse: impl FnOnce(&str) -> values::Parsed<T>) -> Result<T> {
-        parse(self.value()).map_err(|expected| {
+    fn parse<T>(
+        &self,
+        dialect: Option<Dialect>,
+        parse: impl FnOnce(Value<'_>) -> values::Parsed<T>,
+    ) -> Result<T> {
+        let text = self.value();
+        parse(Value { text, dialect }).map_err(|expected| {
             // A stray backslash joins the next line on, and that line may hold a password.
             let shown: String = self
                 .value()
@@ -284,21 +289,6 @@ impl Entry {
 
     fn contradicts(&self, other: &Self, why: &str) -> Error {
         self.refuse(format_args!("contradicts {other}: {why}"))
-    }
-
-    fn unknown(&self, guess: &keys::Guess) -> String {
-        // Half of a wrapped password can look like a key, so only plausible names are repeated.
-        let wordy = self
-            .key
-            .split(['.', '_', '-'])
-            .all(|word| word.len() <= 16 && word.chars().all(|c| c.is_ascii_alphabetic()));
-        match self.line {
-            Some(line) if !wordy && !guess.close => format!("the key on line {line} is unknown"),
-            _ => format!(
-                "{self} is unknown or unsupported; the nearest known key is `{}`",
-                guess.nearest
-            ),
-        }
     }
 }
 

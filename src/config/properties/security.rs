@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::dialect::Dialect;
 use super::jaas::{self, Jaas};
-use super::values::{choice, flag, list};
+use super::values::{Value, addresses, choice, flag, list};
 use super::{Entry, Properties, keys};
 use crate::base::error::{Error, Result};
 use crate::config::token::TokenFile;
@@ -63,40 +64,69 @@ const MECHANISMS: [(&str, Family); 4] = [
     ("OAUTHBEARER", Family::OAuthBearer),
 ];
 
+pub(super) const HOST_NAME_CHECK: &str = "ssl.endpoint.identification.algorithm";
+const VERIFICATION: &str = "enable.ssl.certificate.verification";
+
+/// What Java's own handlers for a password do is what happens here anyway.
+const KAFKAS_OWN: &str = "org.apache.kafka.common.security.";
+
 pub(super) fn apply(properties: &Properties, client: &mut ClientSettings) -> Result<()> {
-    let protocol = properties.protocol(&mut client.bootstrap)?;
-    let tls = properties.tls()?;
-    let mut material = tls.trust.iter().chain(&tls.identity);
-    if let (false, Some(material)) = (protocol.tls, material.next()) {
-        return Err(unused(&material.label, "SSL or SASL_SSL"));
-    }
-    let credentials = [
-        "sasl.jaas.config",
-        "sasl.username",
-        "sasl.password",
-        "sasl.mechanism",
-    ];
-    let mut credentials = credentials.iter().filter_map(|key| properties.given(key));
-    // Dumps of a Java client's defaults name GSSAPI whether or not SASL is in use.
-    let credential = credentials.find(|entry| entry.value() != "GSSAPI");
-    if let (false, Some(entry)) = (protocol.sasl, credential) {
-        return Err(unused(entry, "SASL_SSL or SASL_PLAINTEXT"));
-    }
-    client.tls = protocol.tls.then_some(tls);
+    let protocol;
+    (protocol, client.bootstrap) = properties.protocol()?;
+    client.tls = protocol.tls.then(|| properties.tls()).transpose()?;
     client.sasl = protocol.sasl.then(|| properties.sasl()).transpose()?;
     Ok(())
 }
 
-fn unused(key: impl std::fmt::Display, protocols: &str) -> Error {
-    Error::config(format!(
-        "{key} would be ignored, because `security.protocol` is not {protocols}"
-    ))
+/// Which parts of security a file turns on. The keys of the other parts ask for nothing.
+pub(super) struct InUse {
+    protocol: Protocol,
+    bearer: bool,
+}
+
+impl InUse {
+    /// `None` if the file does not say, which is an error of its own.
+    pub fn of(properties: &Properties) -> Option<Self> {
+        let mechanism = properties.given("sasl.mechanism").map(Entry::value);
+        Some(Self {
+            protocol: properties.protocol().ok()?.0,
+            bearer: mechanism.is_some_and(|name| name.eq_ignore_ascii_case("OAUTHBEARER")),
+        })
+    }
+
+    /// Why a key has no part in the connection, if it has none.
+    pub fn rules_out(&self, key: &str) -> Option<&'static str> {
+        let Protocol { tls, sasl } = self.protocol;
+        let key = key.trim_start_matches("enable.");
+        let for_tokens = keys::is_token_option(key);
+        if !tls && (key.starts_with("ssl.") || (!sasl && key == "security.providers")) {
+            Some("`security.protocol` is not SSL or SASL_SSL")
+        } else if !sasl && (key.starts_with("sasl.") || for_tokens) {
+            Some("`security.protocol` is not SASL_SSL or SASL_PLAINTEXT")
+        } else if !self.bearer && for_tokens {
+            Some("`sasl.mechanism` is not OAUTHBEARER")
+        } else if self.bearer && matches!(key, "sasl.username" | "sasl.password") {
+            Some("`sasl.mechanism` is OAUTHBEARER")
+        } else {
+            None
+        }
+    }
 }
 
 impl Properties {
     /// Templates leave keys blank to mean "not set".
-    fn given(&self, key: &str) -> Option<&Entry> {
+    pub(super) fn given(&self, key: &str) -> Option<&Entry> {
         self.entry(key).filter(|entry| !entry.value().is_empty())
+    }
+
+    /// The entries that turn a check of the broker's certificate off.
+    pub(super) fn lifted_checks(&self) -> impl Iterator<Item = &Entry> {
+        let tls = self.tls().unwrap_or_default();
+        let checks = [
+            (tls.skip_host_name_check, HOST_NAME_CHECK),
+            (tls.skip_verification, VERIFICATION),
+        ];
+        (checks.into_iter()).filter_map(|(lifted, key)| self.entry(key).filter(|_| lifted))
     }
 
     fn secret(&self, key: &str) -> Option<Secret> {
@@ -106,36 +136,58 @@ impl Properties {
     fn parsed<T>(
         &self,
         key: &str,
-        parse: impl FnOnce(&str) -> Result<T, String>,
+        parse: impl FnOnce(Value<'_>) -> Result<T, String>,
     ) -> Result<Option<T>> {
-        self.given(key).map(|entry| entry.parse(parse)).transpose()
+        let entry = self.given(key);
+        entry
+            .map(|entry| entry.parse(self.dialect, parse))
+            .transpose()
     }
 
-    /// Also takes prefixes such as `SASL_SSL://` off the addresses.
-    fn protocol(&self, bootstrap: &mut String) -> Result<Protocol> {
-        let mut protocol = self.parsed("security.protocol", |value| choice(value, &PROTOCOLS))?;
+    /// Also gives the addresses, without prefixes such as `SASL_SSL://`.
+    fn protocol(&self) -> Result<(Protocol, String)> {
+        let mut protocol = self.parsed("security.protocol", |v| choice(v.text, &PROTOCOLS))?;
+        let bootstrap = self.parsed("bootstrap.servers", addresses)?;
         let mut addresses = Vec::new();
-        for address in list(bootstrap) {
+        for address in list(bootstrap.as_deref().unwrap_or_default()) {
             let (prefix, address) = address.split_once("://").unwrap_or(("", address));
-            if let Ok(implied) = choice(prefix, &PROTOCOLS)
-                && *protocol.get_or_insert(implied) != implied
-            {
+            addresses.push(address);
+            let Ok(implied) = choice(prefix, &PROTOCOLS) else {
+                continue;
+            };
+            let agrees = if self.dialect == Some(Dialect::Java) {
+                // To Java a prefix means nothing, but it must not promise what the connection lacks.
+                let Protocol { tls, sasl } = protocol.unwrap_or_default();
+                (tls || !implied.tls) && (sasl || !implied.sasl)
+            } else {
+                *protocol.get_or_insert(implied) == implied
+            };
+            if !agrees {
+                let key = self
+                    .given("bootstrap.servers")
+                    .map_or("", |entry| &entry.key);
                 return Err(Error::config(format!(
-                    "`{prefix}://` in `bootstrap.servers` contradicts `security.protocol` or another address"
+                    "`{prefix}://` in `{key}` contradicts `security.protocol` or another address"
                 )));
             }
-            addresses.push(address);
         }
-        *bootstrap = addresses.join(",");
-        Ok(protocol.unwrap_or_default())
+        Ok((protocol.unwrap_or_default(), addresses.join(",")))
     }
 
     fn tls(&self) -> Result<Tls> {
-        for key in ["ssl.truststore.type", "ssl.keystore.type"] {
-            // The content decides, as in Java, where a "JKS" store is often PKCS#12.
-            self.parsed(key, |value| {
-                choice(value, &[("JKS", ()), ("PKCS12", ()), ("PEM", ())])
-            })?;
+        for store in ["ssl.truststore", "ssl.keystore"] {
+            if self.given(&format!("{store}.location")).is_some() {
+                // The content decides, as in Java, where a "JKS" store is often PKCS#12.
+                self.parsed(&format!("{store}.type"), |value| {
+                    choice(value.text, &[("JKS", ()), ("PKCS12", ()), ("PEM", ())])
+                })?;
+            } else if let Some(kind) = self.given(&format!("{store}.type"))
+                && ["PKCS11", "Windows-", "Keychain"]
+                    .iter()
+                    .any(|name| kind.value().starts_with(name))
+            {
+                return Err(kind.refuse("names a store that is not a file, which is not supported"));
+            }
         }
         let trust = [
             self.store("ssl.truststore.location", "ssl.truststore.password"),
@@ -144,20 +196,18 @@ impl Properties {
                 .filter(|_| self.get("ssl.ca.location") != Some("probe")),
             self.material("ssl.ca.pem"),
         ];
-        let check_name = |value: &str| match value {
-            "" => Ok(false),
-            _ => choice(value, &[("https", true), ("none", false)]),
+        let check_name = |value: Value<'_>| match value.text {
+            // librdkafka has no blank value, and kcat goes on checking.
+            "" => Ok(value.dialect == Some(Dialect::Librdkafka)),
+            name => choice(name, &[("https", true), ("none", false)]),
         };
-        let check_name = self
-            .entry("ssl.endpoint.identification.algorithm")
-            .map(|e| e.parse(check_name));
+        let check_name = (self.entry(HOST_NAME_CHECK)).map(|e| e.parse(self.dialect, check_name));
         Ok(Tls {
             trust: trust.into_iter().flatten().collect(),
             identity: self.identity()?,
             key_password: self.secret("ssl.key.password"),
             skip_host_name_check: check_name.transpose()? == Some(false),
-            skip_verification: self.parsed("enable.ssl.certificate.verification", flag)?
-                == Some(false),
+            skip_verification: self.parsed(VERIFICATION, flag)? == Some(false),
             only_version: self.only_version()?,
             #[cfg(feature = "rustls-023")]
             rustls: None,
@@ -213,7 +263,7 @@ impl Properties {
             ("SSL", true),
         ];
         let allows_13 =
-            self.parsed("ssl.protocol", |value| choice(value, &ceilings))? != Some(false);
+            self.parsed("ssl.protocol", |value| choice(value.text, &ceilings))? != Some(false);
         let listed = self
             .get("ssl.enabled.protocols")
             .filter(|listed| !listed.is_empty());
@@ -235,7 +285,7 @@ impl Properties {
                 "`security.protocol` asks for SASL, so set `sasl.mechanism` to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER",
             ));
         };
-        let family = mechanism.parse(|value| choice(value, &MECHANISMS));
+        let family = mechanism.parse(self.dialect, |value| choice(value.text, &MECHANISMS));
         let family = family.map_err(|e| match mechanism.value() {
             "AWS_MSK_IAM" => e.advise("MSK also takes IAM over OAUTHBEARER, with a token source"),
             _ => e,
@@ -247,7 +297,10 @@ impl Properties {
         };
         let mut jaas = None;
         if let Some(entry) = self.given("sasl.jaas.config") {
-            let parsed = jaas::parse(entry.value()).map_err(|problem| entry.refuse(problem))?;
+            let parsed = jaas::as_kcat(entry.value())
+                .filter(|_| self.dialect == Some(Dialect::Librdkafka))
+                .map_or_else(|| jaas::parse(entry.value()), Ok)
+                .map_err(|problem| entry.refuse(problem))?;
             // Java's two password modules do the same job, and files mix them up unnoticed.
             let takes_password = |module| matches!(module, "PlainLoginModule" | "ScramLoginModule");
             if parsed.module != module
@@ -271,7 +324,8 @@ impl Properties {
             "sasl.login.callback.handler.class",
             "sasl.client.callback.handler.class",
         ];
-        if let Some(handler) = handlers.iter().find_map(|key| self.given(key)) {
+        let mut handlers = handlers.iter().filter_map(|key| self.given(key));
+        if let Some(handler) = handlers.find(|entry| !entry.value().starts_with(KAFKAS_OWN)) {
             return Err(handler.refuse("names a Java class, which cannot be loaded"));
         }
         let options = jaas.map(|jaas| jaas.options).unwrap_or_default();
@@ -291,7 +345,7 @@ impl Properties {
             password: credential("password")?,
             delegated: options
                 .get("tokenauth")
-                .is_some_and(|value| flag(value.reveal()) == Ok(true)),
+                .is_some_and(|value| value.reveal().eq_ignore_ascii_case("true")),
         })
     }
 
@@ -304,6 +358,11 @@ impl Properties {
             bearer.options.insert(name, value);
         }
         if let Some(entry) = self.given("sasl.oauthbearer.extensions") {
+            if entry.value().contains('\\') {
+                return Err(
+                    entry.refuse("has a backslash; give such a value to `Token::extension`")
+                );
+            }
             for pair in list(entry.value()) {
                 let pair = pair.split_once('=');
                 let (name, value) =
@@ -316,7 +375,7 @@ impl Properties {
         let options = self
             .entries
             .iter()
-            .filter(|entry| entry.key.starts_with("sasl.oauthbearer."));
+            .filter(|entry| keys::is_token_option(&entry.key));
         let options =
             options.map(|entry| (keys::canonical(&entry.key).into(), entry.value.clone()));
         bearer.options.extend(options);

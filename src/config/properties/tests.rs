@@ -90,7 +90,7 @@ fn the_ordinary_ways_of_saving_a_file_give_the_same_settings() {
         load(latin1(JAVA))
             .unwrap_err()
             .to_string()
-            .contains("line 5 is not UTF-8")
+            .contains("`sasl.jaas.config` (line 5) is not UTF-8")
     );
     assert!(
         load(vec![b'#'; 2 << 20])
@@ -107,7 +107,7 @@ fn backslashes_follow_the_dialect_that_owns_the_key() {
         sasl.username=CORP\tom
         sasl.password=a\nb\
         ssl.ca.location=C:\users\ca.pem
-        client.id=\ud83d\ude00\\";
+        client.id: \ud83d\ude00\\";
     let client = settings(text).client;
     assert_eq!(client.sasl, Some(Sasl::plain(r"CORP\tom", r"a\nb\")));
     assert_eq!(
@@ -120,6 +120,63 @@ fn backslashes_follow_the_dialect_that_owns_the_key() {
         escaped.client.sasl,
         Some(Sasl::scram_sha_512("$User", r#"a=b;c "d\ ä"#))
     );
+}
+
+fn stated(text: &str, dialect: Dialect) -> Result<Settings> {
+    Properties::parse_as(text, dialect)?.settings()
+}
+
+#[test]
+fn what_the_two_clients_read_differently_needs_a_dialect() {
+    for (line, key) in [
+        (r"ssl.key.password=ab\cd", "ssl.key.password"),
+        (r"ssl.key.password=ab\", "ssl.key.password"),
+        (
+            r"ssl.keystore.location=C:\users\a.p12",
+            "ssl.keystore.location",
+        ),
+        ("ssl.keystore.password=pä", "ssl.keystore.password"),
+        ("group.id=zürich", "group.id"),
+        ("bootstrap.servers=h:9092 # prod", "bootstrap.servers"),
+        ("session.timeout.ms=045000", "session.timeout.ms"),
+        (r"sasl.password=a\=b", "sasl.password"),
+        (
+            r#"sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required username="u" password="a\b";"#,
+            "sasl.jaas.config",
+        ),
+    ] {
+        let file = format!("security.protocol=SASL_SSL\nsasl.mechanism=PLAIN\n{line}");
+        let error = load(file).unwrap_err().to_string();
+        assert!(error.contains(key) && error.contains("dialect"), "{error}");
+    }
+    // Not where the value is unused, or replaced.
+    load(r"ssl.key.password=ab\cd").unwrap();
+    let mut properties = Properties::parse(r"client.id=a\b").unwrap();
+    properties.set("client.id", "c").settings().unwrap();
+}
+
+#[test]
+fn java_passes_over_librdkafkas_keys_unless_code_sets_them() {
+    let text = "security.protocol=SSL\nenable.ssl.certificate.verification=false\ndb.password=x";
+    let mut properties = Properties::parse_as(text, Dialect::Java).unwrap();
+    assert_eq!(properties.settings().unwrap().client.tls, Some(Tls::new()));
+    properties.set("enable.ssl.certificate.verification", "false");
+    let unverified = Tls::new().danger_skip_verification();
+    assert_eq!(properties.settings().unwrap().client.tls, Some(unverified));
+    assert!(stated("securty.protocol=SSL", Dialect::Java).is_err());
+}
+
+#[test]
+fn a_prefix_on_an_address_never_promises_more_than_the_connection_has() {
+    let prefixed = "bootstrap.servers=PLAINTEXT://a:1\nsecurity.protocol=SSL";
+    assert!(
+        stated(prefixed, Dialect::Java)
+            .unwrap()
+            .client
+            .tls
+            .is_some()
+    );
+    assert!(stated("bootstrap.servers=SSL://a:1", Dialect::Java).is_err());
 }
 
 #[test]
@@ -172,6 +229,11 @@ fn doubtful_keys_are_warnings() {
         ("spring.kafka.client.id=a", "`client.id`"),
         ("retries=3", "delivery.timeout.ms"),
         ("acks=1\nacks=0", "`acks` (line 2) replaces `acks` (line 1)"),
+        ("sasl.password=p", "`sasl.password` (line 1) is not used"),
+        (
+            "security.protocol=SSL\nssl.endpoint.identification.algorithm=",
+            "turns a check",
+        ),
         ("client.id=\"a\"", "quotes"),
         ("client.id=a # mine", "comment"),
     ] {
@@ -193,7 +255,10 @@ fn errors_name_the_key() {
         ("batch.size=1,000", "`batch.size`"),
         ("request.timeout.ms=0", "`request.timeout.ms`"),
         ("securty.protocol=SSL", "`security.protocol`"),
-        ("ssl.cipher.suites=X", "`ssl.cipher.suites`"),
+        (
+            "security.protocol=SSL\nssl.cipher.suites=X",
+            "`ssl.cipher.suites`",
+        ),
         ("kafka.sasl.mechanism=PLAIN", "`sasl.mechanism`"),
         (
             "linger.ms=1\nqueue.buffering.max.ms=2",
@@ -201,12 +266,16 @@ fn errors_name_the_key() {
         ),
         ("acks=1\nenable.idempotence=true", "contradicts `acks`"),
         (
-            "sasl.password=p",
-            "`sasl.password` (line 1) would be ignored",
+            "partitioner.class=com.acme.DefaultPartitioner",
+            "`partitioner.class`",
         ),
         (
-            "security.protocol=sasl_plaintext\nssl.ca.location=a",
-            "`ssl.ca.location` would be ignored",
+            "interceptor.classes=com.acme.Encrypt",
+            "`interceptor.classes`",
+        ),
+        (
+            "config.providers=env\nclient.id=${env:ID}",
+            "`client.id` (line 2) needs `config.providers`",
         ),
         (
             "security.protocol=SSL\nbootstrap.servers=PLAINTEXT://a:1",
@@ -217,7 +286,7 @@ fn errors_name_the_key() {
             "`ssl.enabled.protocols`",
         ),
         (
-            "ssl.keystore.location=a\nssl.key.location=b",
+            "security.protocol=SSL\nssl.keystore.location=a\nssl.key.location=b",
             "contradicts `ssl.key.location`",
         ),
         ("security.protocol=SASL_SSL", "`sasl.mechanism`"),
@@ -256,8 +325,11 @@ fn a_mangled_secret_is_never_repeated() {
         "sasl.pasword=s3cret\nbasic.auth.user.info=u:s3cret".into(),
         "security.protocol=SSL\nssl.key.location=-----BEGIN s3cret".into(),
     ] {
-        let outcome = Properties::parse(&text).map(|p| (p.settings().err(), p.warnings(), p));
-        assert!(!format!("{outcome:?}").contains("s3cret"), "{outcome:?}");
+        for dialect in [None, Some(Dialect::Java), Some(Dialect::Librdkafka)] {
+            let properties = Properties::from_bytes(text.as_bytes(), dialect);
+            let outcome = properties.map(|p| (p.settings().err(), p.warnings(), p));
+            assert!(!format!("{outcome:?}").contains("s3cret"), "{outcome:?}");
+        }
     }
 }
 
@@ -267,8 +339,8 @@ fn quoted(text: &str) -> impl Iterator<Item = &str> {
 
 /// The names and the default in each row of the manual's table.
 fn documented() -> impl Iterator<Item = (Vec<&'static str>, Option<&'static str>)> {
-    MANUAL
-        .lines()
+    let table = MANUAL.split_once("\n## Keys\n").unwrap().1;
+    (table.lines())
         .filter(|line| line.starts_with("| `"))
         .map(|line| {
             let cells: Vec<_> = line.split('|').collect();
@@ -287,7 +359,7 @@ fn the_manual_has_every_key_with_its_default() {
         active.iter().map(|key| key.names.to_vec()).collect()
     );
     assert_eq!(
-        quoted(MANUAL.split_once("## Keys with no effect").unwrap().1).collect::<BTreeSet<_>>(),
+        quoted(MANUAL.split_once("## Keys that are refused").unwrap().1).collect::<BTreeSet<_>>(),
         inert
             .iter()
             .flat_map(|key| key.names.iter().copied())
@@ -315,6 +387,7 @@ fn every_setting_has_a_key() {
             producer,
             consumer,
             group,
+            ..
         } = settings;
         let groups: [&dyn fmt::Debug; 4] = [client, producer, consumer, group];
         let mut fields = BTreeSet::new();
@@ -340,6 +413,7 @@ fn every_setting_has_a_key() {
         "latest",
         "consumer",
         "range",
+        "v4",
     ];
     let files = keys::all().flat_map(|key| values.map(|value| format!("{}={value}", key.names[0])));
     for file in files.chain([JAVA.into()]) {

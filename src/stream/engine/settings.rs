@@ -18,7 +18,8 @@ pub(crate) struct EngineSettings {
 impl EngineSettings {
     pub fn new(client: &Client, group: String) -> Self {
         Self {
-            consumer: GroupConsumer::builder(client, group),
+            consumer: GroupConsumer::builder(client, group)
+                .isolation(client.settings().stream_isolation),
             producer: Producer::builder(client),
             exactly_once: true,
             commit_interval: Duration::from_millis(100),

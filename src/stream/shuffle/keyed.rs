@@ -159,7 +159,7 @@ impl KeyedReader {
     ) -> KeyedReaderBuilder {
         KeyedReaderBuilder {
             client: client.clone(),
-            settings: client.settings().consumer.clone(),
+            settings: client.settings().stream_consumer(),
             time: TimeSettings::default(),
             topic: topic.into(),
             placement,

@@ -36,7 +36,7 @@ impl ShuffleReaderBuilder {
     pub(super) fn new(client: &Client, topic: ShuffleTopic) -> Self {
         Self {
             client: client.clone(),
-            settings: client.settings().consumer.clone(),
+            settings: client.settings().stream_consumer(),
             topic,
             group: None,
             share: None,
