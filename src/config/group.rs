@@ -42,6 +42,8 @@ pub(crate) struct GroupSettings {
     pub max_poll_interval: Duration,
     pub auto_commit: bool,
     pub auto_commit_interval: Duration,
+    /// Only a mark makes records count as processed.
+    pub explicit_marks: bool,
     /// How long a revocation waits for outstanding acknowledgements.
     pub drain_timeout: Duration,
 }
@@ -58,6 +60,7 @@ impl Default for GroupSettings {
             max_poll_interval: Duration::from_secs(300),
             auto_commit: true,
             auto_commit_interval: Duration::from_secs(5),
+            explicit_marks: false,
             drain_timeout: Duration::from_secs(30),
         }
     }

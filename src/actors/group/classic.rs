@@ -19,7 +19,8 @@ use kafka_protocol::messages::{
 
 use super::assignor::{Candidate, Counts};
 use super::holdings::Holdings;
-use super::machine::{LineId, Machine, Profile, Reply, Request, Shapes, TopicNames, retry_or_fail};
+use super::machine::{LineId, Machine, Profile, Reply, Request, TopicNames, retry_or_fail};
+use super::shape::Shapes;
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::types::GroupMembership;
 use crate::config::Assignor;

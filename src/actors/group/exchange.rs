@@ -7,7 +7,7 @@ use std::time::Duration;
 use kafka_protocol::messages::{JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest};
 
 use super::machine::{Profile, Reply, Request};
-use super::topics::shapes;
+use super::shape::shapes;
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::client::backoff::Backoff;
 use crate::client::cluster::{Cluster, Coordinator};

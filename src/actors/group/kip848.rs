@@ -15,7 +15,8 @@ use kafka_protocol::messages::{
 use uuid::Uuid;
 
 use super::holdings::Holdings;
-use super::machine::{LineId, Machine, Profile, Reply, Request, Shapes, TopicNames, retry_or_fail};
+use super::machine::{LineId, Machine, Profile, Reply, Request, TopicNames, retry_or_fail};
+use super::shape::Shapes;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::types::{GroupMembership, TopicPartition};
 use crate::config::Assignor;

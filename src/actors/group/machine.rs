@@ -4,30 +4,21 @@
 //! gives nothing, sends each request on its line, and comes back with a reply, a change of topics,
 //! a finished revocation or at [`Machine::deadline`].
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
 use kafka_protocol::messages as api;
 use kafka_protocol::protocol::StrBytes;
-use uuid::Uuid;
 
 use super::holdings::Holdings;
+use super::shape::Shapes;
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::types::GroupMembership;
 use crate::config::GroupSettings;
 use crate::protocol::wire::text;
 
 pub(crate) type TopicNames = BTreeSet<Arc<str>>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct TopicShape {
-    pub id: Uuid,
-    pub partitions: i32,
-}
-
-/// The topics that are known to exist.
-pub(crate) type Shapes = BTreeMap<Arc<str>, TopicShape>;
 
 /// Who the member is.
 #[derive(Clone, Debug)]

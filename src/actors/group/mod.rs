@@ -15,6 +15,7 @@ mod holdings;
 mod kip848;
 mod machine;
 mod member;
+mod shape;
 mod shared;
 mod tenure;
 #[cfg(test)]

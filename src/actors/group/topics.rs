@@ -7,7 +7,8 @@ use regex_lite::Regex;
 use tokio::sync::watch;
 
 use super::assignor::Counts;
-use super::machine::{Shapes, TopicNames, TopicShape};
+use super::machine::TopicNames;
+use super::shape::{Shapes, shapes};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pattern::topic_pattern;
 use crate::client::cluster::{Cluster, ClusterSnapshot, Interest};
@@ -142,21 +143,4 @@ impl TopicWatch {
         });
         errors.collect()
     }
-}
-
-pub(super) fn shapes<'a>(
-    snapshot: &ClusterSnapshot,
-    names: impl IntoIterator<Item = &'a Arc<str>>,
-) -> Shapes {
-    let shapes = names.into_iter().filter_map(|name| {
-        let topic = snapshot.topic(name)?;
-        Some((
-            name.clone(),
-            TopicShape {
-                id: topic.id,
-                partitions: topic.partitions().len() as i32,
-            },
-        ))
-    });
-    shapes.collect()
 }

@@ -28,7 +28,6 @@ pub struct GroupConsumerBuilder {
     pub(crate) group: GroupSettings,
     pub(crate) time: TimeSettings,
     stop: Stop,
-    pub(crate) explicit_marks: bool,
 }
 
 /// What a layer that commits for the application changes about its member.
@@ -56,7 +55,6 @@ impl GroupConsumer {
             group: client.settings().group.clone(),
             time: TimeSettings::default(),
             stop: Stop::Never,
-            explicit_marks: false,
         }
     }
 }
@@ -151,7 +149,7 @@ impl GroupConsumerBuilder {
     /// Whether only [`mark`](GroupConsumer::mark) makes records count as processed. By default a
     /// batch counts once the application comes back for more.
     pub fn explicit_marks(mut self, on: bool) -> Self {
-        self.explicit_marks = on;
+        self.group.explicit_marks = on;
         self
     }
 
@@ -181,6 +179,7 @@ impl GroupConsumerBuilder {
         let limit = profile.settings.max_poll_interval;
         let limit = overrides.time_limit.map_or(limit, |other| other.min(limit));
         let pace = (!overrides.whole_batches).then(|| Pace::new(1, limit / 4));
+        let progress = Progress::new(profile.settings.explicit_marks, pace);
         let (client, id) = (self.client, self.group_id);
         let feed = Feed::new(&client, self.settings, self.time)?;
         let link = GroupLink {
@@ -191,7 +190,7 @@ impl GroupConsumerBuilder {
             stop: self.stop,
             id,
         };
-        Ok(feed.in_group(link, Progress::new(self.explicit_marks, pace)))
+        Ok(feed.in_group(link, progress))
     }
 }
 

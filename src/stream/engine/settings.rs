@@ -18,7 +18,9 @@ pub(crate) struct EngineSettings {
 impl EngineSettings {
     pub fn new(client: &Client, group: String) -> Self {
         Self {
+            // A file's explicit marks are for plain consumers. Here they would commit output without its input.
             consumer: GroupConsumer::builder(client, group)
+                .explicit_marks(false)
                 .isolation(client.settings().stream_isolation),
             producer: Producer::builder(client),
             exactly_once: true,

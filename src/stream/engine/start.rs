@@ -35,7 +35,7 @@ impl Engine {
         let sends_at_once = job.as_ref().is_none_or(|job| !job.cuts_batches);
         let mut overrides = Overrides::default();
         if let Some(job) = &job {
-            (overrides.whole_batches, consumer.explicit_marks) =
+            (overrides.whole_batches, consumer.group.explicit_marks) =
                 (job.cuts_batches, job.cuts_batches);
         }
         let prefix = producer.settings.transactional_id.take();

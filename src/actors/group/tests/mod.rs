@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use uuid::Uuid;
 
 use super::holdings::{Holdings, Notice};
-use super::machine::{LineId, Machine, Profile, Reply, Request, TopicShape};
+use super::machine::{LineId, Machine, Profile, Reply, Request};
+use super::shape::TopicShape;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::config::{Assignor, GroupSettings};
 
