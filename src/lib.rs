@@ -50,6 +50,7 @@ pub use actors::produce::{
     Delivery, Message, PartitionContext, Partitioner, Producer, ProducerBuilder, Receipt, Topic,
 };
 pub use base::error::{Error, ErrorCode, ErrorKind, Result};
+pub use base::health::Health;
 pub use base::runtime::block_on;
 pub use base::stats::{Latency, Stats};
 pub use base::types::{

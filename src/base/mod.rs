@@ -2,6 +2,7 @@
 
 pub(crate) mod clock;
 pub(crate) mod error;
+pub(crate) mod health;
 pub(crate) mod pattern;
 pub(crate) mod placement;
 pub(crate) mod runtime;

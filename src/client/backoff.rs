@@ -1,7 +1,10 @@
 //! The one backoff that every retry passes through.
 
+use std::fmt;
 use std::time::Duration;
 
+use crate::base::error::Error;
+use crate::base::health::Trouble;
 use crate::config::ClientSettings;
 
 /// Doubling, capped delays with 20% jitter. Reset it on a useful reply, not on a connect.
@@ -10,6 +13,8 @@ pub(crate) struct Backoff {
     first: Duration,
     max: Duration,
     failures: u32,
+    /// Heard only if this came from `Cluster::backoff`.
+    pub trouble: Trouble,
 }
 
 impl Backoff {
@@ -22,9 +27,17 @@ impl Backoff {
             first,
             max: bound(settings.retry_backoff_max).max(first),
             failures: 0,
+            trouble: Trouble::default(),
         }
     }
 
+    /// The pause after a failure, which is reported if it persists. `activity` reads like "write records".
+    pub fn failed(&mut self, activity: impl fmt::Display, cause: &Error) -> Duration {
+        self.trouble.failed(activity, cause);
+        self.next_delay()
+    }
+
+    /// The pause alone, where the failure is reported elsewhere.
     pub fn next_delay(&mut self) -> Duration {
         let delay = self
             .first
@@ -36,6 +49,7 @@ impl Backoff {
 
     pub fn reset(&mut self) {
         self.failures = 0;
+        self.trouble.clear();
     }
 }
 

@@ -30,6 +30,8 @@ pub(crate) struct ClientSettings {
     /// `None` leaves the kernel's autotuning on.
     pub send_buffer_bytes: Option<usize>,
     pub receive_buffer_bytes: Option<usize>,
+    /// Whether to push metrics to brokers that ask for them (KIP-714).
+    pub push_metrics: bool,
     pub tls: Option<Tls>,
     pub sasl: Option<Sasl>,
 }
@@ -54,6 +56,7 @@ impl Default for ClientSettings {
             address_family: AddressFamily::Any,
             send_buffer_bytes: None,
             receive_buffer_bytes: None,
+            push_metrics: true,
             tls: None,
             sasl: None,
         }

@@ -150,6 +150,7 @@ async fn an_error_is_never_taken_for_a_missing_offset() {
             ErrorCode::COORDINATOR_LOAD_IN_PROGRESS,
             ErrorCode::NOT_COORDINATOR,
             ErrorCode::STALE_MEMBER_EPOCH,
+            ErrorCode::UNKNOWN_SERVER_ERROR,
         ] {
             let rule = reject(code);
             assert_eq!(
@@ -158,7 +159,7 @@ async fn an_error_is_never_taken_for_a_missing_offset() {
             );
             assert_eq!(rule.hits(), 1);
         }
-        let _refusal = reject(ErrorCode::UNKNOWN_SERVER_ERROR);
+        let _refusal = reject(ErrorCode::GROUP_AUTHORIZATION_FAILED);
         admin.group_offsets(&group).await.unwrap_err();
     }
 }

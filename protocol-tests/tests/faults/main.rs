@@ -1,9 +1,12 @@
 //! The client while the cluster changes and fails under it.
 
 mod follower;
+mod health;
 mod leaders;
+mod long_strings;
 mod outage;
 mod recreation;
+mod server_errors;
 mod support;
 mod throttling;
 mod truncation;

@@ -170,9 +170,7 @@ async fn codes_that_can_follow_an_append_do_not_duplicate_it() {
     for (code, number) in codes.into_iter().zip(0..) {
         let _rule = bench.on_produce().times(1).inject(Fault::RejectAfter(code));
         send(&topic, 0, [number]).await;
-        let result = within(PATIENCE, producer.flush()).await;
-        let unknown = (code == ErrorCode::UNKNOWN_SERVER_ERROR).then_some(true);
-        assert_eq!(result.err().map(|error| error.may_be_written()), unknown);
+        flush(&producer).await;
     }
     send(&topic, 0, [6]).await;
     flush(&producer).await;

@@ -4,6 +4,7 @@ mod acls;
 mod bed;
 mod oidc;
 mod pki;
+mod recovery;
 mod renewal;
 mod sasl;
 mod stores;

@@ -110,6 +110,7 @@ async fn an_idle_connection_renews_with_a_fresh_token_until_that_is_refused() {
         .await
         .tls(trusting())
         .token_source(source)
+        .api_timeout(Duration::from_secs(8))
         .connect()
         .await
         .unwrap();

@@ -177,6 +177,7 @@ async fn new_connections_use_rotated_certificates() {
     let brief = client("TLS")
         .await
         .tls(tls)
+        .api_timeout(Duration::from_secs(8))
         .connection_max_idle(Duration::from_millis(200));
     let admin = Admin::new(&brief.connect().await.unwrap());
     let refused_once_idle = async || {

@@ -345,7 +345,7 @@ async fn at_least_once_faults_may_repeat_a_record_but_no_watermark_passes_its_fi
     let writes = kafka().await.proxy().on(&id).api(ApiKey::Produce);
     let _refused = writes
         .times(1)
-        .inject(Fault::Reject(ErrorCode::UNKNOWN_SERVER_ERROR));
+        .inject(Fault::Reject(ErrorCode::POLICY_VIOLATION));
     job.feed(0, &["1000"]).await;
     within(PATIENCE, stage.run(route)).await.unwrap_err();
     drop(stage);

@@ -89,6 +89,7 @@ impl InternalTopic {
     /// Creates the topic, or checks the one that exists.
     pub async fn ensure(self, client: &Client) -> Result<(TopicMetadata, Option<TopicConfig>)> {
         let Self { role, name, .. } = &self;
+        client.cluster().contacted().await;
         let admin = Admin::new(client);
         let topic = admin.ensure_topic(self.topic.clone()).await?;
         let found = topic.partitions().len();

@@ -124,7 +124,11 @@ impl Admin {
             let Err(error) = send().await else {
                 return Ok(());
             };
-            if error.may_be_written() || error.code() == Some(ErrorCode::REQUEST_TIMED_OUT) {
+            let is_vague = matches!(
+                error.code(),
+                Some(ErrorCode::REQUEST_TIMED_OUT | ErrorCode::UNKNOWN_SERVER_ERROR)
+            );
+            if error.may_be_written() || is_vague {
                 uncertain.store(true, Ordering::Relaxed);
             }
             match error.code() {

@@ -270,7 +270,8 @@ impl Cursor {
             tracing::warn!(partition = %self.partition, %error, "reading from the leader instead of the follower");
             (self.follower_failures, self.leader_only_until) = (0, Some(now + FOLLOWER_REST));
         }
-        self.not_before = Some(now + self.backoff.next_delay());
+        let error = error.at(&self.partition);
+        self.not_before = Some(now + self.backoff.failed("read records", &error));
         if error.is_retriable() {
             tracing::debug!(partition = %self.partition, %error, "retrying");
         } else {
@@ -399,7 +400,11 @@ impl Cursor {
 
     /// Tells the application once for each spell of trouble.
     fn report(&mut self, error: Error) {
-        if self.need() != Need::Nothing && !std::mem::replace(&mut self.reported, true) {
+        if self.need() == Need::Nothing {
+            return;
+        }
+        self.backoff.trouble.failed("read records", &error);
+        if !std::mem::replace(&mut self.reported, true) {
             self.outbox.push(Item::Error(error.at(&self.partition)));
         }
     }

@@ -238,10 +238,14 @@ impl Driver {
     }
 
     fn handle_reply(&mut self, line: LineId, reply: Result<Reply>) {
+        let is_halfway = matches!(reply, Ok(Reply::Join(_) | Reply::Describe(_)));
         let outcome = self
             .machine
             .handle_reply(Instant::now(), line, reply, &mut self.holdings);
-        self.line(line).settle(&outcome);
+        // Rebalances that always fail at their last step are one run of failures.
+        if !is_halfway || outcome.is_err() {
+            self.line(line).settle(&outcome);
+        }
         if let Some(error) = outcome.err().filter(Error::is_fatal) {
             self.fail(error);
         }

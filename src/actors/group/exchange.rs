@@ -40,6 +40,7 @@ pub(super) struct Line<T> {
     pub ongoing: Ongoing<Result<T>>,
     coordinator: Coordinator,
     backoff: Backoff,
+    activity: String,
     pause: Option<Duration>,
 }
 
@@ -49,6 +50,7 @@ impl<T> Line<T> {
             ongoing: Ongoing::none(),
             coordinator: Coordinator::for_group(cluster, group_id),
             backoff: cluster.backoff(),
+            activity: format!("take part in group `{group_id}`"),
             pause: None,
         }
     }
@@ -80,7 +82,7 @@ impl<T> Line<T> {
             return self.backoff.reset();
         };
         tracing::debug!(%error, "a group request failed");
-        self.pause = Some(self.backoff.next_delay());
+        self.pause = Some(self.backoff.failed(&self.activity, error));
         if matches!(
             error.code(),
             None | Some(ErrorCode::NOT_COORDINATOR | ErrorCode::COORDINATOR_NOT_AVAILABLE)

@@ -17,9 +17,7 @@ pub(super) enum Verdict {
     /// The sequence is not the one that the broker expects.
     Misplaced,
     TooLarge,
-    Fail {
-        maybe_written: bool,
-    },
+    Fail,
     Fatal,
 }
 
@@ -48,15 +46,12 @@ pub(super) fn produce(code: Code) -> Verdict {
         | Code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED
         | Code::CLUSTER_AUTHORIZATION_FAILED
         | Code::UNSUPPORTED_VERSION => Verdict::Fatal,
-        Code::UNKNOWN_SERVER_ERROR => Verdict::Fail {
-            maybe_written: true,
-        },
+        // Java gives up, but it says no more against the batch than a timeout does.
+        Code::UNKNOWN_SERVER_ERROR => retry(true, false),
         _ if code.is_retriable() => retry(true, true),
         // INVALID_PRODUCER_EPOCH is among these: only the coordinator can tell a timed-out
         // transaction from a fenced producer, and the abort asks it.
-        _ => Verdict::Fail {
-            maybe_written: false,
-        },
+        _ => Verdict::Fail,
     }
 }
 

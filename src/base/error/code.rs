@@ -127,8 +127,12 @@ impl ErrorCode {
     }
 
     /// Kafka's general verdict. Each API's own table overrides it where they differ.
+    ///
+    /// Kafka counts UNKNOWN_SERVER_ERROR as final. But it stands for any exception in a broker, most
+    /// often one that is starting or stopping, and says nothing against the request.
     pub(crate) fn is_retriable(self) -> bool {
-        ResponseError::try_from_code(self.0).is_some_and(|error| error.is_retriable())
+        self == Self::UNKNOWN_SERVER_ERROR
+            || ResponseError::try_from_code(self.0).is_some_and(|error| error.is_retriable())
     }
 
     pub(crate) fn kind(self) -> ErrorKind {

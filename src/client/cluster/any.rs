@@ -36,6 +36,19 @@ impl AnyBroker {
         self.favourite.lock().take();
     }
 
+    /// Says so if `failure` is a SASL listener hanging up on a client that has no credentials.
+    pub async fn diagnose(&self, failure: Error) -> Error {
+        let hung_up = failure.kind() == ErrorKind::Network && failure.may_be_written();
+        if hung_up && self.dialer.settings.sasl.is_none() {
+            for seed in &self.seeds {
+                if let Some(refusal) = self.dialer.missing_login(seed).await {
+                    return refusal;
+                }
+            }
+        }
+        failure
+    }
+
     /// One attempt. `ask` may run against several brokers, so it must be harmless to repeat.
     pub async fn ask<T, F>(
         &self,
@@ -48,7 +61,7 @@ impl AnyBroker {
     {
         let ask = Arc::new(ask);
         let mut candidates = self.candidates(known).into_iter();
-        let (results, mut finished) = mpsc::unbounded_channel();
+        let (results, mut finished) = mpsc::unbounded_channel::<Result<_>>();
         let mut attempts = Vec::new();
         let mut failures = Vec::new();
         loop {
@@ -78,6 +91,8 @@ impl AnyBroker {
                     *self.favourite.lock() = Some(connection);
                     return Ok(answer);
                 }
+                // No other broker would take the request either.
+                Some(Err(failure)) if failure.kind() == ErrorKind::Usage => return Err(failure),
                 Some(Err(failure)) => failures.push(failure),
                 None => {}
             }
@@ -115,7 +130,13 @@ impl AnyBroker {
 /// a stale address that now serves something else must not end a client whose brokers are restarting.
 fn most_telling(mut failures: Vec<Error>) -> Error {
     let hope = failures.iter().any(Error::is_retriable);
-    failures.sort_by_key(Error::is_retriable);
+    failures.sort_by_key(|failure| {
+        let is_silence = matches!(
+            failure.kind(),
+            ErrorKind::Dns | ErrorKind::Network | ErrorKind::Timeout
+        );
+        (failure.is_retriable(), is_silence)
+    });
     match failures.into_iter().next() {
         Some(failure) if hope && failure.kind() != ErrorKind::Authentication => {
             failure.retriable(true)

@@ -7,6 +7,7 @@ mod link;
 mod metadata;
 mod offsets;
 mod snapshot;
+mod vigil;
 mod worker;
 
 use std::collections::HashMap;
@@ -24,13 +25,18 @@ pub(crate) use self::link::Link;
 pub use self::metadata::{BrokerMetadata, Metadata, PartitionMetadata, TopicMetadata};
 pub(crate) use self::offsets::{OffsetQuery, ask_offsets};
 pub(crate) use self::snapshot::ClusterSnapshot;
+use self::vigil::Vigil;
 use self::worker::Directory;
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
+use crate::base::health::Trouble;
 use crate::base::runtime::{Runtime, Task};
 use crate::base::types::TopicPartition;
 use crate::client::backoff::Backoff;
 use crate::client::net::{Address, Connection, Dialer};
 use crate::protocol::wire::Api;
+
+/// How often a call meets UNKNOWN_SERVER_ERROR before it takes the request itself to be the cause.
+const SERVER_ERROR_TRIES: u32 = 5;
 
 /// Cheap to clone. Its futures may be awaited on any executor.
 #[derive(Clone)]
@@ -62,6 +68,8 @@ impl Cluster {
     pub fn start(dialer: Dialer, seeds: Vec<Address>) -> Self {
         let directory = Arc::new(Directory {
             settings: dialer.settings.clone(),
+            counters: dialer.counters.clone(),
+            troubles: dialer.troubles.clone(),
             any: AnyBroker::new(dialer.clone(), seeds),
             snapshot: watch::Sender::default(),
             interests: Mutex::default(),
@@ -69,7 +77,8 @@ impl Cluster {
             urgent: Notify::new(),
             started: AtomicU64::new(0),
         });
-        let worker = dialer.runtime.spawn(directory.clone().run());
+        let vigil = Vigil::new(dialer.trouble());
+        let worker = dialer.runtime.spawn(directory.clone().run(vigil));
         Self {
             dialer,
             directory,
@@ -94,7 +103,21 @@ impl Cluster {
     }
 
     pub fn backoff(&self) -> Backoff {
-        Backoff::new(&self.dialer.settings)
+        let mut backoff = Backoff::new(&self.dialer.settings);
+        backoff.trouble = self.trouble();
+        backoff
+    }
+
+    /// For a loop that has no [`Backoff`] to report through.
+    pub fn trouble(&self) -> Trouble {
+        self.dialer.trouble()
+    }
+
+    /// Waits for the client's first contact with the cluster, however long that takes. Whatever a
+    /// service does to start up calls this before its time limit begins.
+    pub async fn contacted(&self) {
+        let mut snapshots = self.watch();
+        let _ = snapshots.wait_for(|known| !known.brokers.is_empty()).await;
     }
 
     pub fn snapshot(&self) -> Arc<ClusterSnapshot> {
@@ -184,6 +207,7 @@ impl Cluster {
 
     /// A topic's metadata from a refresh that begins after this call.
     pub async fn fresh_topic(&self, name: &str) -> Result<(Arc<TopicMetadata>, Interest)> {
+        self.contacted().await;
         let begun = self.directory.started.load(Ordering::SeqCst);
         let interest = self.track(name);
         let search = async {
@@ -214,6 +238,9 @@ impl Cluster {
 
     /// Waits until metadata has the partition, for as long as a lagging broker could be hiding it.
     pub async fn require_partition(&self, partition: &TopicPartition) -> Result<()> {
+        let contact = (self.runtime()).timeout(self.dialer.settings.api_timeout, self.contacted());
+        let late = || self.timed_out("reach the cluster", self.snapshot().failure.clone());
+        contact.await.ok_or_else(late)?;
         let (_interest, began) = (self.track(partition.topic()), Instant::now());
         loop {
             let topic = self.topic(partition.topic()).await?;
@@ -230,11 +257,17 @@ impl Cluster {
     /// One broker's present view of `topics`, or of all topics, bypassing the snapshots. Topics that
     /// it does not know, or that we may not see, are left out. Never creates a topic.
     pub async fn describe(&self, topics: Option<&[Arc<str>]>) -> Result<Metadata> {
-        let reply = self
-            .retry("describe the cluster", || {
-                self.directory.describe(topics, false)
-            })
-            .await?;
+        const ACTION: &str = "describe the cluster";
+        let attempt = || async {
+            let reply = self.directory.describe(topics, false).await?;
+            // Left out, a topic that was asked for by name would pass for missing.
+            let hiccup = ErrorCode::UNKNOWN_SERVER_ERROR;
+            match topics.is_some() && reply.topics.iter().any(|t| t.error_code == hiccup.get()) {
+                true => Err(Error::broker(hiccup, ACTION)),
+                false => Ok(reply),
+            }
+        };
+        let reply = self.retry(ACTION, attempt).await?;
         let mut brokers: Vec<_> = reply
             .brokers
             .iter()
@@ -315,14 +348,19 @@ impl Cluster {
     {
         let mut last = None;
         let attempts = async {
-            let mut backoff = self.backoff();
+            let (mut backoff, mut server_errors) = (self.backoff(), 0);
             loop {
-                match attempt().await {
-                    Err(error) if error.is_retriable() => last = Some(error),
+                let error = match attempt().await {
+                    Err(error) if error.is_retriable() => error,
                     done => return done,
+                };
+                server_errors += u32::from(error.code() == Some(ErrorCode::UNKNOWN_SERVER_ERROR));
+                if server_errors == SERVER_ERROR_TRIES {
+                    return Err(error);
                 }
+                let pause = backoff.failed(action, last.insert(error));
                 self.dialer.counters.retries.add(1);
-                self.runtime().sleep(backoff.next_delay()).await;
+                self.runtime().sleep(pause).await;
             }
         };
         let result = self
@@ -337,10 +375,12 @@ impl Cluster {
     where
         F: Future<Output = Result<T>>,
     {
-        let mut backoff = self.backoff();
+        let (mut backoff, began) = (self.backoff(), Instant::now());
         loop {
             match attempt().await {
-                Err(error) if error.is_retriable() => tracing::warn!(%error, "still trying"),
+                Err(error) if error.is_retriable() => {
+                    (backoff.trouble).holds(began, "get what is needed to go on", &error)
+                }
                 done => return done,
             }
             self.runtime().sleep(backoff.next_delay()).await;
@@ -356,10 +396,14 @@ impl Cluster {
 
     fn timed_out(&self, action: &str, last: Option<Error>) -> Error {
         let limit = self.dialer.settings.api_timeout;
+        // Waiting longer is not the remedy for these.
+        let refusal = (last.as_ref().map(Error::kind))
+            .filter(|kind| matches!(kind, ErrorKind::Authentication | ErrorKind::Tls));
         let error = Error::new(
-            ErrorKind::Timeout,
+            refusal.unwrap_or(ErrorKind::Timeout),
             format!("could not {action} within default.api.timeout.ms ({limit:?})"),
-        );
+        )
+        .retriable(true);
         match last {
             Some(cause) => error.advise(format_args!("the last failure was: {cause}")),
             None => error,

@@ -29,6 +29,8 @@ pub(crate) struct ClusterSnapshot {
 struct Entry {
     topic: Option<Arc<TopicMetadata>>,
     error: Option<Error>,
+    /// A refusal in the last reply that is not final, and does not deny the topic.
+    setback: Option<Error>,
     /// Since when replies have denied the topic or gone back in time. One lagging broker proves
     /// nothing, so this has to last before it is believed.
     doubted_since: Option<Instant>,
@@ -66,6 +68,20 @@ impl ClusterSnapshot {
     pub fn partition(&self, partition: &TopicPartition) -> Option<&PartitionMetadata> {
         self.topic(partition.topic())?
             .partition(partition.partition())
+    }
+
+    /// The tracked topics that exist and cannot be used in full for now, each with a reason.
+    pub(super) fn unserved(&self) -> impl Iterator<Item = (&str, Error)> {
+        self.topics.iter().filter_map(|(name, entry)| {
+            let leaderless = || {
+                let mut partitions = entry.topic.as_ref()?.partitions.iter();
+                let number = partitions.find(|partition| partition.leader.is_none())?.id;
+                let partition = TopicPartition::new(name.clone(), number);
+                let action = format_args!("find a leader for {partition}");
+                Some(Error::broker(ErrorCode::LEADER_NOT_AVAILABLE, action).at(&partition))
+            };
+            Some((&**name, entry.setback.clone().or_else(leaderless)?))
+        })
     }
 
     pub(super) fn forget_error(this: &mut Arc<Self>, name: &str) {
@@ -166,6 +182,7 @@ impl Entry {
         now: Instant,
         patience: Duration,
     ) {
+        self.setback = None;
         let since = self.doubted_since.take().unwrap_or(now);
         let convinced = now.duration_since(since) >= patience;
         let topic = match reply {
@@ -175,10 +192,12 @@ impl Entry {
                     .map(|topic| ErrorCode::new(topic.error_code))
                     .filter(|code| *code != ErrorCode::NONE);
                 let code = code.unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
-                let error = Error::broker(code, format_args!("find topic `{name}`"));
+                let error = Error::broker(code, format_args!("find topic `{name:.300}`"));
                 self.doubted_since = Some(since);
                 if !error.is_retriable() || (convinced && error.kind() == ErrorKind::UnknownTopic) {
                     (self.topic, self.error) = (None, Some(error.retriable(false)));
+                } else if error.kind() != ErrorKind::UnknownTopic {
+                    self.setback = Some(error);
                 }
                 return;
             }

@@ -6,17 +6,22 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::any::AnyBroker;
+use super::metadata::BrokerMetadata;
 use super::snapshot::{ClusterSnapshot, Effect};
+use super::vigil::Vigil;
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
+use crate::base::health::Troubles;
+use crate::base::stats::Counters;
 use crate::client::backoff::Backoff;
 use crate::client::net::Connection;
 use crate::config::ClientSettings;
-use crate::protocol::wire;
+use crate::protocol::wire::{self, member::MAX_TOPIC_NAME};
 
 /// A broker that is cut off from the controller keeps giving the same old answer. After this many
 /// refreshes in a row that were asked for and brought no news, another broker is tried.
@@ -24,10 +29,14 @@ const FRUITLESS_ROUNDS: u32 = 4;
 /// A request for a refresh this long after the last one is about some new trouble. It is longer
 /// than the pauses of a caller who is waiting on a silent broker.
 const NEW_TROUBLE_AFTER: Duration = Duration::from_secs(5);
+/// After this long without a reply from any broker, one is asked whether it is still there.
+const QUIET: Duration = Duration::from_secs(5);
 
 /// What the worker shares with those who use metadata. It holds nothing that holds a client.
 pub(super) struct Directory {
     pub settings: Arc<ClientSettings>,
+    pub counters: Arc<Counters>,
+    pub troubles: Arc<Troubles>,
     pub any: AnyBroker,
     pub snapshot: watch::Sender<Arc<ClusterSnapshot>>,
     /// How many users each topic has.
@@ -45,11 +54,11 @@ impl Directory {
         self.snapshot.borrow().clone()
     }
 
-    pub async fn run(self: Arc<Self>) {
+    pub async fn run(self: Arc<Self>, mut vigil: Vigil) {
         let mut backoff = Backoff::new(&self.settings);
         let mut fruitless = 0;
         loop {
-            let outcome = self.refresh().await;
+            let outcome = self.refresh(&mut vigil).await;
             fruitless += 1;
             if outcome.changed {
                 backoff.reset();
@@ -59,7 +68,8 @@ impl Directory {
                 self.any.rotate();
                 fruitless = 0;
             }
-            if outcome.doubted {
+            // Nobody else may be asking, and the report of the failure must follow the facts.
+            if outcome.doubted || self.current().failure.is_some() {
                 self.stale.notify_one();
             }
             let (finished, pause) = (Instant::now(), backoff.next_delay());
@@ -70,6 +80,7 @@ impl Directory {
             };
             tokio::select! {
                 () = due => {}
+                () = self.probe_while_quiet(&mut vigil), if self.current().failure.is_none() => {}
                 () = self.urgent.notified(), if self.current().failure.is_none() => {}
             }
             if finished.elapsed() > pause + Duration::from_secs(2) {
@@ -81,16 +92,46 @@ impl Directory {
         }
     }
 
-    async fn refresh(&self) -> Effect {
+    /// Tells a quiet cluster from a dead one, by a request for no topics. Returns when it is time for
+    /// a full refresh.
+    async fn probe_while_quiet(&self, vigil: &mut Vigil) {
+        loop {
+            let heard = self.counters.bytes_received.get();
+            tokio::time::sleep(QUIET).await;
+            if vigil.awaits_leaders() {
+                return;
+            }
+            if heard != self.counters.bytes_received.get() {
+                continue;
+            }
+            vigil.asking();
+            let reply = match self.describe(Some(&[]), false).await {
+                Ok(reply) => reply,
+                Err(cause) => return vigil.failed(&cause),
+            };
+            vigil.answered();
+            let brokers = reply.brokers.iter().filter_map(BrokerMetadata::from_reply);
+            if self.current().brokers != brokers.map(|broker| (broker.id, broker)).collect() {
+                return;
+            }
+        }
+    }
+
+    async fn refresh(&self, vigil: &mut Vigil) -> Effect {
         // This round answers every request made so far.
         for request in [&self.stale, &self.urgent] {
             std::pin::pin!(request.notified()).enable();
         }
         let round = self.started.fetch_add(1, Ordering::SeqCst) + 1;
         let asked: Vec<_> = self.interests.lock().keys().cloned().collect();
-        let reply = self
-            .describe(Some(&asked), self.settings.auto_create_topics)
-            .await;
+        vigil.asking();
+        let create = self.settings.auto_create_topics;
+        let reply = match self.describe(Some(&asked), create).await {
+            Err(failure) if self.current().brokers.is_empty() => {
+                Err(self.any.diagnose(failure).await)
+            }
+            reply => reply,
+        };
 
         let mut outcome = Effect::default();
         self.snapshot.send_modify(|snapshot| {
@@ -98,21 +139,18 @@ impl Directory {
             snapshot.round = round;
             match reply {
                 Ok(reply) => {
-                    if snapshot.failure.is_some() {
-                        tracing::info!("the cluster is reachable again");
-                    }
+                    vigil.answered();
+                    self.troubles.note_first_contact();
                     outcome = snapshot.apply(
                         &asked,
                         &reply,
                         Instant::now(),
                         self.settings.missing_topic_timeout,
                     );
+                    vigil.review(snapshot);
                 }
                 Err(cause) => {
-                    // Before the first success, `connect` reports the failure itself.
-                    if snapshot.failure.is_none() && !snapshot.brokers.is_empty() {
-                        tracing::warn!(%cause, "no broker answers; retrying");
-                    }
+                    vigil.failed(&cause);
                     snapshot.failure = Some(cause);
                 }
             }
@@ -126,12 +164,25 @@ impl Directory {
         topics: Option<&[Arc<str>]>,
         create: bool,
     ) -> Result<MetadataResponse> {
+        // A broker hangs up on a name that is far too long, which would fail all the others with it.
+        let (fit, unfit): (Vec<_>, Vec<_>) =
+            (topics.into_iter().flatten()).partition(|name| name.len() <= MAX_TOPIC_NAME);
         let named = |name: &Arc<str>| {
             MetadataRequestTopic::default().with_name(Some(wire::topic_name(name)))
         };
         let request = MetadataRequest::default()
-            .with_topics(topics.map(|topics| topics.iter().map(named).collect()))
+            .with_topics(topics.map(|_| fit.into_iter().map(named).collect()))
             .with_allow_auto_topic_creation(create);
+        let mut reply = self.ask_around(request).await?;
+        reply.topics.extend(unfit.into_iter().map(|name| {
+            MetadataResponseTopic::default()
+                .with_name(Some(wire::topic_name(name)))
+                .with_error_code(ErrorCode::INVALID_TOPIC_EXCEPTION.get())
+        }));
+        Ok(reply)
+    }
+
+    async fn ask_around(&self, request: MetadataRequest) -> Result<MetadataResponse> {
         let known = self.current();
         let cluster_id = known.cluster_id.clone();
         let ask = move |connection| ask(connection, request.clone(), cluster_id.clone());
@@ -163,7 +214,8 @@ async fn ask(
     Error::check(
         reply.error_code,
         format_args!("get metadata from {address}"),
-    )?;
+    )
+    .map_err(|e| e.retriable(true))?;
     if let (Some(ours), Some(theirs)) = (&cluster_id, reply.cluster_id.as_deref())
         && ours != theirs
     {

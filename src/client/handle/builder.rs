@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
@@ -17,6 +18,8 @@ use crate::config::{Properties, Sasl, Settings, Tls, TokenSource};
 const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
 /// The most that `connect` takes, in connect timeouts, however many silent seeds there are.
 const CONNECT_STEPS: u32 = 2;
+/// A protocol string holds 32,767 bytes, and a group member's id is the client id, a dash and a UUID.
+const MAX_CLIENT_ID_BYTES: usize = i16::MAX as usize - 37;
 
 /// Configures a [`Client`].
 #[derive(Clone)]
@@ -65,7 +68,7 @@ impl ClientBuilder {
         self
     }
 
-    /// The name that brokers show in logs and apply quotas to. Default `handover`.
+    /// The name that brokers show in logs and apply quotas to, of at most 32,730 bytes. Default `handover`.
     pub fn client_id(mut self, client_id: impl Into<String>) -> Self {
         self.settings.client.client_id = client_id.into();
         self
@@ -172,17 +175,60 @@ impl ClientBuilder {
     }
 
     /// Connects, and fails promptly if no seed answers. The error's kind says which step failed.
-    /// Once this has succeeded, the client outlasts outages of any length.
+    /// Once this has succeeded, the client outlasts outages of any length, and refused logins and
+    /// certificates too: it keeps trying, and [`Client::health`] says why.
     ///
     /// # Cancel safety
     /// Cancel safe: nothing is left behind.
     pub async fn connect(self) -> Result<Client> {
+        let fails_fast = Arc::new(AtomicBool::new(true));
+        let client = self.start(fails_fast.clone()).await?;
+        let settings = &client.settings().client;
+        let limit = settings
+            .connect_timeout
+            .saturating_mul(CONNECT_STEPS)
+            .saturating_add(CONNECT_PATIENCE);
+        client
+            .runtime()
+            .timeout(limit, first_contact(client.cluster()))
+            .await
+            .unwrap_or_else(|| {
+                let message = format!(
+                    "none of {} answered within {limit:?}; check the addresses",
+                    settings.bootstrap
+                );
+                Err(Error::new(ErrorKind::Timeout, message))
+            })?;
+        fails_fast.store(false, Ordering::Relaxed);
+        Ok(client)
+    }
+
+    /// Checks the settings and loads the certificates, but does not wait for the cluster, which may
+    /// be down. The client keeps trying, and [`Client::health`] says why it is not working yet.
+    ///
+    /// Until the first contact, polls wait, and so do the calls that set things up: opening or
+    /// assigning a topic, starting transactions, and every `build`. Their time limits begin then.
+    /// [`Admin`](crate::Admin) calls and metadata lookups keep to the API timeout throughout.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: nothing is left behind.
+    pub async fn connect_in_background(self) -> Result<Client> {
+        self.start(Arc::default()).await
+    }
+
+    async fn start(self, fails_fast: Arc<AtomicBool>) -> Result<Client> {
         let Self {
             settings,
             resolver,
             use_current_runtime,
         } = self;
         let seeds = Address::parse_list(&settings.client.bootstrap)?;
+        let bytes = settings.client.client_id.len();
+        if bytes > MAX_CLIENT_ID_BYTES {
+            return Err(Error::config(format!(
+                "client.id has {bytes} bytes, and may have at most {MAX_CLIENT_ID_BYTES}"
+            )));
+        }
         let (runtime, thread) = match use_current_runtime {
             true => (Runtime::current()?, None),
             false => Runtime::start().map(|(runtime, thread)| (runtime, Some(thread)))?,
@@ -195,9 +241,13 @@ impl ClientBuilder {
             counters: counters.clone(),
             client_id: settings.client.client_id.as_str().into(),
             resolver,
+            troubles: Arc::default(),
+            fails_fast,
         };
-        let cluster = Cluster::start(dialer.clone(), seeds.clone());
-        let client = Client(Arc::new(Inner {
+        let cluster = Cluster::start(dialer.clone(), seeds);
+        Ok(Client(Arc::new(Inner {
+            _log: dialer.runtime.spawn(dialer.troubles.clone().keep_log()),
+            troubles: dialer.troubles.clone(),
             #[cfg(feature = "metrics")]
             _exporter: dialer.runtime.spawn(crate::base::stats::publish(
                 counters.clone(),
@@ -207,39 +257,14 @@ impl ClientBuilder {
             cluster,
             counters,
             _thread: thread,
-        }));
-
-        let settings = &client.settings().client;
-        let limit = settings
-            .connect_timeout
-            .saturating_mul(CONNECT_STEPS)
-            .saturating_add(CONNECT_PATIENCE);
-        client
-            .runtime()
-            .timeout(limit, first_contact(client.cluster(), &dialer, &seeds))
-            .await
-            .unwrap_or_else(|| {
-                let message = format!(
-                    "none of {} answered within {limit:?}; check the addresses",
-                    settings.bootstrap
-                );
-                Err(Error::new(ErrorKind::Timeout, message))
-            })?;
-        Ok(client)
+        })))
     }
 }
 
-async fn first_contact(cluster: &Cluster, dialer: &Dialer, seeds: &[Address]) -> Result<()> {
+async fn first_contact(cluster: &Cluster) -> Result<()> {
     let began = Instant::now();
     let mut snapshot = cluster.first_snapshot().await;
     while let Some(failure) = &snapshot.failure {
-        let hung_up = failure.kind() == ErrorKind::Network && failure.may_be_written();
-        for seed in seeds
-            .iter()
-            .filter(|_| hung_up && dialer.settings.sasl.is_none())
-        {
-            dialer.missing_login(seed).await.map_or(Ok(()), Err)?;
-        }
         if !failure.is_retriable() || began.elapsed() >= CONNECT_PATIENCE {
             return Err(failure.clone());
         }

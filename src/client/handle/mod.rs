@@ -4,10 +4,12 @@ mod builder;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 
 pub use self::builder::ClientBuilder;
 use crate::base::error::Result;
-use crate::base::runtime::{Runtime, ThreadGuard};
+use crate::base::health::{Health, Troubles};
+use crate::base::runtime::{Runtime, Task, ThreadGuard};
 use crate::base::stats::{Counters, Stats};
 use crate::client::cluster::{Cluster, Metadata};
 use crate::config::Settings;
@@ -23,8 +25,10 @@ struct Inner {
     settings: Settings,
     cluster: Cluster,
     counters: Arc<Counters>,
+    troubles: Arc<Troubles>,
+    _log: Task<()>,
     #[cfg(feature = "metrics")]
-    _exporter: crate::base::runtime::Task<()>,
+    _exporter: Task<()>,
     _thread: Option<ThreadGuard>,
 }
 
@@ -73,6 +77,15 @@ impl Client {
     /// Throughput, latency, lag, retries and buffer use of everything built from this client.
     pub fn stats(&self) -> Stats {
         self.0.counters.snapshot()
+    }
+
+    /// Whether the client and everything built from it is working and, if not, since when and why.
+    /// It returns at once, so a readiness probe can call it as often as it likes.
+    ///
+    /// Trouble counts once it has lasted 5 s. An idle client keeps in touch with the cluster, and
+    /// notices within 15 s that it has died or frozen.
+    pub fn health(&self) -> Health {
+        self.0.troubles.health(Instant::now())
     }
 
     pub(crate) fn settings(&self) -> &Settings {

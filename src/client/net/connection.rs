@@ -18,6 +18,7 @@ use super::peer::Peer;
 use super::pump::{Command, Pump, Request};
 use super::transport::Transport;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::health::Trouble;
 use crate::base::runtime::{Runtime, Task};
 use crate::config::ClientSettings;
 use crate::protocol::wire::{self, Api, Versions};
@@ -43,6 +44,7 @@ impl Connection {
         session: Option<SaslSession>,
         settings: &ClientSettings,
         runtime: &Runtime,
+        trouble: Trouble,
     ) -> Self {
         let span = tracing::debug_span!(parent: None, "connection", broker = %address);
         let peer = Arc::new(Peer {
@@ -58,7 +60,7 @@ impl Connection {
         });
         let (commands, inbox) = mpsc::unbounded_channel();
         let task = runtime.spawn(
-            Pump::new(transport, session, peer.clone(), inbox)
+            Pump::new(transport, session, peer.clone(), inbox, trouble)
                 .run()
                 .instrument(span),
         );

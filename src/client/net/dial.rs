@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, SaslHandshakeRequest};
 use socket2::SockRef;
@@ -16,6 +17,7 @@ use super::socket::Socket;
 use super::tls::Encryptor;
 use super::transport::Transport;
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
+use crate::base::health::{Trouble, Troubles};
 use crate::base::runtime::Runtime;
 use crate::base::stats::Counters;
 use crate::config::ClientSettings;
@@ -33,6 +35,10 @@ pub(crate) struct Dialer {
     pub client_id: Arc<str>,
     pub resolver: Option<Resolver>,
     pub security: Arc<Security>,
+    pub troubles: Arc<Troubles>,
+    /// Set while `connect` waits to say whether the settings work. After that no refusal is final:
+    /// certificates are rotated, and logins fail while a broker starts or an identity provider is down.
+    pub fails_fast: Arc<AtomicBool>,
 }
 
 /// The certificates and credentials that a client's connections share.
@@ -74,7 +80,21 @@ impl Dialer {
                 .inspect_err(|cause| tracing::debug!(%cause, "could not connect"))
         };
         let connection = self.runtime.spawn(open.instrument(span)).await?;
-        connection.map_err(|e| e.context(format_args!("could not connect to {address}")))
+        connection.map_err(|cause| self.blame(address, cause))
+    }
+
+    fn blame(&self, address: &Address, cause: Error) -> Error {
+        let retriable = cause.is_retriable() || !self.fails_fast.load(Ordering::Relaxed);
+        cause
+            .context(format_args!("could not connect to {address}"))
+            .retriable(retriable)
+    }
+
+    pub fn trouble(&self) -> Trouble {
+        let settings = &self.settings;
+        let pause = settings.retry_backoff_max.max(settings.retry_backoff);
+        let attempt = (settings.connect_timeout).saturating_add(pause.saturating_mul(2));
+        Trouble::new(&self.troubles, attempt)
     }
 
     /// A SASL listener hangs up on a client that skips the login. This asks whether that is why.
@@ -84,7 +104,7 @@ impl Dialer {
             .call(|_| SaslHandshakeRequest::default())
             .await
             .ok()?;
-        Some(auth::demand(&reply)?.context(format_args!("could not connect to {address}")))
+        Some(self.blame(address, auth::demand(&reply)?))
     }
 
     async fn open(&self, address: Address) -> Result<Connection> {
@@ -125,6 +145,7 @@ impl Dialer {
             session,
             &self.settings,
             &self.runtime,
+            self.trouble(),
         ))
     }
 

@@ -17,6 +17,7 @@ use super::auth::SaslSession;
 use super::peer::Peer;
 use super::transport::Transport;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::health::Trouble;
 use crate::base::runtime::after;
 use crate::protocol::wire::frame;
 
@@ -24,6 +25,8 @@ use crate::protocol::wire::frame;
 const BUFFER_IDLE: Duration = Duration::from_secs(2);
 /// What a busy broker may take over a request that it is not meant to hold.
 const USUAL_TURN: Duration = Duration::from_millis(250);
+/// A broker that has not begun its reply this long after it was due is reported as silent.
+const OVERDUE: Duration = Duration::from_secs(10);
 
 pub(super) enum Command {
     Send(Request),
@@ -55,6 +58,7 @@ pub(super) struct Pump {
     /// serve a socket in order, so a request's clock must not run while it waits behind another.
     since: Instant,
     buffers_until: Instant,
+    silence: Trouble,
 }
 
 impl Pump {
@@ -63,6 +67,7 @@ impl Pump {
         session: Option<SaslSession>,
         peer: Arc<Peer>,
         commands: mpsc::UnboundedReceiver<Command>,
+        silence: Trouble,
     ) -> Self {
         let now = Instant::now();
         let (queued, sent) = Default::default();
@@ -76,6 +81,7 @@ impl Pump {
             muted_until: now,
             since: now,
             buffers_until: now,
+            silence,
         }
     }
 
@@ -85,7 +91,8 @@ impl Pump {
             let served = poll_fn(|cx| self.turn(cx, timer.as_mut())).await;
             if let Err(cause) = async {
                 served?;
-                self.renew_session().await
+                // This login worked before, so it may well work again on a new connection.
+                self.renew_session().await.map_err(|e| e.retriable(true))
             }
             .await
             {
@@ -131,6 +138,9 @@ impl Pump {
             if now < self.muted_until {
                 wake = wake.min(self.muted_until);
             }
+            if let Some(look_again) = self.watch_for_silence(now) {
+                wake = wake.min(look_again);
+            }
             if now >= self.buffers_until {
                 self.transport.release_buffers();
             } else if self.transport.holds_buffers() {
@@ -144,6 +154,24 @@ impl Pump {
                 return Poll::Pending;
             }
         }
+    }
+
+    /// Reports a frozen broker well before the request times out, for as long as anyone awaits it.
+    fn watch_for_silence(&mut self, now: Instant) -> Option<Instant> {
+        let (.., request) = self.sent.front()?;
+        let due = self.since.max(self.muted_until).checked_add(request.wait)?;
+        if now.saturating_duration_since(due) < OVERDUE {
+            return due.checked_add(OVERDUE);
+        }
+        let is_awaited = self.sent.iter().any(|(.., sent)| !sent.reply.is_closed());
+        if is_awaited && !self.transport.is_receiving() {
+            let message = format!("no reply to {:?} so far", request.api);
+            let activity = format_args!("get an answer from broker {}", self.peer.address);
+            (self.silence).holds(due, activity, &Error::new(ErrorKind::Timeout, message));
+        } else {
+            self.silence.clear();
+        }
+        Some(now + OVERDUE / 10)
     }
 
     /// A request written now is read only after those before it, which may be long polls.
@@ -220,6 +248,7 @@ impl Pump {
                 )
             })?;
             self.since = Instant::now();
+            self.silence.clear();
             self.transport
                 .counters
                 .record_latency(request.api, self.since - began);

@@ -149,6 +149,11 @@ impl Transport {
         frame::reply_body(api, version, rest)
     }
 
+    /// Whether part of a reply has arrived.
+    pub fn is_receiving(&self) -> bool {
+        self.arriving.is_some()
+    }
+
     /// Whether `release_buffers` would free anything.
     pub fn holds_buffers(&self) -> bool {
         !self.recycled.is_empty()

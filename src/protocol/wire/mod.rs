@@ -20,17 +20,31 @@ pub(crate) use versions::AnyApi;
 pub(crate) use versions::negotiable;
 pub(crate) use versions::{Api, Versions};
 
+/// The longest string that a broker reads. It hangs up on a longer one, even in the versions whose
+/// length prefix has room for it.
+const MAX_STRING_BYTES: usize = i16::MAX as usize;
+
 /// A request's body.
 pub(crate) fn encode<R: Api>(request: &R, version: i16) -> Result<Bytes> {
-    let mut body = BytesMut::new();
-    request.encode(&mut body, version).map_err(|e| {
-        let api = R::API;
-        Error::new(
-            ErrorKind::Unsupported,
-            format!("this request does not fit {api:?} v{version}: {e}"),
-        )
-    })?;
-    Ok(body.freeze())
+    let api = R::API;
+    let encode_at = |version| {
+        let mut body = BytesMut::new();
+        request.encode(&mut body, version).map_err(|e| {
+            let message = format!("this request does not fit {api:?} v{version}: {e}");
+            Error::new(ErrorKind::Unsupported, message)
+        })?;
+        match guard::requests::long_string(api, version, &body, MAX_STRING_BYTES) {
+            None => Ok(body.freeze()),
+            Some((field, bytes)) => Err(Error::usage(format!(
+                "`{field}` in a {api:?} request has {bytes} bytes, and Kafka takes at most {MAX_STRING_BYTES}"
+            ))),
+        }
+    };
+    // An old version cannot hold such a string at all, and the newest can say which it is.
+    encode_at(version).map_err(|misfit| match encode_at(*R::SPOKEN.end()) {
+        Err(long) if long.kind() == ErrorKind::Usage => long,
+        _ => misfit,
+    })
 }
 
 /// A reply's body. Every reply is decoded here and nowhere else.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::base::error::Result;
 use crate::base::runtime::Task;
@@ -63,6 +63,7 @@ impl IdleCheck {
 /// Waits out outages: an input whose leader is silent holds time back.
 async fn look_up(cluster: Cluster, partitions: BTreeSet<TopicPartition>) -> Result<Ends> {
     let is_deleted = |partition: &TopicPartition| cluster.is_deleted(partition.topic());
+    let mut trouble = cluster.trouble();
     loop {
         tokio::time::sleep(GRACE).await;
         let (deleted, live): (Vec<_>, Vec<_>) = partitions.iter().cloned().partition(is_deleted);
@@ -77,7 +78,7 @@ async fn look_up(cluster: Cluster, partitions: BTreeSet<TopicPartition>) -> Resu
                 return Ok(ends);
             }
             Err(error) if error.is_retriable() || live.iter().any(is_deleted) => {
-                tracing::warn!(%error, "event time waits until its idle inputs can be checked");
+                trouble.holds(Instant::now(), "check idle inputs for event time", &error);
             }
             Err(error) => return Err(error),
         }

@@ -165,8 +165,8 @@ impl Enumerator {
 
     fn retry_after(&mut self, error: Error) -> Result<()> {
         if error.is_retriable() {
-            tracing::warn!(%error, "partition discovery failed and will be retried");
-            self.ledger.handle_failure(after(self.backoff.next_delay()));
+            let pause = self.backoff.failed("discover partitions", &error);
+            self.ledger.handle_failure(after(pause));
             return Ok(());
         }
         self.ledger.handle_failure(after(AFTER_REFUSAL));

@@ -148,9 +148,9 @@ impl Committer {
                     } else if is_permanent(&error) {
                         return Err(error);
                     }
-                    tracing::warn!(%error, "still trying");
-                    tokio::time::sleep(backoff.next_delay()).await;
+                    tokio::time::sleep(backoff.failed("abort a transaction", &error)).await;
                 }
+                backoff.reset();
             } else {
                 // Old output must not land behind what is sent for the same input next time.
                 let failure = producer.flush().await.err();

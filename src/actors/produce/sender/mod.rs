@@ -332,8 +332,7 @@ impl Sender {
             if !chosen(partition) {
                 continue;
             }
-            partition.tray.troubled.store(true, Relaxed);
-            partition.last_error = Some(error.clone());
+            partition.note_failure(error.clone());
             if !error.is_retriable() {
                 self.withdraw_all(index, error);
             }
@@ -467,6 +466,13 @@ impl Drop for Sender {
 }
 
 impl Partition {
+    fn note_failure(&mut self, error: Error) {
+        let error = error.at(&self.tray.partition);
+        self.tray.troubled.store(true, Relaxed);
+        self.backoff.trouble.failed("write records", &error);
+        self.last_error = Some(error);
+    }
+
     fn explain(&self, error: Error) -> Error {
         match (&self.last_error, self.route) {
             (Some(cause), _) => error.advise(format_args!("the last failure was: {cause}")),

@@ -119,11 +119,7 @@ impl Sender {
             _ => partition.pipeline.reject(sent.ticket),
         };
         match lost {
-            Some(mut lost) => {
-                lost.maybe_written |= verdict
-                    == Verdict::Fail {
-                        maybe_written: true,
-                    };
+            Some(lost) => {
                 let error = if verdict == Verdict::Fatal {
                     error.fatal()
                 } else {
@@ -179,8 +175,7 @@ impl Sender {
             };
             partition.not_before = Some(now + backoff.next_delay());
         }
-        partition.tray.troubled.store(true, Relaxed);
-        partition.last_error = Some(error);
+        partition.note_failure(error);
     }
 
     /// Halves a batch that the broker found too large. False if it is a single record, or gone.

@@ -54,6 +54,7 @@ impl Sender {
                     partition.open_since.is_some() || partition.pipeline.oldest().is_some();
                 if !partition.active && partition.last_error.take().is_some() {
                     partition.tray.troubled.store(false, Relaxed);
+                    partition.backoff.trouble.clear();
                 }
                 partition.active
             });

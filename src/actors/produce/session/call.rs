@@ -35,7 +35,8 @@ impl CoordinatorCall<'_> {
         } = self.session;
         let (mut brief, mut usual) = (self.session.brief.clone(), cluster.backoff());
         let (mut last, mut awaiting_reply) = (None, false);
-        let mut missing_since = None;
+        let (mut missing_since, mut trouble) = (None, cluster.trouble());
+        cluster.contacted().await;
         let attempts = async {
             loop {
                 let attempt = async {
@@ -81,7 +82,7 @@ impl CoordinatorCall<'_> {
                         }
                     }
                 };
-                last = Some(error);
+                trouble.failed(self.action, last.insert(error));
                 cluster.runtime().sleep(backoff.next_delay()).await;
             }
         };

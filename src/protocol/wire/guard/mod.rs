@@ -6,7 +6,6 @@
 #[macro_use]
 mod schema;
 
-#[cfg(feature = "testing")]
 pub(crate) mod requests;
 #[cfg(any(test, feature = "unstable"))]
 pub(crate) mod sample;
@@ -30,7 +29,7 @@ pub(crate) fn check(key: ApiKey, version: i16, body: &[u8], max_elements: usize)
     })?;
     let mut walk = reply.walk(version, body, max_elements);
     walk.value(&reply.body).map_err(|fault| match fault {
-        Fault::Malformed => Error::new(
+        Fault::Malformed | Fault::LongString(_) => Error::new(
             ErrorKind::Protocol,
             format!(
                 "the {key:?} v{version} reply is cut short or malformed at `{}`, byte {} of {}",
@@ -70,6 +69,7 @@ impl Layout {
             version,
             flexible: version >= self.flexible,
             allowance: max_elements,
+            longest_string: usize::MAX,
             field: "body",
         }
     }
@@ -102,6 +102,7 @@ impl Field {
 enum Fault {
     Malformed,
     TooMany,
+    LongString(usize),
 }
 
 struct Walk<'a> {
@@ -109,6 +110,7 @@ struct Walk<'a> {
     version: i16,
     flexible: bool,
     allowance: usize,
+    longest_string: usize,
     field: &'static str,
 }
 
@@ -119,6 +121,9 @@ impl Walk<'_> {
             Kind::Fixed(size) => self.skip(*size),
             Kind::String | Kind::Bytes => {
                 let size = self.length(kind)?;
+                if matches!(kind, Kind::String) && size > self.longest_string {
+                    return Err(Fault::LongString(size));
+                }
                 self.skip(size)
             }
             Kind::Array(element) => {

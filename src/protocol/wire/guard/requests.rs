@@ -1,22 +1,41 @@
 //! The layout of every request that the test cluster serves, at the versions that it serves.
-
-use std::ops::RangeInclusive;
+//! Later versions are described as far as their last string.
 
 use kafka_protocol::messages::ApiKey;
 
-use super::{Field, Kind, Layout};
+use super::{Fault, Field, Kind, Layout};
 
-const MAX_ELEMENTS: usize = 1 << 20;
+/// The field and length of a string in a request that is longer than `limit`.
+pub(crate) fn long_string(
+    key: ApiKey,
+    version: i16,
+    body: &[u8],
+    limit: usize,
+) -> Option<(&'static str, usize)> {
+    if body.len() <= limit {
+        return None;
+    }
+    let request = REQUESTS.iter().find(|request| request.key == key)?;
+    let mut walk = request.walk(version, body, usize::MAX);
+    walk.longest_string = limit;
+    match walk.value(&request.body) {
+        Err(Fault::LongString(bytes)) => Some((walk.field, bytes)),
+        _ => None,
+    }
+}
 
 /// Each API that has a layout, with its versions.
-pub(crate) fn served() -> impl Iterator<Item = (ApiKey, RangeInclusive<i16>)> {
+#[cfg(feature = "testing")]
+pub(crate) fn served() -> impl Iterator<Item = (ApiKey, std::ops::RangeInclusive<i16>)> {
     REQUESTS
         .iter()
         .map(|request| (request.key, request.versions.clone()))
 }
 
 /// Whether the `body` that follows a request header is safe to decode.
+#[cfg(feature = "testing")]
 pub(crate) fn is_sound(key: ApiKey, version: i16, body: &[u8]) -> bool {
+    const MAX_ELEMENTS: usize = 1 << 20;
     Layout::find(REQUESTS, key, version).is_some_and(|request| {
         request
             .walk(version, body, MAX_ELEMENTS)
@@ -38,7 +57,7 @@ layouts! {
         topics: [{ name: String, partitions: [{ index: Int32, records: Bytes }] }],
     }
     Fetch(4..=14, flexible 12) {
-        replica_id: Int32, max_wait_ms: Int32, min_bytes: Int32, max_bytes: Int32,
+        replica_id(0..=14): Int32, max_wait_ms: Int32, min_bytes: Int32, max_bytes: Int32,
         isolation_level: Int8, session_id(7..): Int32, session_epoch(7..): Int32,
         topics: [{
             topic(0..=12): String, topic_id(13..): Uuid,
@@ -93,7 +112,11 @@ layouts! {
         }],
     }
     OffsetFetch(1..=7, flexible 6) {
-        group_id: String, topics: [{ name: String, partitions: [Int32] }],
+        group_id(0..=7): String, topics(0..=7): [{ name: String, partitions: [Int32] }],
+        groups(8..): [{
+            group_id: String, member_id(9..): String, member_epoch(9..): Int32,
+            topics: [{ name: String, partitions: [Int32] }],
+        }],
         require_stable(7..): Boolean,
     }
     InitProducerId(0..=4, flexible 2) {
