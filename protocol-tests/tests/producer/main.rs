@@ -2,6 +2,8 @@
 
 mod basics;
 mod cost;
+mod defaults;
+mod guarantees;
 mod interop;
 mod limits;
 mod retries;

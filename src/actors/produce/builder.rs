@@ -11,7 +11,7 @@ use super::shared::Shared;
 use crate::base::error::{Error, Result};
 use crate::base::types::Compression;
 use crate::client::Client;
-use crate::config::{Acks, KeyHash, ProducerSettings};
+use crate::config::{Acks, KeyHash, ProducerLimits, ProducerSettings};
 use crate::protocol::record::Compressor;
 
 /// Configures a [`Producer`], starting from the client's properties.
@@ -21,7 +21,6 @@ pub struct ProducerBuilder {
     client: Client,
     pub(crate) settings: ProducerSettings,
     partitioner: Option<Arc<dyn Partitioner>>,
-    stop_on_failure: bool,
     origin: Origin,
 }
 
@@ -32,7 +31,6 @@ impl Producer {
             client: client.clone(),
             settings: client.settings().producer.clone(),
             partitioner: None,
-            stop_on_failure: false,
             origin: Origin::default(),
         }
     }
@@ -45,7 +43,8 @@ impl ProducerBuilder {
         self
     }
 
-    /// Whether brokers discard duplicates from retries. Default on, if `acks` is all.
+    /// Whether brokers discard duplicates from retries. Default on, if `acks` is all and
+    /// `retries` is not 0.
     pub fn idempotence(mut self, on: bool) -> Self {
         self.settings.idempotence = Some(on);
         self
@@ -77,20 +76,21 @@ impl ProducerBuilder {
 
     /// How long a batch that is not full waits for more records. Default 5 ms.
     pub fn linger(mut self, linger: Duration) -> Self {
-        self.settings.linger = linger;
+        self.settings.linger = Some(linger);
         self
     }
 
     /// The size at which a batch is full, before compression. Default 1,000,000 bytes. Buffers grow
     /// as needed, so a quiet partition costs little.
     pub fn batch_bytes(mut self, bytes: usize) -> Self {
-        self.settings.batch_bytes = bytes;
+        self.settings.batch_bytes = Some(bytes);
         self
     }
 
-    /// The most bytes of batches in one request, and so the largest record. Default 1 MiB.
+    /// The most bytes in one request, and so the largest record. By default a request is filled to
+    /// 1,000,000 bytes and a lone record may have 1 MiB, or both follow a larger `batch_bytes`.
     pub fn max_request_bytes(mut self, bytes: usize) -> Self {
-        self.settings.max_request_bytes = bytes;
+        self.settings.max_request_bytes = Some(bytes);
         self
     }
 
@@ -100,15 +100,31 @@ impl ProducerBuilder {
         self
     }
 
-    /// The memory for records that are not yet acknowledged. Default 16 MiB.
+    /// The memory for records that are not yet acknowledged. By default it is 16 MiB or four
+    /// batches, whichever is more, and one large record may overdraw it.
     pub fn buffer_bytes(mut self, bytes: usize) -> Self {
-        self.settings.buffer_bytes = bytes;
+        self.settings.buffer_bytes = Some(bytes);
         self
     }
 
-    /// How long a record may take, with all its retries, before it fails. Default 2 minutes.
+    /// How long a record may take, with all its retries, before it fails. By default it is 2
+    /// minutes, or `linger` and the request timeout together if that is longer.
     pub fn delivery_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.delivery_timeout = timeout;
+        self.settings.delivery_timeout = Some(timeout);
+        self
+    }
+
+    /// How often a record is sent again after a failed attempt. By default only `delivery_timeout`
+    /// limits that. With 0 there is no idempotence.
+    pub fn retries(mut self, retries: usize) -> Self {
+        self.settings.retries = retries;
+        self
+    }
+
+    /// The longest that a call waits for a topic's metadata, for room in the buffer or for a step of
+    /// a transaction, before it fails with a timeout. By default a send waits until there is room.
+    pub fn max_block(mut self, limit: Duration) -> Self {
+        self.settings.max_block = Some(limit);
         self
     }
 
@@ -128,7 +144,7 @@ impl ProducerBuilder {
     /// partition is written past the gap. Default false. Transactions always behave so until they
     /// are aborted, and ignore this.
     pub fn stop_on_failure(mut self, stop: bool) -> Self {
-        self.stop_on_failure = stop;
+        self.settings.stop_on_failure = stop;
         self
     }
 
@@ -136,7 +152,13 @@ impl ProducerBuilder {
     /// take on a weaker guarantee from its settings.
     pub(crate) fn for_internal_use(mut self) -> Self {
         self.settings.transactional_id = None;
-        self.acks(Acks::All)
+        self.settings.max_block = None;
+        self.acks(Acks::All).retries(usize::MAX)
+    }
+
+    pub(crate) fn limits(&self) -> ProducerLimits {
+        let request_timeout = self.client.settings().client.request_timeout;
+        self.settings.limits(request_timeout)
     }
 
     /// Starts every partition at this epoch and sequence, which lets tests reach their limits.
@@ -148,21 +170,17 @@ impl ProducerBuilder {
 
     /// Checks the settings and starts the producer's background work.
     pub fn build(self) -> Result<Producer> {
-        let mode = check(&self.settings)?;
-        let shared = Shared::new(
-            &self.client,
-            self.settings,
-            self.partitioner,
-            self.stop_on_failure,
-        );
+        let limits = self.limits();
+        let mode = check(&self.settings, &limits)?;
+        let shared = Shared::new(&self.client, self.settings, limits, self.partitioner);
         Ok(Producer::start(self.client, shared, mode, self.origin))
     }
 }
 
-fn check(settings: &ProducerSettings) -> Result<Mode> {
+fn check(settings: &ProducerSettings, limits: &ProducerLimits) -> Result<Mode> {
     Compressor::new(settings.compression, settings.compression_level)?;
     let id = settings.transactional_id.as_deref();
-    let mode = match settings.idempotence.unwrap_or(settings.acks == Acks::All) {
+    let mode = match settings.is_idempotent() {
         _ if id.is_some() => Mode::Transactional,
         true => Mode::Idempotent,
         false => Mode::Plain,
@@ -171,6 +189,10 @@ fn check(settings: &ProducerSettings) -> Result<Mode> {
         (
             mode != Mode::Plain && settings.acks != Acks::All,
             "idempotence and transactions need acks=all",
+        ),
+        (
+            mode != Mode::Plain && settings.retries == 0,
+            "idempotence and transactions need retries of at least 1",
         ),
         (
             id.is_some() && settings.idempotence == Some(false),
@@ -189,16 +211,16 @@ fn check(settings: &ProducerSettings) -> Result<Mode> {
             "idempotence needs max_in_flight of at most 5, which is all that a broker remembers",
         ),
         (
-            !(1024..=1 << 30).contains(&settings.max_request_bytes),
-            "max_request_bytes must be between 1 KiB and 1 GiB",
+            limits.request_bytes < 128,
+            "max_request_bytes (max.request.size) must be at least 128",
         ),
         (
-            settings.buffer_bytes < 1024,
-            "buffer_bytes must be at least 1 KiB",
+            limits.buffer_bytes < 1024,
+            "buffer_bytes (buffer.memory) must be at least 1 KiB",
         ),
         (
-            settings.linger >= settings.delivery_timeout,
-            "delivery_timeout must be longer than linger",
+            settings.delivery_timeout.is_some() && limits.linger >= limits.delivery_timeout,
+            "delivery_timeout (delivery.timeout.ms) must be longer than linger (linger.ms)",
         ),
     ];
     match problems.into_iter().find(|(found, _)| *found) {

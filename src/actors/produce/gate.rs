@@ -163,13 +163,6 @@ impl SendGate {
         self.closed = true;
     }
 
-    pub fn stops_on_failure(&self) -> bool {
-        self.phase
-            != Phase::Plain {
-                stop_on_failure: false,
-            }
-    }
-
     pub fn is_open(&self) -> bool {
         self.phase == Phase::Open
     }

@@ -48,19 +48,38 @@ impl<'a> PartitionContext<'a> {
     }
 }
 
-/// `None` if any partition will do, which librdkafka also holds of an empty key.
+/// `None` if any partition will do.
 #[inline]
-pub(crate) fn place(hash: KeyHash, key: &[u8], partition_count: u32) -> Option<u32> {
+pub(crate) fn place(hash: KeyHash, key: Option<&[u8]>, partition_count: u32) -> Option<u32> {
     let hash = match hash {
-        KeyHash::Murmur2 => murmur2(key) & 0x7fff_ffff,
-        KeyHash::Crc32 if key.is_empty() => return None,
-        KeyHash::Crc32 => {
-            let mut crc = flate2::Crc::new();
-            crc.update(key);
-            crc.sum()
-        }
+        KeyHash::Murmur2 => murmur2(key?) & 0x7fff_ffff,
+        other => other_hash(other, key)?,
     };
     hash.checked_rem(partition_count)
+}
+
+/// Kept out of line, so that the default's send stays small.
+#[inline(never)]
+fn other_hash(hash: KeyHash, key: Option<&[u8]>) -> Option<u32> {
+    let bytes = key.unwrap_or_default();
+    match hash {
+        KeyHash::Ignored => None,
+        KeyHash::Murmur2 | KeyHash::Fnv1a | KeyHash::Random if key.is_none() => None,
+        KeyHash::Crc32 if bytes.is_empty() => None,
+        KeyHash::Murmur2 | KeyHash::Murmur2Always => Some(murmur2(bytes) & 0x7fff_ffff),
+        KeyHash::Crc32 | KeyHash::Crc32Always => {
+            let mut crc = flate2::Crc::new();
+            crc.update(bytes);
+            Some(crc.sum())
+        }
+        KeyHash::Fnv1a | KeyHash::Fnv1aAlways => {
+            let step = |hash: u32, byte: &u8| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193);
+            // Sarama takes the absolute value rather than mask the sign, and librdkafka follows it.
+            let hash = bytes.iter().fold(0x811c_9dc5, step);
+            Some(hash.cast_signed().unsigned_abs())
+        }
+        KeyHash::Random => Some(fastrand::u32(..)),
+    }
 }
 
 /// MurmurHash2 with Kafka's seed.

@@ -15,6 +15,8 @@ const SMALLEST: usize = 256;
 /// while they fit in the budget too, so the budget bounds real memory.
 pub(super) struct Pool {
     budget: usize,
+    /// A large buffer is lent whenever any of the budget is left.
+    stretches: bool,
     state: Mutex<State>,
     freed: Notify,
     counters: Arc<Counters>,
@@ -31,9 +33,10 @@ struct State {
 }
 
 impl Pool {
-    pub fn new(budget: usize, counters: Arc<Counters>) -> Arc<Self> {
+    pub fn new(budget: usize, stretches: bool, counters: Arc<Counters>) -> Arc<Self> {
         Arc::new(Self {
             budget,
+            stretches,
             state: Mutex::default(),
             freed: Notify::new(),
             counters,
@@ -43,7 +46,12 @@ impl Pool {
     /// An empty buffer for at least `size` bytes, if the budget has room or is wholly unused.
     pub fn try_take(&self, size: usize) -> Option<Vec<u8>> {
         let mut state = self.state.lock();
-        if state.lent > 0 && state.lent + capacity_for(size) > self.budget {
+        // Otherwise it would wait for an empty buffer, which other senders may never leave.
+        let needed = match self.stretches && size > self.budget / 4 {
+            true => 1,
+            false => capacity_for(size),
+        };
+        if state.lent > 0 && state.lent + needed > self.budget {
             state.starved = true;
             return None;
         }
@@ -166,7 +174,7 @@ mod tests {
     #[test]
     fn lent_and_idle_buffers_together_stay_within_the_budget() {
         const BUDGET: usize = 1 << 16;
-        let (pool, mut held) = (Pool::new(BUDGET, Arc::default()), Vec::new());
+        let (pool, mut held) = (Pool::new(BUDGET, false, Arc::default()), Vec::new());
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
             match pool.try_take(random.usize(..BUDGET / 4)) {
@@ -182,7 +190,7 @@ mod tests {
 
     #[test]
     fn an_unused_budget_admits_a_buffer_that_rounds_up_past_it() {
-        let pool = Pool::new(1000, Arc::default());
+        let pool = Pool::new(1000, false, Arc::default());
         assert!(pool.try_take(900).is_some());
         assert!(pool.try_take(1).is_none() && pool.is_starved());
     }

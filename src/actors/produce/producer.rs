@@ -49,7 +49,8 @@ impl Producer {
         let sender = Sender::new(&client, shared.clone(), errands.clone(), mode, origin);
         let mut tasks = vec![client.runtime().spawn(sender.run())];
         if let Some(id) = &shared.settings.transactional_id {
-            let session = TxnSession::new(&client, id, shared.settings.transaction_timeout);
+            let session = TxnSession::new(&client, id, shared.settings.transaction_timeout)
+                .trying_for_at_least(shared.settings.max_block.unwrap_or_default());
             tasks.push(client.runtime().spawn(session.serve(shared.clone(), queue)));
         }
         Self(Arc::new(Inner {
@@ -72,11 +73,7 @@ impl Producer {
     /// Whether a record that a reader sees vouches for all that were sent to its partition before it.
     pub(crate) fn leaves_no_gaps(&self) -> bool {
         let settings = &self.shared().settings;
-        let idempotent = settings
-            .idempotence
-            .unwrap_or(settings.acks == crate::Acks::All);
-        self.is_transactional()
-            || (idempotent && self.shared().inbox.lock().gate.stops_on_failure())
+        self.is_transactional() || (settings.is_idempotent() && settings.stop_on_failure)
     }
 
     /// Sends all records taken so far without lingering, and waits until each is acknowledged or has
@@ -164,9 +161,10 @@ impl Producer {
                 .admit_offsets()
                 .map(|()| drop(self.0.errands.send(errand)))
         })?;
-        result
-            .await
-            .unwrap_or_else(|_| Err(Error::closed("producer")))
+        let what = || "the offsets to join the transaction".into();
+        let result = self.shared().block_for(what, result).await;
+        let result = result.map_err(|late| self.shared().fail(late))?;
+        result.unwrap_or_else(|_| Err(Error::closed("producer")))
     }
 
     /// Flushes and commits. There are three outcomes:
@@ -226,7 +224,9 @@ impl Producer {
             _ if restart => inbox.gate.restart().and_then(|()| start(inbox, step)),
             _ => start(inbox, step),
         })?;
-        self.collect(step, result).await
+        let what = || format!("a step of the transaction ({step:?}), which goes on,");
+        let outcome = self.shared().block_for(what, self.collect(step, result));
+        (outcome.await).map_err(|late| late.maybe_written(step == TxnStep::Commit))?
     }
 
     /// Waits for the step that a cancelled call left running, if there is one.

@@ -88,6 +88,12 @@ impl TxnSession {
         }
     }
 
+    /// A caller who is willing to wait past the API timeout is not let down by it.
+    pub fn trying_for_at_least(mut self, time: Duration) -> Self {
+        self.api_timeout = self.api_timeout.max(time);
+        self
+    }
+
     pub async fn serve(
         mut self,
         shared: Arc<Shared>,

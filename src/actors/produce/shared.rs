@@ -17,7 +17,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::stats::Counters;
 use crate::client::Client;
 use crate::client::cluster::Cluster;
-use crate::config::ProducerSettings;
+use crate::config::{ProducerLimits, ProducerSettings};
 use crate::protocol::record::BatchHeader;
 
 pub(super) struct Shared {
@@ -26,6 +26,7 @@ pub(super) struct Shared {
     pub largest_record: usize,
     pub batch_limit: usize,
     pub settings: ProducerSettings,
+    pub limits: ProducerLimits,
     pub partitioner: Option<Arc<dyn Partitioner>>,
     pub cluster: Cluster,
     pub counters: Arc<Counters>,
@@ -128,26 +129,27 @@ impl Shared {
     pub fn new(
         client: &Client,
         settings: ProducerSettings,
+        limits: ProducerLimits,
         partitioner: Option<Arc<dyn Partitioner>>,
-        stop_on_failure: bool,
     ) -> Arc<Self> {
-        let gate = SendGate::new(settings.transactional_id.is_some(), stop_on_failure);
-        let budget = settings.buffer_bytes;
-        let largest_batch = settings.max_request_bytes.min(budget);
-        // Several batches must fit in the budget, or filling and sending could not overlap.
-        let usual_batch = settings.batch_bytes.min(largest_batch).min(budget / 4);
+        let gate = SendGate::new(
+            settings.transactional_id.is_some(),
+            settings.stop_on_failure,
+        );
+        let (budget, stretches) = (limits.buffer_bytes, settings.buffer_bytes.is_none());
         let full = format!(
             "the producer's buffer of {budget} bytes is full; try again, use send, or raise buffer_bytes"
         );
         Arc::new(Self {
             accepting: AtomicBool::new(gate.is_accepting()),
-            largest_record: largest_batch.saturating_sub(BatchHeader::SIZE),
-            batch_limit: usual_batch.saturating_sub(BatchHeader::SIZE),
+            largest_record: limits.record_bytes.saturating_sub(BatchHeader::SIZE),
+            batch_limit: limits.batch_bytes.saturating_sub(BatchHeader::SIZE),
             settings,
+            limits,
             partitioner,
             cluster: client.cluster().clone(),
             counters: client.counters().clone(),
-            pool: Pool::new(budget, client.counters().clone()),
+            pool: Pool::new(budget, stretches, client.counters().clone()),
             topics: Mutex::default(),
             tray_count: Arc::default(),
             full: Error::new(ErrorKind::BufferFull, full).retriable(true),
@@ -198,6 +200,22 @@ impl Shared {
         let error = self.update(|inbox| inbox.gate.fail(error));
         self.wake.notify_one();
         error
+    }
+
+    /// Waits for `future` for as long as `max_block` allows. `what` reads like "room in the buffer".
+    pub async fn block_for<T>(
+        &self,
+        what: impl FnOnce() -> String,
+        future: impl Future<Output = T>,
+    ) -> Result<T> {
+        let Some(limit) = self.settings.max_block else {
+            return Ok(future.await);
+        };
+        let value = self.cluster.runtime().timeout(limit, future).await;
+        value.ok_or_else(|| {
+            let message = format!("waited for {} past max.block.ms ({limit:?})", what());
+            Error::new(ErrorKind::Timeout, message)
+        })
     }
 
     pub fn take_buffer(&self, size: usize) -> Result<Vec<u8>, Rejection> {

@@ -38,7 +38,9 @@ impl Producer {
             Some(state) => state,
             None => {
                 let interest = shared.cluster.track(name);
-                let count = shared.cluster.topic(name).await?.partitions().len();
+                let what = || format!("the metadata of topic `{name}`");
+                let found = shared.block_for(what, shared.cluster.topic(name)).await??;
+                let count = found.partitions().len();
                 let mut topics = shared.topics.lock();
                 let new = || {
                     let tray_count = shared.tray_count.clone();
@@ -161,7 +163,7 @@ impl Topic {
             })
         };
         message.partition.or_else(custom).or_else(|| {
-            let key = message.fields.key?;
+            let key = message.fields.key;
             place(shared.settings.key_hash, key, partition_count as u32).map(|n| n as i32)
         })
     }
@@ -196,19 +198,15 @@ impl Topic {
             shared.inbox.lock().gate.admit().map_err(Rejection::Shut)?;
         }
         if size > shared.largest_record {
-            let (request, buffer) = (
-                shared.settings.max_request_bytes,
-                shared.settings.buffer_bytes,
-            );
-            let setting = match request <= buffer {
-                true => "max_request_bytes (max.request.size) and the topic's max.message.bytes",
-                false => "buffer_bytes (buffer.memory)",
+            let limit = shared.limits.record_bytes;
+            let setting = match shared.settings.buffer_bytes == Some(limit) {
+                true => "buffer_bytes (buffer.memory)",
+                false => "max_request_bytes (max.request.size) and the topic's max.message.bytes",
             };
             let message = format!(
                 "a record for topic `{name}` is too large: {} bytes with its framing, over the \
-                 limit of {}; send smaller records, or raise {setting}",
+                 limit of {limit}; send smaller records, or raise {setting}",
                 size + BatchHeader::SIZE,
-                request.min(buffer),
             );
             return Err(Rejection::Invalid(Error::new(ErrorKind::TooLarge, message)));
         }
@@ -221,6 +219,18 @@ impl Topic {
     }
 
     async fn insist(&self, message: Message<'_>) -> Result<Receipt> {
+        let shared = self.producer.shared();
+        let what = || {
+            format!(
+                "room in the buffer, or a partition, of topic `{}`",
+                self.name()
+            )
+        };
+        let taken = shared.block_for(what, self.wait_for_room(message)).await;
+        taken.map_err(|late| shared.fail(late))?
+    }
+
+    async fn wait_for_room(&self, message: Message<'_>) -> Result<Receipt> {
         let shared = self.producer.shared();
         let mut looked_up = false;
         loop {

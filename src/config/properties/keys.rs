@@ -28,7 +28,7 @@ macro_rules! settings {
         &[$(Property {
             names: &[$($name),+],
             effect: Effect::Set(|settings, value| {
-                $(settings.$($field).+ = values::$parse(value)?;)+
+                $(settings.$($field).+ = values::$parse(value)?.into();)+
                 Ok(())
             }),
         }),*]

@@ -45,7 +45,7 @@ fn both_dialects_give_the_same_settings() {
         Some(Sasl::scram_sha_512("$User", "a=b;c 'd' ä"))
     );
     assert_eq!(java.client.tls, Some(Tls::new()));
-    assert_eq!(java.producer.linger, Duration::from_millis(20));
+    assert_eq!(java.producer.linger, Some(Duration::from_millis(20)));
     assert_eq!(java.group.assignors, [Assignor::Range]);
     let librdkafka = "metadata.broker.list=sasl_ssl://a:1, sasl_ssl://b:2
         sasl.mechanisms=scram-sha-512
@@ -187,7 +187,7 @@ fn a_key_set_in_code_wins_over_the_file_and_its_aliases() {
         .set("sasl.password", "new")
         .set("buffer.memory", "4096");
     let settings = properties.settings().unwrap();
-    assert_eq!(settings.producer.linger, Duration::from_millis(1));
+    assert_eq!(settings.producer.linger, Some(Duration::from_millis(1)));
     assert_eq!(
         settings.client.sasl,
         Some(Sasl::scram_sha_512("$User", "new"))
@@ -197,7 +197,7 @@ fn a_key_set_in_code_wins_over_the_file_and_its_aliases() {
             settings.producer.buffer_bytes,
             settings.consumer.buffer_bytes
         ),
-        (4096, 4096)
+        (Some(4096), 4096)
     );
     assert_eq!(properties.warnings(), [""; 0]);
 }

@@ -31,7 +31,7 @@ impl Engine {
                 "a job's state is laid out for fixed `topics`, so it cannot read a `pattern`",
             ));
         }
-        let mut limit = (consumer.group.max_poll_interval).min(producer.settings.delivery_timeout);
+        let mut limit = (consumer.group.max_poll_interval).min(producer.limits().delivery_timeout);
         let sends_at_once = job.as_ref().is_none_or(|job| !job.cuts_batches);
         let mut overrides = Overrides::default();
         if let Some(job) = &job {

@@ -226,7 +226,7 @@ impl Rule {
         let count = self.topic.key_groups().count();
         let home = match self.placement {
             Placement::FlinkShuffle => return Some(self.topic.partition_of(&hash_code()?)),
-            Placement::Murmur2 => place(KeyHash::Murmur2, bytes?, count)?,
+            Placement::Murmur2 => place(KeyHash::Murmur2, bytes, count)?,
             Placement::FlinkKeyGroups(groups) => {
                 groups.owner(groups.group_of(&hash_code()?), count).ok()?
             }

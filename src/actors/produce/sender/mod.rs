@@ -102,6 +102,8 @@ struct Outgoing {
     arrival: u64,
     deadline: Instant,
     compressing: bool,
+    /// Attempts that have failed.
+    failures: usize,
 }
 
 impl Sender {
@@ -117,8 +119,8 @@ impl Sender {
         let mut sender = Self {
             mode,
             origin,
-            linger: bounded(shared.settings.linger),
-            delivery_timeout: bounded(shared.settings.delivery_timeout),
+            linger: bounded(shared.limits.linger),
+            delivery_timeout: bounded(shared.limits.delivery_timeout),
             request_timeout: client.settings().client.request_timeout,
             brief: brief_backoff(&client.settings().client),
             snapshot: shared.cluster.snapshot(),
@@ -382,6 +384,7 @@ impl Sender {
                 arrival: self.arrivals,
                 deadline: filled.opened + self.delivery_timeout,
                 compressing,
+                failures: 0,
             };
             self.arrivals += 1;
             self.trim_at = Some(filled.opened + BUFFER_IDLE);

@@ -101,7 +101,6 @@ impl Sender {
                 maybe_written,
                 reroute,
             } => {
-                partition.pipeline.retry(sent.ticket, maybe_written);
                 if reroute {
                     let (leader, epoch) = (
                         answer.current_leader.leader_id,
@@ -113,7 +112,7 @@ impl Sender {
                     self.shared.cluster.hint(&name, leader.0, epoch, address);
                     self.shared.cluster.refresh();
                 }
-                None
+                return self.retry(sent, error.maybe_written(maybe_written), now);
             }
             Verdict::Misplaced => partition.pipeline.misplace(sent.ticket),
             _ => partition.pipeline.reject(sent.ticket),
@@ -127,7 +126,10 @@ impl Sender {
                 };
                 self.fail(sent.partition, lost, error);
             }
-            None => self.back_off(sent.partition, error, now),
+            None => {
+                self.shared.counters.retries.add(1);
+                self.back_off(sent.partition, error, now);
+            }
         }
     }
 
@@ -154,8 +156,12 @@ impl Sender {
 
     fn unanswered(&mut self, sent: &Sent, error: Error, now: Instant) {
         let pipeline = &mut self.partition(sent.partition).pipeline;
-        if error.is_retriable() {
-            pipeline.retry(sent.ticket, error.may_be_written());
+        if error.is_retriable() && error.may_be_written() {
+            self.retry(sent, error, now);
+        } else if error.is_retriable() {
+            // It never left, so it was no attempt.
+            pipeline.retry(sent.ticket, false);
+            self.shared.counters.retries.add(1);
             self.back_off(sent.partition, error, now);
         } else if let Some(mut lost) = pipeline.reject(sent.ticket) {
             lost.maybe_written |= error.may_be_written();
@@ -163,8 +169,26 @@ impl Sender {
         }
     }
 
+    /// Queues a batch again after a failed attempt, unless it has used up its retries.
+    fn retry(&mut self, sent: &Sent, error: Error, now: Instant) {
+        let retries = self.shared.settings.retries;
+        let pipeline = &mut self.partition(sent.partition).pipeline;
+        let failures = pipeline.get_mut(sent.ticket).map_or(0, |batch| {
+            batch.failures += 1;
+            batch.failures
+        });
+        if failures <= retries {
+            pipeline.retry(sent.ticket, error.may_be_written());
+            self.shared.counters.retries.add(1);
+        } else if let Some(mut lost) = pipeline.reject(sent.ticket) {
+            lost.maybe_written |= error.may_be_written();
+            let spent = format_args!("`retries` ({retries}) allows no further attempt");
+            self.abandon(sent.partition, lost, error.clone().advise(spent));
+        }
+        self.back_off(sent.partition, error, now);
+    }
+
     fn back_off(&mut self, index: usize, error: Error, now: Instant) {
-        self.shared.counters.retries.add(1);
         let partition = self.partition(index);
         tracing::debug!(partition = %partition.tray.partition, %error, "retrying a batch");
         // The batches that were in flight together fail together, and earn one delay.

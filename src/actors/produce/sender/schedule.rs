@@ -9,6 +9,9 @@ use crate::actors::produce::sequence::Mode;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::types::TopicPartition;
 
+/// The most that a request adds to a batch and its topic's name.
+const FRAMING: usize = 32;
+
 /// What one look at all active partitions found.
 struct Round {
     now: Instant,
@@ -123,7 +126,7 @@ impl Sender {
                 .is_some_and(|batch| round.reached(batch.deadline))
             && let Some(lost) = partition.pipeline.expire()
         {
-            let timeout = self.shared.settings.delivery_timeout;
+            let timeout = self.shared.limits.delivery_timeout;
             let message = format!("no acknowledgement within delivery.timeout.ms ({timeout:?})");
             let error = partition.explain(Error::new(ErrorKind::Timeout, message));
             self.abandon(index, lost, error);
@@ -176,7 +179,7 @@ impl Sender {
     /// growing while the broker is busy. True if any was sealed.
     fn choose(&mut self, candidates: &mut Vec<usize>, take_open: bool) -> bool {
         candidates.sort_by_cached_key(|index| self.partitions[*index].as_ref().map(|p| p.served));
-        let limit = self.shared.settings.max_request_bytes;
+        let limit = self.shared.limits.request_bytes;
         let (mut size, mut full, mut sealed) = (0, false, false);
         candidates.retain(|index| {
             if full {
@@ -186,12 +189,14 @@ impl Sender {
                 self.collect(*index, true);
                 sealed = true;
             }
-            let waiting = self.partition(*index).pipeline.waiting();
+            let partition = self.partition(*index);
+            let waiting = partition.pipeline.waiting();
             let Some(batch) = waiting.filter(|batch| !batch.compressing) else {
                 return false;
             };
-            full = size > 0 && size + batch.sealed.size() > limit;
-            size += batch.sealed.size();
+            let more = batch.sealed.size() + partition.tray.partition.topic().len() + FRAMING;
+            full = size > 0 && size + more > limit;
+            size += more;
             !full
         });
         sealed

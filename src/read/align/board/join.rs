@@ -42,8 +42,8 @@ impl Board {
             .await?;
         let mut producer = Producer::builder(&client);
         producer.settings = ProducerSettings {
-            linger: Duration::ZERO,
-            batch_bytes: 1024,
+            linger: Some(Duration::ZERO),
+            batch_bytes: Some(1024),
             ..ProducerSettings::default()
         };
 
