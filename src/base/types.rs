@@ -99,7 +99,8 @@ impl Checkpoint {
 pub enum Start {
     /// The oldest record still in the log.
     Earliest,
-    /// The end of the log: only new records.
+    /// The end of the log: only new records. Under [`Isolation::ReadCommitted`] the log ends where its
+    /// oldest open transaction begins.
     Latest,
     /// This offset.
     Offset(i64),
@@ -113,7 +114,7 @@ pub enum Start {
 pub enum Stop {
     /// Keep reading.
     Never,
-    /// The high watermark at the time reading begins.
+    /// The end of the log, as for [`Start::Latest`], at the time reading begins.
     Latest,
     /// This offset.
     Offset(i64),

@@ -3,6 +3,7 @@
 mod consume;
 mod inspect;
 mod produce;
+mod waiting;
 
 use std::process::Command;
 
@@ -94,7 +95,6 @@ async fn a_missing_topic_or_partition_is_named_by_every_command() {
     for (words, named) in [
         (format!("produce -t {missing}"), &missing),
         (format!("consume -t {missing}"), &missing),
-        (format!("consume -G g -t {missing}"), &missing),
         (format!("metadata -t {missing}"), &missing),
         (format!("topic delete -t {missing}"), &missing),
         (format!("lag -G {missing}"), &missing),

@@ -3,7 +3,10 @@
 mod connections;
 mod control;
 mod cost;
+mod ends;
 mod fetching;
+mod keeping;
+mod lag;
 mod memory;
 mod positions;
 mod resets;

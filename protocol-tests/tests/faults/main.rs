@@ -1,7 +1,9 @@
 //! The client while the cluster changes and fails under it.
 
+mod deposed;
 mod follower;
 mod health;
+mod leaderless;
 mod leaders;
 mod long_strings;
 mod outage;

@@ -98,15 +98,15 @@ async fn a_time_range_is_not_fooled_by_the_wall_clock_of_transaction_markers() {
 }
 
 #[tokio::test]
-async fn stopping_at_latest_waits_for_records_behind_an_open_transaction() {
+async fn stopping_at_latest_ends_where_an_open_transaction_began() {
     let kafka = kafka().await;
     let ((client, _), topic) = (connect(kafka).await, topic(kafka, 1).await);
+    write(kafka, &topic, 0, 0..3).await;
     let mut producer = transactional(kafka).await;
     producer.begin().await;
     producer.send(&topic, &records(0, [99])).await;
-    write(kafka, &topic, 0, 0..3).await;
     let readers = readers(source(&client, &topic).stop(Offsets::Latest)).await;
-    producer.abort().await;
+    producer.commit().await;
     write(kafka, &topic, 0, 3..6).await;
     assert_eq!(drain(readers, |_| {}).await.values, [0, 1, 2]);
 }

@@ -30,7 +30,7 @@ impl PartitionLag {
         self.committed
     }
 
-    /// The high watermark.
+    /// The end of the log under the client's `isolation.level`: by default, the last stable offset.
     pub fn end(&self) -> i64 {
         self.end
     }
@@ -107,6 +107,9 @@ impl Admin {
     /// Moves a group that has no members to `start` in each partition, and returns the new offsets.
     /// The metadata committed with the old ones is lost.
     ///
+    /// An offset outside a log becomes that log's nearer end, with a warning. A log ends where the
+    /// client's `isolation.level` says: by default, before its oldest open transaction.
+    ///
     /// # Cancel safety
     /// As [`Admin::set_group_offsets`].
     pub async fn reset_group_offsets(
@@ -115,9 +118,13 @@ impl Admin {
         partitions: impl IntoIterator<Item = TopicPartition>,
         start: Start,
     ) -> Result<BTreeMap<TopicPartition, i64>> {
-        let offsets = self
-            .list_offsets(partitions, start, Isolation::ReadUncommitted)
-            .await?;
+        let offsets = match start {
+            Start::Offset(offset) => self.within_logs(partitions, offset).await?,
+            _ => {
+                self.list_offsets(partitions, start, self.isolation())
+                    .await?
+            }
+        };
         let checkpoints: Vec<_> = offsets
             .iter()
             .map(|(p, offset)| (p.clone(), Checkpoint::new(*offset)))
@@ -156,7 +163,7 @@ impl Admin {
             .flat_map(|topic| topic.topic_partitions())
             .collect();
         let ends = self
-            .list_offsets(partitions, Start::Latest, Isolation::ReadUncommitted)
+            .list_offsets(partitions, Start::Latest, self.isolation())
             .await?;
         let lag = |(partition, end)| PartitionLag {
             committed: committed.get(&partition).map(Checkpoint::offset),
@@ -165,6 +172,37 @@ impl Admin {
             end,
         };
         Ok(ends.into_iter().map(lag).collect())
+    }
+
+    /// Kafka does not say how a group reads, so it is taken to read as this client would.
+    fn isolation(&self) -> Isolation {
+        self.client.settings().consumer.isolation
+    }
+
+    async fn within_logs(
+        &self,
+        partitions: impl IntoIterator<Item = TopicPartition>,
+        wanted: i64,
+    ) -> Result<BTreeMap<TopicPartition, i64>> {
+        let partitions = Vec::from_iter(partitions);
+        let look_up = |start, isolation| self.list_offsets(partitions.clone(), start, isolation);
+        let firsts = look_up(Start::Earliest, Isolation::ReadUncommitted).await?;
+        let ends = look_up(Start::Latest, self.isolation()).await?;
+        let mut offsets = look_up(Start::Latest, Isolation::ReadUncommitted).await?;
+        for (partition, offset) in &mut offsets {
+            let (first, written) = (firsts[partition], *offset);
+            *offset = first.max(if wanted > written {
+                ends[partition]
+            } else {
+                wanted
+            });
+            if *offset != wanted {
+                tracing::warn!(
+                    "offset {wanted} is outside {partition}, which goes from {first} to {written}; using {offset}"
+                );
+            }
+        }
+        Ok(offsets)
     }
 }
 

@@ -6,7 +6,7 @@ use crate::base::error::ErrorCode;
 pub(super) enum Verdict {
     /// Refresh metadata, back off, and go to the leader.
     Retry,
-    /// Apply the reset policy, if it was the leader that said so.
+    /// Apply the reset policy, if it was the current leader that said so.
     OutOfRange,
     /// Tell the application once, and keep trying: ACLs and disks get repaired.
     Report,

@@ -9,7 +9,8 @@ use uuid::Uuid;
 use super::budget::Credit;
 use super::codes::{self, Verdict};
 use super::event::ResetCause;
-use super::message::{Assignment, Backlog, Bounds, Data, Gauge, Item};
+use super::gauge::{Backlog, Gauge};
+use super::message::{Assignment, Bounds, Data, Item};
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::types::{OffsetReset, Start, Stop, TopicPartition};
 use crate::client::backoff::Backoff;
@@ -23,12 +24,15 @@ const FOLLOWER_LEASE: Duration = Duration::from_secs(300);
 const FOLLOWER_TRIES: u8 = 3;
 const FOLLOWER_REST: Duration = Duration::from_secs(30);
 
-/// A question for the leader that must be answered before fetching.
+/// A question for the leader. All but `End` must be answered before fetching.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Question {
     Start(OffsetQuery),
-    /// The high watermark: the last stable offset would hide records behind an open transaction.
     Stop,
+    /// Whether the broker that called the position out of range is still the leader.
+    Leads,
+    /// Where the log ends, for the lag alone.
+    End,
     /// Where this leader epoch ends (KIP-320).
     EpochEnd(i32),
 }
@@ -49,6 +53,10 @@ pub(super) struct Cursor {
     pub paused: bool,
     /// The number of the question in flight. An answer to any other is stale.
     pub asking: Option<u64>,
+    /// Whether a [`Question::End`] is in flight.
+    pub surveying: bool,
+    /// Whether the log has been told that it cannot be read.
+    pub stalled: bool,
     pub not_before: Option<Instant>,
     /// When it last got data, in turns. Brokers fill a reply in request order, so that goes last.
     pub served: u64,
@@ -58,6 +66,8 @@ pub(super) struct Cursor {
     pub outbox: Vec<Item>,
     /// The next offset to fetch, once it is `Start::Offset`.
     position: Start,
+    /// The leader has called the position out of range, and is yet to be confirmed.
+    refused: bool,
     stop: Stop,
     /// The log's end, looked up before a time is, so that records written in between are not skipped.
     end_before_lookup: Option<i64>,
@@ -105,11 +115,14 @@ impl Cursor {
             leader_epoch: -1,
             paused: false,
             asking: None,
+            surveying: false,
+            stalled: false,
             not_before: None,
             served: 0,
             batch_bytes: 0,
             outbox: Vec::new(),
             position: from.start,
+            refused: false,
             stop: from.stop,
             end_before_lookup: None,
             skip: None,
@@ -134,6 +147,7 @@ impl Cursor {
     pub fn need(&self) -> Need {
         let question = match (self.position, self.stop) {
             _ if self.stopped => return Need::Nothing,
+            _ if self.refused => Question::Leads,
             (Start::Earliest, _) => Question::Start(OffsetQuery::Earliest),
             (Start::Timestamp(time), _) if self.end_before_lookup.is_some() => {
                 Question::Start(OffsetQuery::Timestamp(time))
@@ -204,6 +218,7 @@ impl Cursor {
         if recreated || (self.leader, self.leader_epoch) != (known.leader, known.leader_epoch) {
             (self.leader, self.leader_epoch) = (known.leader, known.leader_epoch);
             (self.asking, self.follower, self.not_before) = (None, None, None);
+            (self.refused, self.surveying) = (false, false);
         }
         self.follower
             .take_if(|(follower, _)| !known.in_sync.contains(follower));
@@ -211,7 +226,9 @@ impl Cursor {
             self.topic_id = topic.id;
         }
         if recreated && !self.stopped {
-            self.gauge.0.lock().marks = None;
+            let mut reading = self.gauge.0.lock();
+            (reading.marks, reading.end) = (None, None);
+            drop(reading);
             // A stop in the old log may never be reached in the new one.
             if self.stop != Stop::Never {
                 self.stop = Stop::Latest;
@@ -227,7 +244,7 @@ impl Cursor {
 
     /// `answer` is an offset; for `EpochEnd`, -1 means that the leader does not know the epoch.
     pub fn handle_answer(&mut self, question: Question, answer: Result<i64>, now: Instant) {
-        self.asking = None;
+        (self.asking, self.refused) = (None, false);
         let offset = match answer {
             Ok(offset) => offset,
             Err(error) => return self.handle_failure(error, now),
@@ -248,6 +265,7 @@ impl Cursor {
                 self.position = Start::Offset(if offset < 0 { end } else { offset });
                 self.seen_epoch = current_epoch;
             }
+            (Question::Leads, _) => self.out_of_range(),
             (Question::EpochEnd(_), _) if offset < 0 => self.out_of_range(),
             (Question::EpochEnd(_), Start::Offset(position)) => {
                 if offset < position {
@@ -258,7 +276,7 @@ impl Cursor {
                 }
                 self.seen_epoch = current_epoch;
             }
-            (Question::EpochEnd(_), _) => {}
+            (Question::EpochEnd(_) | Question::End, _) => {}
         }
         self.announce_if_resolved();
     }
@@ -281,9 +299,7 @@ impl Cursor {
 
     pub fn handle_fetch_error(&mut self, code: ErrorCode, broker: i32, now: Instant) {
         let verdict = codes::fetch(code);
-        if verdict == Verdict::OutOfRange && self.leader == Some(broker) {
-            self.out_of_range();
-        }
+        self.refused = verdict == Verdict::OutOfRange && self.leader == Some(broker);
         // Even a reset backs off, in case the broker keeps refusing what it told us to use.
         let error = Error::broker(
             code,
@@ -417,58 +433,4 @@ impl Cursor {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::config::ClientSettings;
-
-    const LEADER: i32 = 1;
-    const FOLLOWER: i32 = 2;
-
-    fn redirected(now: Instant) -> Cursor {
-        let mut cursor = Cursor::new(
-            TopicPartition::new("t", 0),
-            Assignment::new(Start::Offset(5), Stop::Never),
-            OffsetReset::Earliest,
-            Arc::default(),
-            Backoff::new(&ClientSettings::default()),
-        );
-        cursor.handle_metadata(
-            &ClusterSnapshot::of_one_topic("t", &[(LEADER, 0)]),
-            now,
-            Duration::MAX,
-        );
-        cursor.handle_redirect(FOLLOWER, now);
-        cursor
-    }
-
-    #[test]
-    fn a_follower_is_used_until_its_lease_ends_and_again_if_the_leader_renews_it() {
-        let start = Instant::now();
-        let (mut cursor, end) = (redirected(start), start + FOLLOWER_LEASE);
-        assert_eq!(
-            cursor.replica(end - Duration::from_millis(1)),
-            Some(FOLLOWER)
-        );
-        assert_eq!(cursor.replica(end), Some(LEADER));
-        assert!(cursor.accepts_follower(end));
-        cursor.handle_redirect(FOLLOWER, end);
-        assert_eq!(cursor.replica(end), Some(FOLLOWER));
-    }
-
-    #[test]
-    fn a_followers_error_ends_its_lease_and_several_in_a_row_give_it_a_rest() {
-        let now = Instant::now();
-        let mut cursor = redirected(now);
-        for _ in 0..FOLLOWER_TRIES {
-            assert!(cursor.accepts_follower(now));
-            cursor.handle_redirect(FOLLOWER, now);
-            cursor.handle_fetch_error(ErrorCode::OFFSET_OUT_OF_RANGE, FOLLOWER, now);
-            assert_eq!(
-                (cursor.replica(now), cursor.need()),
-                (Some(LEADER), Need::Fetch(5))
-            );
-        }
-        assert!(!cursor.accepts_follower(now));
-        assert!(cursor.accepts_follower(now + FOLLOWER_REST));
-    }
-}
+mod tests;

@@ -1,16 +1,14 @@
 //! What passes between a reader and its driver.
 
 use std::sync::Arc;
-use std::time::Instant;
 
-use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::budget::Credit;
 use super::event::ResetCause;
+use super::gauge::{Backlog, Gauge};
 use crate::base::error::Error;
-use crate::base::stats::LagSource;
-use crate::base::types::{Checkpoint, Isolation, OffsetReset, Start, Stop, TopicPartition};
+use crate::base::types::{Checkpoint, OffsetReset, Start, Stop, TopicPartition};
 use crate::protocol::record::BatchStream;
 
 /// One stint of reading one partition. Every assign and seek takes a new one from a reader-wide
@@ -107,59 +105,4 @@ pub(super) struct Data {
     pub _backlog: Backlog,
     /// Shared by all that pin the same frame.
     pub credit: Arc<Credit>,
-}
-
-/// What the driver last heard about a partition's log. It only informs: no position depends on it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Marks {
-    pub high_watermark: i64,
-    pub last_stable: i64,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Gauge(pub Mutex<Reading>);
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Reading {
-    /// With the time of the reply that last confirmed them.
-    pub marks: Option<(Marks, Instant)>,
-    /// Bytes fetched and not yet delivered.
-    pub backlog: usize,
-    /// The reader's position, while it has more to read.
-    pub position: Option<i64>,
-}
-
-impl Gauge {
-    pub fn lag_at(&self, position: Option<i64>, isolation: Isolation) -> Option<u64> {
-        let (marks, _) = self.0.lock().marks?;
-        let end = match isolation {
-            Isolation::ReadCommitted => marks.last_stable,
-            Isolation::ReadUncommitted => marks.high_watermark,
-        };
-        Some(end.saturating_sub(position?).max(0) as u64)
-    }
-}
-
-impl LagSource for Gauge {
-    fn lag(&self, isolation: Isolation) -> Option<u64> {
-        let position = self.0.lock().position;
-        self.lag_at(position, isolation)
-    }
-}
-
-/// Counts towards a partition's backlog until it is dropped.
-#[derive(Debug)]
-pub(super) struct Backlog(Arc<Gauge>, usize);
-
-impl Backlog {
-    pub fn new(gauge: &Arc<Gauge>, bytes: usize) -> Self {
-        gauge.0.lock().backlog += bytes;
-        Self(gauge.clone(), bytes)
-    }
-}
-
-impl Drop for Backlog {
-    fn drop(&mut self) {
-        self.0.0.lock().backlog -= self.1;
-    }
 }

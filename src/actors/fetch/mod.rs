@@ -3,10 +3,12 @@
 
 mod budget;
 mod codes;
+mod confirm;
 mod cursor;
 mod driver;
 mod event;
 mod events;
+mod gauge;
 mod locate;
 mod message;
 mod partition;
@@ -16,6 +18,7 @@ mod replay;
 mod request;
 mod session;
 mod setters;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod wakeup;

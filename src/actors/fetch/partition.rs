@@ -8,7 +8,8 @@ use uuid::Uuid;
 
 use super::budget::{Budget, Credit};
 use super::event::{Event, ResetCause};
-use super::message::{Assignment, Bounds, Gauge, Item};
+use super::gauge::Gauge;
+use super::message::{Assignment, Bounds, Item};
 use crate::base::error::Result;
 use crate::base::types::{Start, Stop, TopicPartition};
 use crate::protocol::record::{Batch, Decoder};
@@ -200,7 +201,8 @@ impl Partition {
     }
 
     pub fn publish_position(&self) {
-        self.gauge.0.lock().position = self.position.filter(|_| !self.ended);
+        let mut reading = self.gauge.0.lock();
+        (reading.position, reading.open) = (self.position, !self.ended);
     }
 
     pub fn has_rest(&self) -> bool {

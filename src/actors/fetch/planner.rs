@@ -8,8 +8,10 @@ use bytes::Bytes;
 
 use super::budget::{Budget, Credit};
 use super::cursor::{Cursor, Need, Question};
-use super::message::{Chunk, Command, Generation, Item, Marks};
+use super::gauge::Marks;
+use super::message::{Chunk, Command, Generation, Item};
 use super::session::{FetchSession, SessionChanges, Want};
+use super::survey::{Survey, warn_of_stalls};
 use crate::base::error::{ErrorCode, Result};
 use crate::base::types::TopicPartition;
 use crate::client::backoff::Backoff;
@@ -120,6 +122,7 @@ pub(super) struct Planner {
     snapshot: Arc<ClusterSnapshot>,
     cursors: BTreeMap<Generation, Cursor>,
     brokers: HashMap<i32, Broker>,
+    survey: Survey,
     paced: bool,
     turn: u64,
     /// Set when the metadata looks out of date.
@@ -144,6 +147,7 @@ impl Planner {
             snapshot,
             cursors,
             brokers,
+            survey: Survey::default(),
             paced: false,
             turn: 0,
             stale: false,
@@ -165,6 +169,7 @@ impl Planner {
                     Cursor::new(partition, assignment, policy, gauge, self.backoff.clone());
                 if let Some(old) = replaces.and_then(|old| self.cursors.remove(&old)) {
                     (cursor.served, cursor.batch_bytes) = (old.served, old.batch_bytes);
+                    cursor.stalled = old.stalled;
                 }
                 cursor.handle_metadata(&self.snapshot, now, self.missing_timeout);
                 self.stale |= cursor.leader.is_none();
@@ -193,11 +198,16 @@ impl Planner {
 
     pub fn handle_answers(&mut self, order: AskOrder, answers: Vec<Result<i64>>, now: Instant) {
         for (asked, answer) in order.questions.into_iter().zip(answers) {
-            if let Some(cursor) = self
-                .cursors
-                .get_mut(&asked.generation)
-                .filter(|c| c.asking == Some(order.number))
-            {
+            let Some(cursor) = self.cursors.get_mut(&asked.generation) else {
+                continue;
+            };
+            if asked.question == Question::End {
+                cursor.surveying = false;
+                match answer {
+                    Ok(end) => cursor.gauge.0.lock().handle_end(end, now),
+                    Err(_) => self.stale = true,
+                }
+            } else if cursor.asking == Some(order.number) {
                 self.stale |= answer.is_err();
                 cursor.handle_answer(asked.question, answer, now);
             }
@@ -276,7 +286,8 @@ impl Planner {
             };
             // A throttled reply is empty whatever the log holds.
             if let Some(marks) = marks.filter(|_| answer.is_some() || !reply.throttled) {
-                cursor.gauge.0.lock().marks = Some((marks, now));
+                let isolation = self.settings.isolation;
+                cursor.gauge.0.lock().handle_marks(marks, isolation, now);
             }
             let Some(answer) = answer else { continue };
             if answer.code != ErrorCode::NONE {
@@ -317,7 +328,14 @@ impl Planner {
 
     /// Adds what can start now to `orders`, and says when to look again if nothing else happens.
     pub fn poll_orders(&mut self, now: Instant, orders: &mut Vec<Order>) -> Option<Instant> {
-        let mut wake = None;
+        let round = self.survey.begin(now);
+        warn_of_stalls(
+            self.cursors.values_mut(),
+            &self.snapshot,
+            round.is_some(),
+            now,
+        );
+        let mut wake = self.survey.due().filter(|_| !self.cursors.is_empty());
         let mut not_yet = |at: Option<Instant>| {
             let at = at.filter(|at| *at > now);
             wake = wake.into_iter().chain(at).min();
@@ -341,6 +359,21 @@ impl Planner {
             else {
                 continue;
             };
+            let mut ask = |cursor: &Cursor, question: Question| {
+                let alike = asks.entry((leader, std::mem::discriminant(&question)));
+                alike.or_insert_with(Vec::new).push(Asked {
+                    generation,
+                    partition: cursor.partition.clone(),
+                    leader_epoch: cursor.leader_epoch,
+                    question,
+                    position: cursor.offset(),
+                });
+            };
+            if round.is_some_and(|last| cursor.gauge.0.lock().end_at < last)
+                && !std::mem::replace(&mut cursor.surveying, true)
+            {
+                ask(cursor, Question::End);
+            }
             if need == Need::Nothing {
                 continue;
             }
@@ -354,17 +387,7 @@ impl Planner {
                 shorten(WAIT_BESIDE_LOOKUP);
                 if cursor.asking.is_none() {
                     cursor.asking = Some(self.turn);
-                    let (partition, leader_epoch) = (cursor.partition.clone(), cursor.leader_epoch);
-                    let asked = Asked {
-                        generation,
-                        partition,
-                        leader_epoch,
-                        question,
-                        position: cursor.offset(),
-                    };
-                    asks.entry((leader, std::mem::discriminant(&question)))
-                        .or_insert_with(Vec::new)
-                        .push(asked);
+                    ask(cursor, question);
                 }
             } else if cursor.paused
                 || allowance.is_some_and(|bytes| cursor.gauge.0.lock().backlog >= bytes)

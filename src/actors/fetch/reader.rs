@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use tokio::sync::mpsc;
 use tracing::Instrument;
@@ -99,9 +100,7 @@ impl Reader {
     /// Starts afresh, without holds, even if the partition was assigned already.
     pub fn assign(&mut self, partition: TopicPartition, assignment: Assignment) {
         let state = Partition::new(partition, assignment);
-        self.client
-            .counters()
-            .watch_lag(&state.name, self.settings.isolation, &state.gauge);
+        self.client.counters().watch_lag(&state.name, &state.gauge);
         self.install(state);
     }
 
@@ -183,10 +182,13 @@ impl Reader {
         )
     }
 
-    /// Offsets between the position and the end of what this reader may see, as of the last fetch.
+    /// Offsets between the position and the end of what this reader may see, if both are known.
     pub fn lag(&self, partition: &TopicPartition) -> Option<u64> {
-        let state = self.get(partition).ok()?;
-        state.gauge.lag_at(state.position, self.settings.isolation)
+        self.get(partition).ok()?.gauge.0.lock().lag().ok()
+    }
+
+    pub fn lag_unknown_since(&self, partition: &TopicPartition) -> Option<Instant> {
+        self.get(partition).ok()?.gauge.0.lock().lag().err()
     }
 
     /// Whether there are partitions, and all have delivered `End`.
@@ -342,7 +344,7 @@ impl Reader {
     fn forget(&mut self, partition: &TopicPartition) -> Option<Generation> {
         let generation = self.generations.remove(partition)?;
         let state = self.partitions.remove(&generation)?;
-        state.gauge.0.lock().position = None;
+        state.gauge.0.lock().open = false;
         self.ended -= usize::from(state.ended);
         Some(generation)
     }

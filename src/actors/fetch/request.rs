@@ -11,8 +11,9 @@ use kafka_protocol::messages::offset_for_leader_epoch_request::{
 use kafka_protocol::messages::{FetchRequest, FetchResponse, OffsetForLeaderEpochRequest};
 
 use super::codes::{self, Verdict};
+use super::confirm::confirm_leader;
 use super::cursor::Question;
-use super::message::Marks;
+use super::gauge::Marks;
 use super::planner::{AskOrder, Asked, FetchOrder, Fetched, FetchedPartition, TopicRef};
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::types::Isolation;
@@ -163,18 +164,21 @@ pub(super) async fn ask(
 ) -> Vec<Result<i64>> {
     let link = cluster.general_link(order.broker);
     let lookup = |asked: &Asked| {
-        let query = if let Question::Start(query) = asked.question {
-            query
-        } else {
-            OffsetQuery::Latest
+        let query = match asked.question {
+            Question::Start(query) => query,
+            Question::Stop => OffsetQuery::Stop,
+            _ => OffsetQuery::Latest,
         };
         (asked.partition.clone(), asked.leader_epoch, query)
     };
     let lookups: Vec<_> = order.questions.iter().map(lookup).collect();
     let exchange = async {
         match order.questions.first().map(|asked| asked.question) {
-            Some(Question::EpochEnd(_)) => epoch_ends(cluster, &link, &order.questions).await,
-            Some(Question::Stop) => ask_offsets(&link, &lookups, Isolation::ReadUncommitted).await,
+            Some(Question::EpochEnd(_)) => epoch_ends(cluster, &link, order).await,
+            Some(Question::Leads) => {
+                let verdicts = confirm_leader(cluster, order).await.into_iter();
+                Ok(verdicts.map(|verdict| verdict.map(|()| 0)).collect())
+            }
             _ => ask_offsets(&link, &lookups, isolation).await,
         }
     };
@@ -182,11 +186,8 @@ pub(super) async fn ask(
     answers.unwrap_or_else(|error| vec![Err(error); order.questions.len()])
 }
 
-async fn epoch_ends(
-    cluster: &Cluster,
-    link: &Link,
-    questions: &[Asked],
-) -> Result<Vec<Result<i64>>> {
+async fn epoch_ends(cluster: &Cluster, link: &Link, order: &AskOrder) -> Result<Vec<Result<i64>>> {
+    let questions = &order.questions;
     let mut sorted: Vec<_> = questions.iter().collect();
     sorted.sort_by_key(|asked| &asked.partition);
     let topics = wire::by_topic(sorted.into_iter().filter_map(|asked| {
@@ -232,17 +233,22 @@ async fn epoch_ends(
         let error = Error::broker(code, format_args!("check {partition} for truncation"));
         Err(error.retriable(codes::epoch_end(code) == Verdict::Retry))
     };
-    let answers: Vec<_> = questions.iter().map(answer).collect();
-    // This API goes by name, so what looks like truncation may be a re-created topic.
-    let cut = |(asked, end): (&Asked, &Result<i64>)| {
+    let mut answers: Vec<_> = questions.iter().map(answer).collect();
+    let is_cut = |asked: &Asked, end: &Result<i64>| {
         end.as_ref().is_ok_and(|end| Some(*end) < asked.position)
     };
-    if questions.iter().zip(&answers).any(cut) {
-        // An epoch newer than the leader's may mean a deposed leader, which takes some rounds to find out.
-        let ahead =
-            |a: &Asked| matches!(a.question, Question::EpochEnd(epoch) if epoch > a.leader_epoch);
-        for _ in 0..if questions.iter().any(ahead) { 8 } else { 1 } {
-            cluster.refreshed().await;
+    if questions
+        .iter()
+        .zip(&answers)
+        .any(|(a, end)| is_cut(a, end))
+    {
+        // This API goes by name, so what looks like truncation may be a re-created topic.
+        cluster.refreshed().await;
+        let verdicts = confirm_leader(cluster, order).await;
+        for ((asked, end), verdict) in questions.iter().zip(&mut answers).zip(verdicts) {
+            if let (true, Err(doubt)) = (is_cut(asked, end), verdict) {
+                *end = Err(doubt);
+            }
         }
     }
     Ok(answers)

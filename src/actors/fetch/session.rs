@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use uuid::Uuid;
 
-use super::message::Marks;
+use super::gauge::Marks;
 use crate::base::types::TopicPartition;
 
 /// What a fetch wants of one partition.

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::budget::Budget;
 use super::cursor::Question;
-use super::message::{Assignment, Command, Item, Marks};
+use super::gauge::Marks;
+use super::message::{Assignment, Command, Item};
 use super::planner::{FetchOrder, Fetched, FetchedPartition, Order, Planner, TopicRef};
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::stats::Counters;

@@ -1,5 +1,6 @@
 //! The same figures through the `metrics` facade.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -47,13 +48,17 @@ impl Exporter {
             gauge!(format!("handover_{name}"), labels()).set(level as f64);
         }
         // The facade cannot remove a series, and a revoked partition's last lag would alert for ever.
-        let gone = self
+        let before = self
             .last
             .lag
+            .known
             .keys()
-            .filter(|partition| !now.lag.contains_key(partition));
-        for (partition, lag) in gone.map(|partition| (partition, &0)).chain(&now.lag) {
-            gauge!("handover_consumer_lag", self.labels_of(partition)).set(*lag as f64);
+            .chain(self.last.lag.unknown.keys());
+        let mut lags = BTreeMap::from_iter(before.map(|partition| (partition, 0.0)));
+        lags.extend(now.lag.known.iter().map(|(p, lag)| (p, *lag as f64)));
+        lags.extend(now.lag.unknown.keys().map(|p| (p, f64::NAN)));
+        for (partition, lag) in lags {
+            gauge!("handover_consumer_lag", self.labels_of(partition)).set(lag);
         }
         self.last = now;
     }

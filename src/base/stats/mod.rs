@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 #[cfg(feature = "metrics")]
 pub(crate) use self::export::publish;
 pub use self::latency::Latency;
-use crate::base::types::{Isolation, TopicPartition};
+use crate::base::types::TopicPartition;
 
 /// A total or a level. Updated per batch or per request, never per record.
 #[derive(Debug, Default)]
@@ -54,7 +54,7 @@ macro_rules! figures {
             taken_at: Instant,
             $($($name: u64,)*)*
             latency: BTreeMap<String, Latency>,
-            lag: BTreeMap<TopicPartition, u64>,
+            lag: Lags,
         }
 
         impl Counters {
@@ -124,20 +124,34 @@ impl Stats {
         &self.latency
     }
 
-    /// For each partition being read, the offsets between the reader's position and the end that it
-    /// last heard of. Of several readers of one partition, the slowest counts.
+    /// For each partition being read, the offsets between the reader's position and the readable
+    /// end. Of several readers of one partition, the slowest counts.
     pub fn lag(&self) -> &BTreeMap<TopicPartition, u64> {
-        &self.lag
+        &self.lag.known
+    }
+
+    /// The partitions being read that are missing from [`lag`](Self::lag), each with the time since
+    /// which its lag is [unknown](crate::Consumer::lag_unknown_since).
+    pub fn lag_unknown_since(&self) -> &BTreeMap<TopicPartition, Instant> {
+        &self.lag.unknown
     }
 }
 
 /// One reader's progress in one partition. It is asked when a snapshot is taken, so that the lag of a
 /// reader that has stopped polling is not frozen at its last poll.
 pub(crate) trait LagSource: Send + Sync {
-    fn lag(&self, isolation: Isolation) -> Option<u64>;
+    /// The lag, or since when it is unknown. `None` once there is nothing more to read.
+    fn lag(&self) -> Option<Result<u64, Instant>>;
 }
 
-type Watched = (TopicPartition, Isolation, Weak<dyn LagSource>);
+type Watched = (TopicPartition, Weak<dyn LagSource>);
+
+/// No partition is in both.
+#[derive(Clone, Debug, Default)]
+struct Lags {
+    known: BTreeMap<TopicPartition, u64>,
+    unknown: BTreeMap<TopicPartition, Instant>,
+}
 
 impl Counters {
     pub fn record_latency(&self, api: ApiKey, time: Duration) {
@@ -151,28 +165,31 @@ impl Counters {
     }
 
     /// Shows a reader's lag in snapshots until `source` is dropped.
-    pub fn watch_lag(
-        &self,
-        partition: &TopicPartition,
-        isolation: Isolation,
-        source: &Arc<impl LagSource + 'static>,
-    ) {
+    pub fn watch_lag(&self, partition: &TopicPartition, source: &Arc<impl LagSource + 'static>) {
         let mut watched = self.lag.lock();
         // Sweeping only when full keeps assigning many partitions linear.
         if watched.len() == watched.capacity() {
             watched.retain(|(.., source)| source.strong_count() > 0);
         }
-        watched.push((partition.clone(), isolation, Arc::downgrade(source) as _));
+        watched.push((partition.clone(), Arc::downgrade(source) as _));
     }
 
-    fn lags(&self) -> BTreeMap<TopicPartition, u64> {
-        let mut lags = BTreeMap::new();
-        for (partition, isolation, source) in &*self.lag.lock() {
-            if let Some(lag) = source.upgrade().and_then(|source| source.lag(*isolation)) {
-                let worst = lags.entry(partition.clone()).or_default();
-                *worst = lag.max(*worst);
+    fn lags(&self) -> Lags {
+        let mut lags = Lags::default();
+        for (partition, source) in &*self.lag.lock() {
+            match source.upgrade().and_then(|source| source.lag()) {
+                Some(Ok(lag)) => {
+                    let worst = lags.known.entry(partition.clone()).or_default();
+                    *worst = lag.max(*worst);
+                }
+                Some(Err(since)) => {
+                    let longest = lags.unknown.entry(partition.clone()).or_insert(since);
+                    *longest = since.min(*longest);
+                }
+                None => {}
             }
         }
+        lags.known.retain(|p, _| !lags.unknown.contains_key(p));
         lags
     }
 }

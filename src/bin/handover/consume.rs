@@ -1,11 +1,11 @@
 //! `handover consume`.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
-use handover::Isolation::ReadUncommitted;
 use handover::{
-    Admin, Batch, Checkpoint, Client, Consumer, Event, GroupConsumer, Start, Stop, TopicPartition,
+    Batch, Checkpoint, Client, Consumer, ErrorKind, Event, GroupConsumer, Start, Stop,
+    TopicPartition,
 };
 
 use crate::args::{Consume, Offset};
@@ -13,19 +13,10 @@ use crate::console::{Exit, note};
 use crate::format::write_json;
 use crate::interrupt::{CLOSE_TIMEOUT, Interrupt};
 use crate::progress::Progress;
-
-/// The part of a partition that the flags ask for.
-#[derive(Clone, Copy)]
-struct Span {
-    start: Option<Start>,
-    stop: Stop,
-}
-
-type Spans = BTreeMap<TopicPartition, Span>;
+use crate::starts::Starts;
 
 pub async fn run(client: &Client, args: &Consume, interrupt: &Interrupt) -> Result<(), Exit> {
-    let spans = interrupt.or(spans(client, args)).await??;
-    let printer = Printer {
+    let mut printer = Printer {
         args,
         out: BufWriter::with_capacity(64 << 10, io::stdout()),
         left: args.count.unwrap_or(u64::MAX),
@@ -35,15 +26,42 @@ pub async fn run(client: &Client, args: &Consume, interrupt: &Interrupt) -> Resu
             !args.connection.quiet && !io::stdout().is_terminal(),
         ),
     };
-    match &args.group {
-        Some(group) => in_group(client, group, spans, printer, interrupt).await,
-        None => alone(client, spans, printer, interrupt).await,
+    let stop = match args.offsets.iter().find(|offset| offset.is_stop()) {
+        Some(&Offset::StopTime(time)) => Stop::Timestamp(time),
+        _ if args.exit => Stop::Latest,
+        _ => Stop::Never,
+    };
+    let start = args.offsets.iter().find(|offset| !offset.is_stop());
+    let mut starts = Starts::new(client, start.copied())?;
+    let mut input = match &args.group {
+        Some(group) => {
+            let member = GroupConsumer::builder(client, group).topics(&args.topics);
+            Input::Member(member.stop(stop).build()?)
+        }
+        None => {
+            let mut consumer = Consumer::builder(client).build()?;
+            for partition in interrupt.or(partitions(client, args)).await?? {
+                consumer.assign(partition.clone(), Start::Earliest, stop);
+                if starts.look_up(&partition) {
+                    consumer.pause(&partition);
+                }
+            }
+            Input::Alone(consumer)
+        }
+    };
+    let read = read(&mut input, &mut starts, &mut printer, interrupt).await;
+    match (read, input) {
+        (read, Input::Alone(_)) => read,
+        (read, Input::Member(member)) => match (read, member.close(CLOSE_TIMEOUT).await) {
+            (Ok(()) | Err(Exit::Quiet), closed) => Ok(closed?),
+            (failed, _) => failed,
+        },
     }
 }
 
-async fn spans(client: &Client, args: &Consume) -> Result<Spans, Exit> {
+async fn partitions(client: &Client, args: &Consume) -> Result<BTreeSet<TopicPartition>, Exit> {
     let topics: Vec<_> = args.topics.iter().map(String::as_str).collect();
-    let mut partitions = Vec::new();
+    let mut partitions = BTreeSet::new();
     for topic in client.metadata(&topics).await?.topics() {
         Exit::unless_partition_exists(
             topic.name(),
@@ -54,113 +72,74 @@ async fn spans(client: &Client, args: &Consume) -> Result<Spans, Exit> {
             |partition: &TopicPartition| args.partition.is_none_or(|p| p == partition.partition());
         partitions.extend(topic.topic_partitions().filter(wanted));
     }
-
-    let admin = Admin::new(client);
-    let look_up = async |start| {
-        admin
-            .list_offsets(partitions.clone(), start, ReadUncommitted)
-            .await
-    };
-    let (firsts, ends) = (
-        look_up(Start::Earliest).await?,
-        look_up(Start::Latest).await?,
-    );
-    let whole = |(partition, &end): (&TopicPartition, _)| {
-        (
-            partition.clone(),
-            Span {
-                start: None,
-                stop: if args.exit {
-                    Stop::Offset(end)
-                } else {
-                    Stop::Never
-                },
-            },
-        )
-    };
-    let mut spans: Spans = ends.iter().map(whole).collect();
-    for &offset in &args.offsets {
-        for (partition, span) in &mut spans {
-            let (first, end) = (firsts[partition], ends[partition]);
-            let at = |offset: i64| Some(Start::Offset(offset.max(first).min(end)));
-            match offset {
-                Offset::Beginning => span.start = at(first),
-                Offset::End => span.start = at(end),
-                Offset::At(offset) => span.start = at(offset),
-                Offset::BeforeEnd(count) => span.start = at(end - count),
-                Offset::StartTime(time) => span.start = Some(Start::Timestamp(time)),
-                Offset::StopTime(time) => span.stop = Stop::Timestamp(time),
-            }
-        }
-    }
-    Ok(spans)
+    Ok(partitions)
 }
 
-async fn alone(
-    client: &Client,
-    spans: Spans,
-    mut printer: Printer<'_>,
+enum Input {
+    Alone(Consumer),
+    Member(GroupConsumer),
+}
+
+impl Input {
+    async fn poll(&mut self) -> handover::Result<Event> {
+        match self {
+            Self::Alone(consumer) => consumer.poll().await,
+            Self::Member(member) => member.poll().await,
+        }
+    }
+
+    fn resume_at(&mut self, partition: &TopicPartition, start: Start) -> handover::Result<bool> {
+        match self {
+            Self::Alone(it) => it.seek(partition, start).map(|()| it.resume(partition)),
+            Self::Member(it) => it.seek(partition, start).map(|()| it.resume(partition)),
+        }
+    }
+}
+
+/// A partition is paused until its start is known.
+async fn read(
+    input: &mut Input,
+    starts: &mut Starts,
+    printer: &mut Printer<'_>,
     interrupt: &Interrupt,
 ) -> Result<(), Exit> {
-    let mut consumer = Consumer::builder(client).build()?;
-    for (partition, Span { start, stop }) in spans {
-        consumer.assign(partition, start.unwrap_or(Start::Earliest), stop);
-    }
-    while printer.left > 0 {
-        match interrupt.or(consumer.poll()).await?? {
-            Event::Records(batch) => drop(printer.print(&batch)?),
-            Event::Finished => break,
-            other => printer.remark(&other),
+    let mut finished = false;
+    while printer.left > 0 && (!finished || starts.is_looking()) {
+        let event = tokio::select! {
+            biased;
+            found = interrupt.or(starts.next()), if starts.is_looking() => {
+                let (partition, start) = found??;
+                match input.resume_at(&partition, start) {
+                    Err(error) if error.kind() == ErrorKind::NotAssigned => starts.forget(&partition),
+                    moved => finished &= !moved?,
+                }
+                continue;
+            }
+            event = interrupt.or(input.poll()), if !finished => event?,
+        };
+        match (event, &mut *input) {
+            (Ok(Event::Records(batch)), Input::Alone(_)) => drop(printer.print(&batch)?),
+            (Ok(Event::Records(batch)), Input::Member(member)) => {
+                // Only what is known to have been printed may be committed.
+                let offset = printer.print(&batch)?.unwrap_or(batch.next_offset());
+                let resume = Checkpoint::new(offset).with_leader_epoch(batch.leader_epoch());
+                member.mark(batch.partition(), resume)?;
+            }
+            (Ok(Event::Assigned(partitions)), Input::Member(member)) => {
+                for partition in partitions.iter().filter(|p| starts.look_up(p)) {
+                    member.pause(partition);
+                }
+            }
+            (Ok(Event::Finished), _) => finished = true,
+            (Err(error), Input::Member(_))
+                if error.kind() == ErrorKind::UnknownTopic && !error.is_fatal() =>
+            {
+                printer.warn(format_args!("{error}; waiting for it"));
+            }
+            (other, _) => printer.remark(&other?),
         }
     }
     Ok(())
-}
-
-async fn in_group(
-    client: &Client,
-    group: &str,
-    mut spans: Spans,
-    mut printer: Printer<'_>,
-    interrupt: &Interrupt,
-) -> Result<(), Exit> {
-    let args = printer.args;
-    let stop = match args.offsets.iter().find(|offset| offset.is_stop()) {
-        Some(&Offset::StopTime(time)) => Stop::Timestamp(time),
-        _ if args.exit => Stop::Latest,
-        _ => Stop::Never,
-    };
-    let mut member = GroupConsumer::builder(client, group)
-        .topics(&args.topics)
-        .stop(stop)
-        .build()?;
-    let read = async {
-        while printer.left > 0 {
-            match interrupt.or(member.poll()).await?? {
-                Event::Records(batch) => {
-                    // Only what is known to have been printed may be committed.
-                    let offset = printer.print(&batch)?.unwrap_or(batch.next_offset());
-                    let resume = Checkpoint::new(offset).with_leader_epoch(batch.leader_epoch());
-                    member.mark(batch.partition(), resume)?;
-                }
-                Event::Assigned(partitions) => {
-                    for partition in partitions {
-                        if let Some(start) = spans.remove(&partition).and_then(|span| span.start) {
-                            member.seek(&partition, start)?;
-                        }
-                    }
-                }
-                Event::Finished => break,
-                other => printer.remark(&other),
-            }
-        }
-        Ok(())
-    }
-    .await;
-    let closed = member.close(CLOSE_TIMEOUT).await;
-    match read {
-        Ok(()) | Err(Exit::Quiet) => Ok(closed?),
-        failed => failed,
-    }
 }
 
 struct Printer<'a> {
@@ -202,11 +181,16 @@ impl Printer<'_> {
             cause,
             ..
         } = event
-            && !self.args.connection.quiet
         {
-            note(format_args!(
-                "warning: {partition} continues at offset {position} ({cause:?})"
+            self.warn(format_args!(
+                "{partition} continues at offset {position} ({cause:?})"
             ));
+        }
+    }
+
+    fn warn(&self, message: std::fmt::Arguments<'_>) {
+        if !self.args.connection.quiet {
+            note(format_args!("warning: {message}"));
         }
     }
 }

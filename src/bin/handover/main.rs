@@ -10,6 +10,7 @@ mod lines;
 mod metadata;
 mod produce;
 mod progress;
+mod starts;
 
 use std::process::ExitCode;
 

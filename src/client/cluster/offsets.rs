@@ -1,6 +1,7 @@
 //! Asking leaders where their logs start and end, and where a time falls.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::ListOffsetsRequest;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
@@ -12,11 +13,17 @@ use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::types::{Isolation, TopicPartition};
 use crate::protocol::wire;
 
+/// How long a stop waits for the markers of transactions that may have ended already.
+const MARKER_GRACE: Duration = Duration::from_secs(1);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum OffsetQuery {
     Earliest,
     /// The high watermark, or the last stable offset under `ReadCommitted`.
     Latest,
+    /// As `Latest`, for a reader that ends there. Kafka answers a commit before it writes the markers,
+    /// so the last stable offset is given a moment to pass all that had been written.
+    Stop,
     /// The first record or transaction marker at or after this time; -1 if there is none.
     Timestamp(i64),
 }
@@ -24,6 +31,37 @@ pub(crate) enum OffsetQuery {
 /// One attempt against one leader. Each partition comes with the leader epoch we know, and gets
 /// one result, in the same order.
 pub(crate) async fn ask_offsets(
+    link: &Link,
+    partitions: &[(TopicPartition, i32, OffsetQuery)],
+    isolation: Isolation,
+) -> Result<Vec<Result<i64>>> {
+    let has_stops = partitions.iter().any(|asked| asked.2 == OffsetQuery::Stop);
+    if !has_stops || isolation == Isolation::ReadUncommitted {
+        return ask_once(link, partitions, isolation).await;
+    }
+    let written = ask_once(link, partitions, Isolation::ReadUncommitted).await?;
+    let (deadline, mut pause) = (Instant::now() + MARKER_GRACE, MARKER_GRACE / 128);
+    loop {
+        let stable = ask_once(link, partitions, isolation).await?;
+        let ends = partitions.iter().zip(stable.iter().zip(&written));
+        let open = Vec::from_iter(ends.filter_map(|((partition, ..), ends)| {
+            matches!(ends, (Ok(stable), Ok(written)) if stable < written).then_some(partition)
+        }));
+        if open.is_empty() {
+            return Ok(stable);
+        }
+        if Instant::now() >= deadline {
+            tracing::warn!(
+                "reading of {open:?} will stop where a transaction that is still open began; what was written since is left out"
+            );
+            return Ok(stable);
+        }
+        tokio::time::sleep(pause).await;
+        pause *= 2;
+    }
+}
+
+async fn ask_once(
     link: &Link,
     partitions: &[(TopicPartition, i32, OffsetQuery)],
     isolation: Isolation,
@@ -36,7 +74,7 @@ pub(crate) async fn ask_offsets(
             .with_current_leader_epoch(*leader_epoch)
             .with_timestamp(match query {
                 OffsetQuery::Earliest => -2,
-                OffsetQuery::Latest => -1,
+                OffsetQuery::Latest | OffsetQuery::Stop => -1,
                 // Negative values are the protocol's own markers.
                 OffsetQuery::Timestamp(time) => (*time).max(0),
             });

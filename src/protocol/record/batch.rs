@@ -11,8 +11,8 @@ use crate::base::types::{Checkpoint, TopicPartition};
 
 /// Consecutive records of one partition. Never empty, and already checked, so reading cannot fail.
 ///
-/// A batch shares the buffer that it arrived in, which stays allocated while any batch or
-/// [`OwnedRecord`] from it is alive. Cloning copies no records.
+/// A batch shares the buffer that it arrived in, which stays allocated while any batch from it is
+/// alive. Cloning copies no records. To keep a few records for long, [`own`](Self::own) them.
 #[derive(Clone)]
 pub struct Batch {
     pub(super) partition: TopicPartition,
@@ -81,29 +81,23 @@ impl Batch {
             .unwrap_or(-1)
     }
 
-    /// Makes `record` independent of this batch's lifetime, without copying.
+    /// Copies `record` into one allocation of its own size, so that keeping it keeps nothing else.
     ///
-    /// A record from some other batch is copied, and takes this batch's partition.
+    /// A record from some other batch takes this batch's partition.
     pub fn own(&self, record: Record<'_>) -> OwnedRecord {
-        let share = |bytes: &[u8]| {
-            if self.records.as_ptr_range().contains(&bytes.as_ptr()) {
-                self.records.slice_ref(bytes)
-            } else {
-                Bytes::copy_from_slice(bytes)
-            }
-        };
+        let (key, value) = (
+            record.key.unwrap_or_default(),
+            record.value.unwrap_or_default(),
+        );
         OwnedRecord {
             partition: self.partition.clone(),
             leader_epoch: self.leader_epoch,
             offset: record.offset,
             timestamp: record.timestamp,
             timestamp_type: record.timestamp_type,
-            key: record.key.map(share),
-            value: record.value.map(share),
-            headers: match record.headers {
-                [0] => Bytes::from_static(&[0]),
-                headers => share(headers),
-            },
+            bytes: [key, value, record.headers].concat().into(),
+            key_len: record.key.map(<[u8]>::len),
+            value_len: record.value.map(<[u8]>::len),
         }
     }
 
@@ -225,9 +219,10 @@ pub struct OwnedRecord {
     offset: i64,
     timestamp: i64,
     timestamp_type: TimestampType,
-    key: Option<Bytes>,
-    value: Option<Bytes>,
-    headers: Bytes,
+    /// The key, the value and the headers, end to end.
+    bytes: Bytes,
+    key_len: Option<usize>,
+    value_len: Option<usize>,
 }
 
 impl OwnedRecord {
@@ -240,7 +235,7 @@ impl OwnedRecord {
             timestamp_type: self.timestamp_type,
             key: self.key(),
             value: self.value(),
-            headers: &self.headers,
+            headers: &self.bytes[self.key_len.unwrap_or(0) + self.value_len.unwrap_or(0)..],
         }
     }
 
@@ -267,13 +262,13 @@ impl OwnedRecord {
     /// See [`Record::key`].
     #[inline]
     pub fn key(&self) -> Option<&[u8]> {
-        self.key.as_deref()
+        Some(&self.bytes[..self.key_len?])
     }
 
     /// See [`Record::value`].
     #[inline]
     pub fn value(&self) -> Option<&[u8]> {
-        self.value.as_deref()
+        Some(&self.bytes[self.key_len.unwrap_or(0)..][..self.value_len?])
     }
 
     /// See [`Record::headers`].
@@ -287,8 +282,9 @@ impl OwnedRecord {
     }
 
     /// The key and the value, without copying.
-    pub fn into_key_value(self) -> (Option<Bytes>, Option<Bytes>) {
-        (self.key, self.value)
+    pub fn into_key_value(mut self) -> (Option<Bytes>, Option<Bytes>) {
+        let key = self.key_len.map(|len| self.bytes.split_to(len));
+        (key, self.value_len.map(|len| self.bytes.split_to(len)))
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::fmt;
 use std::future::poll_fn;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::actors::fetch::{Assignment, Event, Events, Hold, WakeupHandle, fetch_setters};
 use crate::base::error::Result;
 use crate::base::runtime::block_on;
-use crate::base::types::{Isolation, Start, Stop, TopicPartition};
+use crate::base::types::{Start, Stop, TopicPartition};
 use crate::client::Client;
 use crate::client::cluster::OffsetQuery;
 use crate::config::ConsumerSettings;
@@ -77,7 +77,8 @@ impl Consumer {
     }
 
     /// Adds every partition that the topic has now, and returns them. [`Start::Latest`] and
-    /// [`Stop::Latest`] mean the end of the log during this call.
+    /// [`Stop::Latest`] mean the end of the log during this call, or, for a partition that has no
+    /// leader, once it has one.
     ///
     /// # Cancel safety
     /// Cancel safe: either all partitions are added or none.
@@ -89,16 +90,20 @@ impl Consumer {
     ) -> Result<Vec<TopicPartition>> {
         let cluster = self.feed.client().cluster().clone();
         let (topic, _interest) = cluster.fresh_topic(topic).await?;
-        let ends = async |wanted: bool, isolation| {
-            let queries: Vec<_> = topic
-                .topic_partitions()
-                .filter(|_| wanted)
-                .map(|p| (p, OffsetQuery::Latest))
-                .collect();
-            cluster.list_offsets(queries, isolation).await
-        };
-        let starts = ends(start == Start::Latest, self.feed.settings().isolation).await?;
-        let stops = ends(stop == Stop::Latest, Isolation::ReadUncommitted).await?;
+        let isolation = self.feed.settings().isolation;
+        let led = Vec::from_iter(topic.topic_partitions().filter(|p| {
+            let known = topic.partition(p.partition());
+            known.is_some_and(|known| known.leader.is_some())
+        }));
+        let [starts, stops] = [
+            (start == Start::Latest, OffsetQuery::Latest),
+            (stop == Stop::Latest, OffsetQuery::Stop),
+        ]
+        .map(|(wanted, query)| {
+            Vec::from_iter(led.iter().filter(|_| wanted).map(|p| (p.clone(), query)))
+        });
+        let starts = cluster.list_offsets(starts, isolation).await?;
+        let stops = cluster.list_offsets(stops, isolation).await?;
         for partition in topic.topic_partitions() {
             let start = starts
                 .get(&partition)
@@ -150,10 +155,18 @@ impl Consumer {
         self.feed.status(partition)?.position
     }
 
-    /// How many offsets lie between the position and the readable end of the log, as of the last
-    /// fetch; `None` before the first.
+    /// How many offsets lie between the position and the readable end of the log. The end is kept up
+    /// to date even while the partition is paused or nothing polls. `None` if the partition is not
+    /// assigned, or its lag is [unknown](Self::lag_unknown_since).
     pub fn lag(&self, partition: &TopicPartition) -> Option<u64> {
         self.feed.lag(partition)
+    }
+
+    /// While an assigned partition's lag is unknown, the time at which it was last known, or else at
+    /// which the partition was assigned. It is unknown until the leader has answered, and again once
+    /// the leader has been silent for 5 s.
+    pub fn lag_unknown_since(&self, partition: &TopicPartition) -> Option<Instant> {
+        self.feed.lag_unknown_since(partition)
     }
 
     /// A partition's own watermark and activity; `None` without event time, or if it is not assigned.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fmt;
 use std::future::poll_fn;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::actors::fetch::{Event, Events, Hold, WakeupHandle};
 use crate::actors::group::Ack;
@@ -160,6 +160,11 @@ impl GroupConsumer {
     /// How many offsets lie between the position and the readable end of the log, as of the last fetch.
     pub fn lag(&self, partition: &TopicPartition) -> Option<u64> {
         self.feed.lag(partition)
+    }
+
+    /// As [`Consumer::lag_unknown_since`](crate::Consumer::lag_unknown_since).
+    pub fn lag_unknown_since(&self, partition: &TopicPartition) -> Option<Instant> {
+        self.feed.lag_unknown_since(partition)
     }
 
     /// A partition's own watermark and activity, as of its position; `None` without event time, or if

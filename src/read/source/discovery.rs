@@ -9,7 +9,7 @@ use super::subscription::{Offsets, Subscription};
 use crate::actors::admin::Admin;
 use crate::actors::fetch::locate;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::types::{Isolation, OffsetReset, Start, TopicPartition};
+use crate::base::types::{OffsetReset, Start, TopicPartition};
 use crate::client::Client;
 use crate::client::cluster::{OffsetQuery, TopicMetadata};
 use crate::config::ConsumerSettings;
@@ -64,10 +64,7 @@ impl Discovery {
     ) -> Result<Vec<Split>> {
         let starts = match first {
             true => self.starts(&partitions).await?,
-            false => {
-                self.ask(&partitions, OffsetQuery::Earliest, self.fetch.isolation)
-                    .await?
-            }
+            false => self.ask(&partitions, OffsetQuery::Earliest).await?,
         };
         let stops = self.stops(&partitions).await?;
         let split = |(partition, start)| {
@@ -79,7 +76,7 @@ impl Discovery {
 
     async fn starts(&self, partitions: &[TopicPartition]) -> Result<Resolved> {
         let (mut found, absent) = self
-            .look_up(&self.start, partitions, self.fetch.isolation)
+            .look_up(&self.start, partitions, OffsetQuery::Latest)
             .await?;
         let Some(partition) = absent.first() else {
             return Ok(found);
@@ -95,7 +92,7 @@ impl Discovery {
             }
         };
         found.extend(
-            self.look_up(&instead, &absent, self.fetch.isolation)
+            self.look_up(&instead, &absent, OffsetQuery::Latest)
                 .await?
                 .0,
         );
@@ -106,10 +103,7 @@ impl Discovery {
         let Some(stop) = &self.stop else {
             return Ok(Resolved::new());
         };
-        // The last stable offset would hide finished records behind an open transaction.
-        let (found, absent) = self
-            .look_up(stop, partitions, Isolation::ReadUncommitted)
-            .await?;
+        let (found, absent) = self.look_up(stop, partitions, OffsetQuery::Stop).await?;
         match absent.first() {
             Some(partition) if self.bounded || *stop == Offsets::Committed => {
                 Err(self.no_offset("stop", partition))
@@ -118,27 +112,20 @@ impl Discovery {
         }
     }
 
-    /// The offsets that exist, and the partitions that have none.
+    /// The offsets that exist, and the partitions that have none. `end` asks for the log's end.
     async fn look_up(
         &self,
         offsets: &Offsets,
         partitions: &[TopicPartition],
-        isolation: Isolation,
+        end: OffsetQuery,
     ) -> Result<(Resolved, Vec<TopicPartition>)> {
         let mut found = match offsets {
-            Offsets::Earliest => {
-                self.ask(partitions, OffsetQuery::Earliest, isolation)
-                    .await?
-            }
-            Offsets::Latest => self.ask(partitions, OffsetQuery::Latest, isolation).await?,
+            Offsets::Earliest => self.ask(partitions, OffsetQuery::Earliest).await?,
+            Offsets::Latest => self.ask(partitions, end).await?,
             Offsets::Timestamp(time) => {
                 // The ends come first, or records written in between would be passed over.
-                let ends = self.ask(partitions, OffsetQuery::Latest, isolation).await?;
-                let settings = ConsumerSettings {
-                    isolation,
-                    ..self.fetch.clone()
-                };
-                locate(&self.client, settings, ends, *time).await?
+                let ends = self.ask(partitions, end).await?;
+                locate(&self.client, self.fetch.clone(), ends, *time).await?
             }
             Offsets::Committed => Resolved::new(),
             Offsets::Explicit(given) => partitions
@@ -164,14 +151,12 @@ impl Discovery {
         Ok((found, absent))
     }
 
-    async fn ask(
-        &self,
-        partitions: &[TopicPartition],
-        query: OffsetQuery,
-        isolation: Isolation,
-    ) -> Result<Resolved> {
+    async fn ask(&self, partitions: &[TopicPartition], query: OffsetQuery) -> Result<Resolved> {
         let queries: Vec<_> = partitions.iter().map(|p| (p.clone(), query)).collect();
-        self.client.cluster().list_offsets(queries, isolation).await
+        self.client
+            .cluster()
+            .list_offsets(queries, self.fetch.isolation)
+            .await
     }
 
     fn no_offset(&self, end: &str, partition: &TopicPartition) -> Error {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
@@ -149,6 +149,11 @@ impl SplitReader {
     /// As [`Consumer::lag`](crate::Consumer::lag).
     pub fn lag(&self, partition: &TopicPartition) -> Option<u64> {
         self.feed.lag(partition)
+    }
+
+    /// As [`Consumer::lag_unknown_since`](crate::Consumer::lag_unknown_since).
+    pub fn lag_unknown_since(&self, partition: &TopicPartition) -> Option<Instant> {
+        self.feed.lag_unknown_since(partition)
     }
 
     /// A split's own watermark and activity; `None` without event time, or if it is not this reader's.

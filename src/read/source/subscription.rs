@@ -84,7 +84,7 @@ impl Subscription {
 pub enum Offsets {
     /// The oldest record still in the log.
     Earliest,
-    /// The end of the log. As a stop, this is the high watermark, so an open transaction is waited for.
+    /// The end of the log, as for [`Start::Latest`](crate::Start::Latest).
     Latest,
     /// The offset committed by the source's `group_id`. Without one, a start follows `offset_reset`,
     /// which here defaults to an error, and a stop is an error.

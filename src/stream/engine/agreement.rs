@@ -18,6 +18,8 @@ pub(crate) struct Agreement {
     pub replication: Option<i16>,
     pub inputs: Vec<String>,
     pub bounded: bool,
+    /// The input reader's, which decides where the inputs end.
+    pub isolation: Isolation,
     /// A later run that other copies have begun is joined instead.
     pub run: u64,
     pub most_lanes: usize,
@@ -118,9 +120,9 @@ impl Agreement {
             let ends = new
                 .iter()
                 .filter(|_| self.bounded)
-                .map(|input| (input.clone(), OffsetQuery::Latest));
+                .map(|input| (input.clone(), OffsetQuery::Stop));
             let ends = cluster
-                .list_offsets(Vec::from_iter(ends), Isolation::ReadUncommitted)
+                .list_offsets(Vec::from_iter(ends), self.isolation)
                 .await?;
             plan.lanes.extend(
                 new.iter()

@@ -7,9 +7,9 @@ use crate::actors::admin::Admin;
 use crate::actors::fetch::{Assignment, Replay};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::Task;
-use crate::base::types::{Checkpoint, Start, Stop, TopicPartition};
+use crate::base::types::{Checkpoint, Isolation, Start, Stop, TopicPartition};
 use crate::client::Client;
-use crate::client::cluster::Committed;
+use crate::client::cluster::{Committed, OffsetQuery};
 use crate::protocol::record::Record;
 use crate::read::feed::Feed;
 
@@ -92,16 +92,16 @@ impl Goal {
         topics.dedup();
         let mut replay = Replay::new(client, Replay::settings(client))?;
         for name in topics {
-            for partition in client
+            let (topic, _interest) = client.cluster().fresh_topic(name).await?;
+            let ends = Vec::from_iter(topic.topic_partitions().map(|p| (p, OffsetQuery::Latest)));
+            // The high watermark: input behind an open transaction would go unread too.
+            let ends = client
                 .cluster()
-                .fresh_topic(name)
-                .await?
-                .0
-                .topic_partitions()
-            {
+                .list_offsets(ends, Isolation::ReadUncommitted);
+            for (partition, end) in ends.await? {
                 let at = committed.get(&partition).and_then(Option::as_ref);
                 let start = at.map_or(Start::Earliest, |at| Start::Offset(at.offset()));
-                replay.add(partition, Assignment::new(start, Stop::Latest));
+                replay.add(partition, Assignment::new(start, Stop::Offset(end)));
             }
         }
         while let Some(batch) = replay.next().await? {

@@ -202,6 +202,7 @@ impl<P: Processor> TasksBuilder<P> {
                     replication: self.replication,
                     inputs: topics,
                     bounded: true,
+                    isolation: engine.feed.settings().isolation,
                     run: 0,
                     most_lanes: usize::MAX,
                 };

@@ -115,6 +115,7 @@ impl ShuffleStageBuilder {
             replication: self.topic.replication,
             inputs: input.topics.clone(),
             bounded: self.bounded,
+            isolation: input.settings.isolation,
             run: self.run,
             most_lanes: MAX_LANES as usize,
         };
