@@ -14,7 +14,7 @@ pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Kafka {
     /// Brokers, as HOST:PORT[,...]. Without it, an in-memory cluster with sample records in `orders`
     #[arg(long)]
-    bootstrap: Option<String>,
+    pub bootstrap: Option<String>,
     #[arg(skip)]
     cluster: Option<Cluster>,
 }

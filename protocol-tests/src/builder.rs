@@ -71,6 +71,7 @@ pub struct ClusterBuilder {
     version: KafkaVersion,
     stock: bool,
     full_jit: bool,
+    plugins: Vec<(&'static str, &'static str)>,
     pub(crate) features: Vec<String>,
     pub(crate) listeners: Vec<Listener>,
     /// For one broker, or for every node.
@@ -91,6 +92,7 @@ impl ClusterBuilder {
             version: KafkaVersion::from_env(),
             stock: false,
             full_jit: false,
+            plugins: Vec::new(),
             features: Vec::new(),
             listeners: Vec::new(),
             properties: Vec::new(),
@@ -152,6 +154,12 @@ impl ClusterBuilder {
         self
     }
 
+    /// Compiles a Java source file and puts it on the brokers' classpath.
+    pub fn plugin(mut self, file_name: &'static str, source: &'static str) -> Self {
+        self.plugins.push((file_name, source));
+        self
+    }
+
     /// Keeps Kafka's default settings, apart from replication factors that would not fit.
     pub fn stock(mut self) -> Self {
         self.stock = true;
@@ -167,13 +175,16 @@ impl ClusterBuilder {
     /// Starts the cluster and waits until every broker serves.
     pub async fn start(self) -> Cluster {
         let version = self.version;
-        let jvm = if self.full_jit {
+        let mut jvm = if self.full_jit {
             let mut jvm = Jvm::plain(version).await;
             jvm.options.extend(["-Xms1g".into(), "-Xmx1g".into()]);
             jvm
         } else {
             Jvm::quick(version).await
         };
+        if !self.plugins.is_empty() {
+            jvm.add(&self.plugins).await;
+        }
         self.launch(version, jvm).await
     }
 

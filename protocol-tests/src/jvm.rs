@@ -54,6 +54,12 @@ impl Jvm {
         jvm
     }
 
+    /// Compiles `(file name, source)` pairs against this release, and appends them to its classpath.
+    pub async fn add(&mut self, sources: &[(&str, &str)]) {
+        let jar = compile_java(sources, &self.classpath).await;
+        self.classpath += &format!(":{}", jar.display());
+    }
+
     pub fn command(&self, class: &str) -> Command {
         let level = std::env::var("HANDOVER_KAFKA_LOG").unwrap_or_else(|_| "warn".into());
         let mut java = Command::new("java");

@@ -175,6 +175,12 @@ impl Trouble {
         }
     }
 
+    /// For work that no service depends on: it is logged, and does not count against health.
+    pub fn aside(mut self) -> Self {
+        self.is_aside = true;
+        self
+    }
+
     /// Notes a failed attempt. Failures count once they span some seconds, and a timeout has done
     /// that by itself. If no more follow, the loop is taken to have lost interest.
     pub fn failed(&mut self, activity: impl fmt::Display, cause: &Error) {

@@ -5,5 +5,6 @@ pub(crate) mod cluster;
 mod handle;
 pub(crate) mod net;
 pub(crate) mod sasl;
+mod telemetry;
 
 pub use handle::{Client, ClientBuilder};

@@ -9,8 +9,11 @@ use handover::{
 use kafka_protocol::messages::MetadataRequest;
 use protocol_tests::proxy::{ApiKey, Fault};
 use protocol_tests::{
-    CapturedLog, Cluster, PATIENCE, Port, eventually, eventually_some, unique, within,
+    CapturedLog, Cluster, PATIENCE, Port, Process, eventually, eventually_some, example, unique,
+    within,
 };
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use crate::support::{Subject, expect, expect_member, first, round_trip, steady_cluster, write};
 
@@ -222,4 +225,33 @@ async fn stuck_writes_rebalances_and_partitions_are_named_until_they_recover() {
         within(NOTICED, works(&subject.client)).await;
     };
     tokio::join!(refused, frozen, rebalancing, leaderless);
+}
+
+#[tokio::test]
+async fn the_worker_example_is_ready_once_its_cluster_is() {
+    let (kafka, _turn) = steady_cluster().await;
+    let (topic, front, probe) = (kafka.topic(1).await, Port::reserve(), Port::reserve());
+    let mut worker = example("worker").await;
+    worker.args(["--topic", &topic, "--group", &topic]);
+    worker.args([
+        "--bootstrap",
+        &front.to_string(),
+        "--probe",
+        &probe.to_string(),
+    ]);
+    let worker = Process::spawn(&worker);
+    let ask = async || {
+        let (mut socket, mut reply) = (TcpStream::connect(probe.to_string()).await?, String::new());
+        socket.write_all(b"GET /ready HTTP/1.0\r\n\r\n").await?;
+        socket.read_to_string(&mut reply).await.map(|_| reply)
+    };
+    let says = async |words: &[&str]| {
+        let has_all = |reply: String| words.iter().all(|word| reply.contains(word));
+        eventually(PATIENCE, async || ask().await.is_ok_and(has_all)).await;
+    };
+    says(&["503 Service", &front.to_string()]).await;
+    let _door = kafka.door(&front, 1);
+    says(&["200 OK"]).await;
+    write(&Subject::of(kafka).await.producer(), &topic, 7..8).await;
+    worker.line_with("@0 7").await;
 }

@@ -3,6 +3,7 @@
 #[cfg(feature = "metrics")]
 mod export;
 mod latency;
+mod timings;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -15,6 +16,7 @@ use parking_lot::Mutex;
 #[cfg(feature = "metrics")]
 pub(crate) use self::export::publish;
 pub use self::latency::Latency;
+pub(crate) use self::timings::{Timed, Window};
 use crate::base::types::TopicPartition;
 
 /// A total or a level. Updated per batch or per request, never per record.
@@ -41,6 +43,7 @@ macro_rules! figures {
         #[derive(Debug, Default)]
         pub(crate) struct Counters {
             $($(pub $name: Counter,)*)*
+            pub timings: timings::Timings,
             latency: Mutex<BTreeMap<i16, (String, Latency)>>,
             lag: Mutex<Vec<Watched>>,
         }

@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use super::snapshot::ClusterSnapshot;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::client::net::{Address, Connection, Dialer};
+use crate::protocol::wire::Api;
 
 /// How long a broker may be silent before another is asked as well.
 const HEDGE_AFTER: Duration = Duration::from_secs(2);
@@ -34,6 +35,12 @@ impl AnyBroker {
     /// Makes the next question go to a broker picked afresh.
     pub fn rotate(&self) {
         self.favourite.lock().take();
+    }
+
+    /// Whether the broker that answered last takes this request.
+    pub fn offers<R: Api>(&self) -> bool {
+        let favourite = self.favourite.lock();
+        (favourite.as_ref()).is_some_and(|connection| connection.version::<R>().is_ok())
     }
 
     /// Says so if `failure` is a SASL listener hanging up on a client that has no credentials.

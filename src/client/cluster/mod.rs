@@ -120,6 +120,14 @@ impl Cluster {
         let _ = snapshots.wait_for(|known| !known.brokers.is_empty()).await;
     }
 
+    /// Waits until a broker that gives metadata also takes this request. It sends nothing itself.
+    pub async fn offered<R: Api>(&self) {
+        let mut snapshots = self.watch();
+        while !self.directory.any.offers::<R>() {
+            let _ = snapshots.changed().await;
+        }
+    }
+
     pub fn snapshot(&self) -> Arc<ClusterSnapshot> {
         self.directory.current()
     }

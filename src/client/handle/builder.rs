@@ -12,6 +12,7 @@ use crate::base::runtime::Runtime;
 use crate::base::stats::Counters;
 use crate::client::cluster::Cluster;
 use crate::client::net::{Address, Dialer, Resolver, Security};
+use crate::client::telemetry::Telemetry;
 use crate::config::{Properties, Sasl, Settings, Tls, TokenSource};
 
 /// How long `connect` retries, to get past a failed lookup or a broker that is just starting.
@@ -155,6 +156,13 @@ impl ClientBuilder {
         self
     }
 
+    /// Whether to push metrics to brokers that ask for them (KIP-714). Brokers without a plugin for
+    /// that ask for none, and then nothing is sent. Default true.
+    pub fn push_metrics(mut self, push: bool) -> Self {
+        self.settings.client.push_metrics = push;
+        self
+    }
+
     /// Replaces the system's DNS lookup. `resolve` gets each broker's advertised host and port before
     /// every connection, and may block. The addresses that it returns are tried in order.
     ///
@@ -231,7 +239,7 @@ impl ClientBuilder {
         }
         let (runtime, thread) = match use_current_runtime {
             true => (Runtime::current()?, None),
-            false => Runtime::start().map(|(runtime, thread)| (runtime, Some(thread)))?,
+            false => Runtime::start().map(|(runtime, thread)| (runtime, Some(Arc::new(thread))))?,
         };
         let counters = Arc::<Counters>::default();
         let dialer = Dialer {
@@ -248,6 +256,8 @@ impl ClientBuilder {
         Ok(Client(Arc::new(Inner {
             _log: dialer.runtime.spawn(dialer.troubles.clone().keep_log()),
             troubles: dialer.troubles.clone(),
+            telemetry: (settings.client.push_metrics)
+                .then(|| Telemetry::start(&cluster, &counters, thread.clone())),
             #[cfg(feature = "metrics")]
             _exporter: dialer.runtime.spawn(crate::base::stats::publish(
                 counters.clone(),

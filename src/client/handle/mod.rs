@@ -12,6 +12,7 @@ use crate::base::health::{Health, Troubles};
 use crate::base::runtime::{Runtime, Task, ThreadGuard};
 use crate::base::stats::{Counters, Stats};
 use crate::client::cluster::{Cluster, Metadata};
+use crate::client::telemetry::Telemetry;
 use crate::config::Settings;
 
 /// A connection to one Kafka cluster: its settings, its metadata and one I/O thread.
@@ -29,7 +30,8 @@ struct Inner {
     _log: Task<()>,
     #[cfg(feature = "metrics")]
     _exporter: Task<()>,
-    _thread: Option<ThreadGuard>,
+    telemetry: Option<Telemetry>,
+    _thread: Option<Arc<ThreadGuard>>,
 }
 
 impl Client {
@@ -86,6 +88,12 @@ impl Client {
     /// notices within 15 s that it has died or frozen.
     pub fn health(&self) -> Health {
         self.0.troubles.health(Instant::now())
+    }
+
+    /// The id under which this client [pushes metrics](ClientBuilder::push_metrics), as Kafka prints
+    /// it. `None` until a broker has given it one, which only a broker with a plugin for them does.
+    pub fn instance_id(&self) -> Option<String> {
+        self.0.telemetry.as_ref()?.instance_id()
     }
 
     pub(crate) fn settings(&self) -> &Settings {

@@ -20,6 +20,7 @@ use super::transport::Transport;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::health::Trouble;
 use crate::base::runtime::{Runtime, Task};
+use crate::base::stats::Timed;
 use crate::config::ClientSettings;
 use crate::protocol::wire::{self, Api, Versions};
 
@@ -49,6 +50,7 @@ impl Connection {
         let span = tracing::debug_span!(parent: None, "connection", broker = %address);
         let peer = Arc::new(Peer {
             address,
+            counters: transport.counters.clone(),
             request_timeout: settings.request_timeout,
             // Zero, which other clients read as "never", would close it before its first use.
             max_idle: Some(settings.connection_max_idle)
@@ -201,9 +203,14 @@ impl<R: Api> Future for Reply<R> {
         let response = wire::decode::<R>(body, self.version, peer.max_reply_elements)
             .map_err(|e| peer.blame(e).maybe_written(true))?;
         peer.useful.store(true, Ordering::Relaxed);
-        if let Ok(ms @ 1..) = u64::try_from(R::throttle_ms(&response)) {
+        let ms = u64::try_from(R::throttle_ms(&response)).unwrap_or(0);
+        let throttle = Duration::from_millis(ms);
+        peer.counters
+            .timings
+            .record(Timed::Throttle(R::KEY), throttle);
+        if ms > 0 {
             tracing::debug!(broker = %peer.address, ms, "throttled by a quota");
-            let _ = commands.send(Command::Mute(Instant::now() + Duration::from_millis(ms)));
+            let _ = commands.send(Command::Mute(Instant::now() + throttle));
         }
         Poll::Ready(Ok(response))
     }

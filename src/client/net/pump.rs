@@ -19,6 +19,7 @@ use super::transport::Transport;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::health::Trouble;
 use crate::base::runtime::after;
+use crate::base::stats::Timed;
 use crate::protocol::wire::frame;
 
 /// Frame buffers are given back to the allocator after this long without a large reply.
@@ -49,6 +50,8 @@ pub(super) struct Pump {
     transport: Transport,
     session: Option<SaslSession>,
     peer: Arc<Peer>,
+    /// The peer's, as timings name it.
+    address: Arc<str>,
     commands: mpsc::UnboundedReceiver<Command>,
     queued: VecDeque<Request>,
     /// Written at least in part, with their correlation ids and when that began.
@@ -74,6 +77,7 @@ impl Pump {
         Self {
             transport,
             session,
+            address: peer.address.to_string().into(),
             peer,
             commands,
             queued,
@@ -249,9 +253,10 @@ impl Pump {
             })?;
             self.since = Instant::now();
             self.silence.clear();
-            self.transport
-                .counters
-                .record_latency(request.api, self.since - began);
+            let (counters, latency) = (&self.peer.counters, self.since - began);
+            counters.record_latency(request.api, latency);
+            let timed = Timed::Request(request.api as i16, self.address.clone());
+            counters.timings.record(timed, latency);
             if !rest.is_unique() {
                 self.buffers_until = self.since + BUFFER_IDLE;
             }

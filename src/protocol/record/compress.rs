@@ -54,7 +54,7 @@ impl Compressor {
         self.codec
     }
 
-    pub(super) fn compress(&mut self, input: &[u8]) -> io::Result<&[u8]> {
+    pub fn compress(&mut self, input: &[u8]) -> io::Result<&[u8]> {
         let mut out = std::mem::take(&mut self.output);
         out.clear();
         self.write(input, &mut out)?;

@@ -17,7 +17,7 @@ pub(super) const TRANSACTIONAL: u16 = 1 << 4;
 pub(super) const CONTROL: u16 = 1 << 5;
 
 /// Each codec at the index that is its number on the wire.
-pub(super) const CODECS: [Compression; 5] = [
+pub(crate) const CODECS: [Compression; 5] = [
     Compression::None,
     Compression::Gzip,
     Compression::Snappy,

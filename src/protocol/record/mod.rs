@@ -21,7 +21,7 @@ pub(crate) use decode::{BatchStream, Decoder};
 #[cfg(any(test, feature = "testing"))]
 pub(crate) use encode::control_batch;
 pub(crate) use encode::{BatchEncoder, HeaderList, RecordFields, Sealed, Stamp};
-pub(crate) use header::BatchHeader;
+pub(crate) use header::{BatchHeader, CODECS};
 pub use stamps::RecordTime;
 pub(crate) use stamps::{Stamps, is_behind};
 pub use view::{Header, Headers, Record, TimestampType};

@@ -75,6 +75,8 @@ apis! {
     ListGroupsRequest ListGroups 0..=5, throttle_time_ms;
     DescribeGroupsRequest DescribeGroups 0..=5, throttle_time_ms;
     DeleteGroupsRequest DeleteGroups 0..=2, throttle_time_ms;
+    GetTelemetrySubscriptionsRequest GetTelemetrySubscriptions 0..=0, throttle_time_ms;
+    PushTelemetryRequest PushTelemetry 0..=0, throttle_time_ms;
 }
 
 /// What one broker offers.

@@ -11,6 +11,7 @@ use uuid::Uuid;
 use super::{Sender, registered};
 use crate::actors::produce::sequence::Ticket;
 use crate::base::error::Result;
+use crate::base::stats::Timed;
 use crate::client::net::Connection;
 use crate::config::Acks;
 use crate::protocol::record::{Sealed, Stamp};
@@ -98,6 +99,9 @@ impl Sender {
                 partition.served = self.launches;
                 let launched = partition.pipeline.launch(now);
                 let (ticket, stamp, batch) = launched.expect("chosen for having a batch and room");
+                let queued =
+                    (now + self.delivery_timeout).saturating_duration_since(batch.deadline);
+                self.shared.counters.timings.record(Timed::Queued, queued);
                 body.batch(partition.tray.partition.partition(), &batch.sealed, stamp);
                 batches.push(Sent {
                     partition: index,

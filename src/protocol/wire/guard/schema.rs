@@ -328,4 +328,10 @@ layouts! {
         throttle_time_ms: Int32,
         results: [{ group_id: String, error_code: Int16 }],
     }
+    GetTelemetrySubscriptions(0..=0, flexible 0) {
+        throttle_time_ms: Int32, error_code: Int16, client_instance_id: Uuid,
+        subscription_id: Int32, accepted_compression_types: [Int8], push_interval_ms: Int32,
+        telemetry_max_bytes: Int32, delta_temporality: Boolean, requested_metrics: [String],
+    }
+    PushTelemetry(0..=0, flexible 0) { throttle_time_ms: Int32, error_code: Int16 }
 }
