@@ -1,8 +1,11 @@
 //! Every key that a properties file may have.
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
 use super::values::{self, Parsed, Value};
 use crate::base::types::Compression;
-use crate::config::Settings;
+use crate::config::{KeyHash, Settings};
 
 pub(super) struct Property {
     /// The name that the documentation uses, then its aliases.
@@ -54,6 +57,7 @@ const SETTINGS: &[Property] = settings! {
     "broker.address.family" => address_family: client.address_family;
     "send.buffer.bytes" | "socket.send.buffer.bytes" => socket_buffer: client.send_buffer_bytes;
     "receive.buffer.bytes" | "socket.receive.buffer.bytes" => socket_buffer: client.receive_buffer_bytes;
+    "enable.metrics.push" => flag: client.push_metrics;
     "buffer.memory" => budget: producer.buffer_bytes, consumer.buffer_bytes;
 
     "acks" | "request.required.acks" => acks: producer.acks;
@@ -67,6 +71,9 @@ const SETTINGS: &[Property] = settings! {
     "max.in.flight.requests.per.connection" | "max.in.flight" => count: producer.max_in_flight;
     "queue.buffering.max.kbytes" => kibibytes: producer.buffer_bytes;
     "delivery.timeout.ms" | "message.timeout.ms" => limit: producer.delivery_timeout;
+    "retries" | "message.send.max.retries" => retries: producer.retries;
+    "max.block.ms" => millis: producer.max_block;
+    "enable.gapless.guarantee" => flag: producer.stop_on_failure;
     "transactional.id" => optional_text: producer.transactional_id;
     "transaction.timeout.ms" => timeout: producer.transaction_timeout;
 
@@ -90,6 +97,7 @@ const SETTINGS: &[Property] = settings! {
     "max.poll.interval.ms" => timeout: group.max_poll_interval;
     "drain.timeout.ms" => millis: group.drain_timeout;
     "enable.auto.commit" => flag: group.auto_commit;
+    "enable.auto.offset.store" => opposite: group.explicit_marks;
     "auto.commit.interval.ms" => commit_interval: group.auto_commit_interval;
 };
 
@@ -117,6 +125,12 @@ const DEPENDENT: &[Property] = keys! {
     Effect::Set(|settings, value| {
         set_level(settings, Compression::Zstd, values::zstd_level(value)?)
     }) => ["compression.zstd.level"],
+    Effect::Set(|Settings { producer, .. }, value| {
+        if values::flag(value)? {
+            producer.key_hash = KeyHash::Ignored;
+        }
+        Ok(())
+    }) => ["partitioner.ignore.keys"],
     // Builders take the group as an argument, which the application may `get` from here.
     Effect::Set(|_, value| values::text(value).map(drop)) => ["group.id"],
 };
@@ -229,9 +243,6 @@ const INERT: &[Property] = keys! {
         "ssl.client.auth", "ssl.principal.mapping.rules", "sasl.enabled.mechanisms",
         "sasl.mechanism.inter.broker.protocol", "security.inter.broker.protocol",
     ],
-    Effect::Ignored("sends are retried until `delivery.timeout.ms`") => [
-        "retries" | "message.send.max.retries",
-    ],
     Effect::Ignored("`retry.backoff.ms` and `retry.backoff.max.ms` pace every retry") => [
         "reconnect.backoff.ms", "reconnect.backoff.max.ms", "fetch.error.backoff.ms",
         "topic.metadata.refresh.fast.interval.ms", "coordinator.query.interval.ms",
@@ -243,7 +254,7 @@ const INERT: &[Property] = keys! {
     ],
     Effect::Ignored("`socket.connection.setup.timeout.ms`, `request.timeout.ms` and `default.api.timeout.ms` limit waiting") => [
         "socket.timeout.ms", "metadata.request.timeout.ms", "api.version.request.timeout.ms",
-        "socket.connection.setup.timeout.max.ms", "bootstrap.resolve.timeout.ms", "max.block.ms",
+        "socket.connection.setup.timeout.max.ms", "bootstrap.resolve.timeout.ms",
     ],
     Effect::Ignored("connections are made when needed, with a fresh look-up, and made again when they fail") => [
         "enable.sparse.connections", "broker.address.ttl", "socket.max.fails",
@@ -316,10 +327,14 @@ pub(super) fn all() -> impl Iterator<Item = &'static Property> {
 }
 
 pub(super) fn find(name: &str) -> Option<&'static Property> {
+    static BY_NAME: LazyLock<HashMap<&str, &Property>> = LazyLock::new(|| {
+        let names = all().flat_map(|key| key.names.iter().map(move |name| (*name, key)));
+        names.collect()
+    });
     let name = (name.strip_prefix("topic."))
         .filter(|name| TOPIC_KEYS.contains(name))
         .unwrap_or(name);
-    (all().find(|key| key.names.contains(&name))).or(is_token_option(name).then_some(&TOKEN_OPTION))
+    (BY_NAME.get(name).copied()).or(is_token_option(name).then_some(&TOKEN_OPTION))
 }
 
 pub(super) fn is_token_option(name: &str) -> bool {

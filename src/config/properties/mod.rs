@@ -210,6 +210,18 @@ impl Properties {
                 "transactions need idempotence",
             ),
             (
+                idempotent && producer.retries == 0,
+                "enable.idempotence",
+                "retries",
+                "idempotence needs retries",
+            ),
+            (
+                transactional && producer.retries == 0,
+                "transactional.id",
+                "retries",
+                "transactions need retries",
+            ),
+            (
                 idempotent && producer.max_in_flight > 5,
                 "enable.idempotence",
                 "max.in.flight",

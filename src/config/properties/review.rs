@@ -209,7 +209,8 @@ fn fits(item: &str, pattern: &str) -> bool {
 impl Entry {
     fn asks_for_nothing(&self) -> bool {
         match (keys::canonical(&self.key), self.value()) {
-            (HOST_NAME_CHECK | "client.id", _) => false,
+            _ if self.flaw.is_some() => false,
+            (HOST_NAME_CHECK, _) => false,
             ("compression.type", codec) => matches!(codec, "" | "inherit"),
             (_, value) => value.is_empty(),
         }

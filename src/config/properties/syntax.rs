@@ -89,6 +89,13 @@ fn java(text: &str) -> Result<Vec<Entry>> {
 
 /// As `kcat -F` and then librdkafka.
 fn kcat(text: &str) -> Result<Vec<Entry>> {
+    if !text.contains('\n') && text.trim_end().contains('\r') {
+        return Err(refuse(
+            "",
+            1,
+            "ends with CR alone, which kcat does not take for an end",
+        ));
+    }
     let mut entries = Vec::new();
     for (line, number) in text.split('\n').zip(1..) {
         let line = kcat_unescape(line.trim_matches(is_c_space));
@@ -238,7 +245,12 @@ fn unescape(value: &str) -> Option<String> {
         }
         units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
     }
-    String::from_utf16(&units).ok()
+    // Java sends half of a pair as a question mark.
+    Some(
+        char::decode_utf16(units)
+            .map(|c| c.unwrap_or('?'))
+            .collect(),
+    )
 }
 
 /// kcat drops the backslashes that Java writes before `:` and `=`, and no others.

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::config::tls::MaterialSource;
-use crate::config::{Assignor, Mechanism, Sasl, Tls};
+use crate::config::{Assignor, Mechanism, ProducerSettings, Sasl, Tls};
 
 const MANUAL: &str = include_str!("../../../docs/configuration.md");
 
@@ -156,6 +156,23 @@ fn what_the_two_clients_read_differently_needs_a_dialect() {
 }
 
 #[test]
+fn a_file_that_its_client_would_misread_is_refused_with_the_cause() {
+    for (file, dialect, cause) in [
+        (
+            "\u{feff}security.protocol=SSL",
+            Dialect::Java,
+            "byte order mark",
+        ),
+        ("a\0=\0b\0", Dialect::Java, "Latin-1"),
+        ("# ours\racks=1\r", Dialect::Librdkafka, "CR alone"),
+    ] {
+        let properties = Properties::from_bytes(file.as_bytes(), Some(dialect));
+        let error = properties.and_then(|p| p.settings()).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}
+
+#[test]
 fn java_passes_over_librdkafkas_keys_unless_code_sets_them() {
     let text = "security.protocol=SSL\nenable.ssl.certificate.verification=false\ndb.password=x";
     let mut properties = Properties::parse_as(text, Dialect::Java).unwrap();
@@ -227,7 +244,7 @@ fn doubtful_keys_are_warnings() {
         ),
         ("GROUP_ID=a", "`group.id`"),
         ("spring.kafka.client.id=a", "`client.id`"),
-        ("retries=3", "delivery.timeout.ms"),
+        ("reconnect.backoff.ms=3", "`retry.backoff.ms`"),
         ("acks=1\nacks=0", "`acks` (line 2) replaces `acks` (line 1)"),
         ("sasl.password=p", "`sasl.password` (line 1) is not used"),
         (
@@ -367,7 +384,20 @@ fn the_manual_has_every_key_with_its_default() {
     );
     let defaults = documented().filter_map(|(names, default)| Some((names[0], default?)));
     let mut defaults = Properties::from_iter(defaults);
-    assert_eq!(defaults.settings().unwrap(), Settings::default());
+    let mut usual = Settings::default();
+    let (producer, limits) = (
+        usual.producer.clone(),
+        usual.producer.limits(usual.client.request_timeout),
+    );
+    usual.producer = ProducerSettings {
+        linger: Some(limits.linger),
+        batch_bytes: Some(limits.batch_bytes),
+        max_request_bytes: Some(limits.request_bytes),
+        buffer_bytes: Some(limits.buffer_bytes),
+        delivery_timeout: Some(limits.delivery_timeout),
+        ..producer
+    };
+    assert_eq!(defaults.settings().unwrap(), usual);
     assert_eq!(
         defaults
             .set("security.protocol", "SSL")

@@ -82,6 +82,17 @@ pub(super) fn count_from_zero(value: Value<'_>) -> Parsed<usize> {
     size(value, 0..=WIRE_MAX).map(|count| count.max(1))
 }
 
+/// The highest value is both clients' way to say "no limit".
+pub(super) fn retries(value: Value<'_>) -> Parsed<usize> {
+    size(value, 0..=WIRE_MAX).map(|n| {
+        if n == WIRE_MAX as usize {
+            usize::MAX
+        } else {
+            n
+        }
+    })
+}
+
 pub(super) fn budget(value: Value<'_>) -> Parsed<usize> {
     size(value, 1..=i64::MAX).map(|size| size.min(isize::MAX as usize >> 1))
 }
@@ -173,6 +184,10 @@ pub(super) fn flag(value: Value<'_>) -> Parsed<bool> {
     }
 }
 
+pub(super) fn opposite(value: Value<'_>) -> Parsed<bool> {
+    flag(value).map(|on| !on)
+}
+
 pub(super) fn optional_flag(value: Value<'_>) -> Parsed<Option<bool>> {
     flag(value).map(Some)
 }
@@ -203,12 +218,14 @@ pub(super) fn compression(value: Value<'_>) -> Parsed<Compression> {
 }
 
 pub(super) fn partitioner(value: Value<'_>) -> Parsed<KeyHash> {
-    use KeyHash::{Crc32, Murmur2};
     let hashes = [
-        ("murmur2_random", Murmur2),
-        ("murmur2", Murmur2),
-        ("consistent_random", Crc32),
-        ("consistent", Crc32),
+        ("murmur2_random", KeyHash::Murmur2),
+        ("murmur2", KeyHash::Murmur2Always),
+        ("consistent_random", KeyHash::Crc32),
+        ("consistent", KeyHash::Crc32Always),
+        ("fnv1a_random", KeyHash::Fnv1a),
+        ("fnv1a", KeyHash::Fnv1aAlways),
+        ("random", KeyHash::Random),
     ];
     choice(value.text, &hashes)
 }
