@@ -26,6 +26,7 @@ async fn a_partition_without_a_leader_is_named_and_holds_up_no_other() {
     }
     let client = Subject::of(kafka).await.client;
     let mut consumer = Consumer::builder(&client).build().unwrap();
+    let began = std::time::Instant::now();
     let meanwhile = tokio::spawn(async move {
         let assigned = consumer.assign_topic(&topic, Start::Earliest, Stop::Latest);
         within(PATIENCE / 2, assigned).await.unwrap();
@@ -36,6 +37,10 @@ async fn a_partition_without_a_leader_is_named_and_holds_up_no_other() {
         for (tool, _) in &tools {
             tool.line_with("b").await;
             assert!(tool.stderr().contains(&format!("{topic}-1")));
+        }
+        while !client.health().to_string().contains(&format!("{topic}-1")) {
+            assert!(began.elapsed() < 2 * PATIENCE, "{}", client.health());
+            tokio::time::sleep(PATIENCE / 1000).await;
         }
         tools
     });

@@ -55,8 +55,8 @@ pub(super) struct Cursor {
     pub asking: Option<u64>,
     /// Whether a [`Question::End`] is in flight.
     pub surveying: bool,
-    /// Whether the log has been told that it cannot be read.
-    pub stalled: bool,
+    /// Whether it has been reported as having no leader.
+    pub leaderless: bool,
     pub not_before: Option<Instant>,
     /// When it last got data, in turns. Brokers fill a reply in request order, so that goes last.
     pub served: u64,
@@ -88,7 +88,7 @@ pub(super) struct Cursor {
     follower_failures: u8,
     leader_only_until: Option<Instant>,
     missing_since: Option<Instant>,
-    backoff: Backoff,
+    pub backoff: Backoff,
     reported: bool,
     stopped: bool,
 }
@@ -116,7 +116,7 @@ impl Cursor {
             paused: false,
             asking: None,
             surveying: false,
-            stalled: false,
+            leaderless: false,
             not_before: None,
             served: 0,
             batch_bytes: 0,

@@ -11,7 +11,7 @@ use super::cursor::{Cursor, Need, Question};
 use super::gauge::Marks;
 use super::message::{Chunk, Command, Generation, Item};
 use super::session::{FetchSession, SessionChanges, Want};
-use super::survey::{Survey, warn_of_stalls};
+use super::survey::{Survey, report_leaderless};
 use crate::base::error::{ErrorCode, Result};
 use crate::base::types::TopicPartition;
 use crate::client::backoff::Backoff;
@@ -169,7 +169,6 @@ impl Planner {
                     Cursor::new(partition, assignment, policy, gauge, self.backoff.clone());
                 if let Some(old) = replaces.and_then(|old| self.cursors.remove(&old)) {
                     (cursor.served, cursor.batch_bytes) = (old.served, old.batch_bytes);
-                    cursor.stalled = old.stalled;
                 }
                 cursor.handle_metadata(&self.snapshot, now, self.missing_timeout);
                 self.stale |= cursor.leader.is_none();
@@ -329,12 +328,7 @@ impl Planner {
     /// Adds what can start now to `orders`, and says when to look again if nothing else happens.
     pub fn poll_orders(&mut self, now: Instant, orders: &mut Vec<Order>) -> Option<Instant> {
         let round = self.survey.begin(now);
-        warn_of_stalls(
-            self.cursors.values_mut(),
-            &self.snapshot,
-            round.is_some(),
-            now,
-        );
+        report_leaderless(self.cursors.values_mut(), &self.snapshot, now);
         let mut wake = self.survey.due().filter(|_| !self.cursors.is_empty());
         let mut not_yet = |at: Option<Instant>| {
             let at = at.filter(|at| *at > now);

@@ -1,14 +1,12 @@
 //! Keeping an eye on partitions that no fetch brings word of. No I/O.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::cursor::{Cursor, Need};
+use crate::base::error::{Error, ErrorCode};
 use crate::client::cluster::ClusterSnapshot;
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// Longer than it takes a cluster to replace a dead leader.
-const WARN_AFTER: Duration = Duration::from_secs(15);
 const MOST_NAMED: usize = 20;
 
 /// A partition is not fetched while it is paused or its reader is behind, and that is when its lag
@@ -30,35 +28,36 @@ impl Survey {
     }
 }
 
-/// Names the partitions that cannot be read, once for each spell. Only a round looks for silence.
-pub(super) fn warn_of_stalls<'a>(
+/// No request can fail for a partition that has no leader, so this reports it, once for each spell.
+pub(super) fn report_leaderless<'a>(
     cursors: impl Iterator<Item = &'a mut Cursor>,
     snapshot: &ClusterSnapshot,
-    in_round: bool,
     now: Instant,
 ) {
-    let mut by_leader = BTreeMap::<_, Vec<_>>::new();
+    let mut partitions = Vec::new();
     for cursor in cursors {
-        let stalled = match cursor.leader {
-            None => (snapshot.partition(&cursor.partition)).is_some_and(|p| p.leader.is_none()),
-            Some(_) if in_round => now >= cursor.gauge.0.lock().end_at + WARN_AFTER,
-            Some(_) => continue,
-        };
-        let stalled = stalled && cursor.need() != Need::Nothing;
-        if !std::mem::replace(&mut cursor.stalled, stalled) && stalled {
-            let partitions = by_leader.entry(cursor.leader).or_default();
-            partitions.push(&cursor.partition);
+        let leaderless = cursor.leader.is_none()
+            && cursor.need() != Need::Nothing
+            && (snapshot.partition(&cursor.partition)).is_some_and(|p| p.leader.is_none());
+        match (
+            std::mem::replace(&mut cursor.leaderless, leaderless),
+            leaderless,
+        ) {
+            (false, true) => {
+                let partition = &cursor.partition;
+                let cause = Error::broker(
+                    ErrorCode::LEADER_NOT_AVAILABLE,
+                    format_args!("reach {partition}"),
+                );
+                (cursor.backoff.trouble).holds(now, "read records", &cause.at(partition));
+                partitions.push(partition);
+            }
+            (true, false) => cursor.backoff.trouble.clear(),
+            _ => {}
         }
     }
-    for (leader, mut partitions) in by_leader {
-        let count = partitions.len();
+    if let count @ 1.. = partitions.len() {
         partitions.truncate(MOST_NAMED);
-        match leader {
-            None => tracing::warn!(count, "waiting to read {partitions:?}: there is no leader"),
-            Some(leader) => tracing::warn!(
-                count,
-                "waiting to read {partitions:?}: broker {leader} has not served them for {WARN_AFTER:?}"
-            ),
-        }
+        tracing::warn!(count, "waiting to read {partitions:?}: there is no leader");
     }
 }
