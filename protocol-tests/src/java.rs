@@ -155,6 +155,16 @@ impl Java {
         records
     }
 
+    /// Whether a consumer with these properties can read the topic, or else Java's message.
+    pub async fn try_to_read(
+        &self,
+        topic: &str,
+        properties: &[(&str, &str)],
+    ) -> Result<(), String> {
+        let mut conversation = self.open("dump", topic, properties).await;
+        conversation.try_replies().await.map(drop)
+    }
+
     async fn open(&self, role: &str, topic: &str, properties: &[(&str, &str)]) -> Conversation {
         let stream = TcpStream::connect(("127.0.0.1", self.port)).await;
         let stream = stream.expect("reach the Java driver");
@@ -236,13 +246,18 @@ impl Conversation {
     }
 
     async fn replies(&mut self) -> Vec<Vec<Field>> {
+        let replies = self.try_replies().await;
+        replies.unwrap_or_else(|why| panic!("the Java client failed: {why}"))
+    }
+
+    async fn try_replies(&mut self) -> Result<Vec<Vec<Field>>, String> {
         let mut replies = Vec::new();
         loop {
             let fields = within(PATIENCE * 3, self.read()).await;
             let fields = fields.expect("read from the Java driver");
             match text(&fields[0]) {
-                "done" => return replies,
-                "error" => panic!("the Java client failed: {}", text(&fields[1])),
+                "done" => return Ok(replies),
+                "error" => return Err(text(&fields[1]).into()),
                 _ => replies.push(fields),
             }
         }

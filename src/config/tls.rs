@@ -44,7 +44,7 @@ impl Tls {
     }
 
     /// Trusts the certificates in a file, or in a directory of files, instead of the system's.
-    /// Repeat it to trust several.
+    /// They may be CAs' or the brokers' own. Repeat it to trust several.
     pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.trust.push(Material::file("the CA file", path));
         self

@@ -1,17 +1,35 @@
 //! The fuzz target for key files and for a broker's side of SCRAM. It panics on a fault.
 
-use crate::client::net::{Purpose, read_jks, read_pem};
+use crate::client::net::{Certificate, Purpose, Role, read_jks, read_pem};
 use crate::client::sasl::start_scram;
 use crate::config::{Login, ScramHash};
 
 const PASSWORD: &str = "secret";
 const NONCE: &str = "nonce";
 
-/// Reads the input as a JKS store, as PEM text, and as a SCRAM challenge with a signature on the next line.
+/// Reads the input as a certificate, as a JKS store, as PEM text, and as a SCRAM challenge with a signature on the next line.
 pub fn parse(data: &[u8]) {
+    certificate(data);
     key_store(data);
     pem_text(&String::from_utf8_lossy(data));
     login(data);
+}
+
+/// Restating keeps the key, and what it says was signed is a part of the original.
+fn certificate(der: &[u8]) {
+    let Ok(original) = Certificate::parse(der) else {
+        return;
+    };
+    let _ = (original.may_issue(), original.covers("b1.kafka.test"));
+    for role in [Role::Issuer, Role::Broker(None), Role::Broker(Some("host"))] {
+        let Ok(restated) = original.restate(role) else {
+            continue;
+        };
+        assert!(der.as_ptr_range().contains(&restated.signed.as_ptr()));
+        if let Ok(again) = Certificate::parse(&restated.der) {
+            assert_eq!(again.public_key(), original.public_key());
+        }
+    }
 }
 
 /// Without the store's password its digest is not checked, so mutations reach the key.

@@ -7,6 +7,7 @@ mod pki;
 mod recovery;
 mod renewal;
 mod sasl;
+mod shapes;
 mod stores;
 mod tls;
 mod vendors;

@@ -15,6 +15,7 @@ fn make_stores() {
             $export -legacy -out client.legacy.p12
             openssl pkcs8 -topk8 -in client.key -passout env:KEY -out client.encrypted
             openssl pkcs8 -topk8 -in client.key -passout env:KEY -v1 PBE-SHA1-3DES -out client.pbes1
+            openssl pkcs8 -topk8 -in client.key -passout env:KEY -v1 PBE-MD5-DES -provider legacy -provider default -out client.des
             keytool="keytool -J-XX:TieredStopAtLevel=1 -noprompt"
             $keytool -importcert -file ca.pem -storepass $STORE -storetype JKS -keystore client.truststore.jks
             $keytool -importcert -file ca.pem -storepass $STORE -storetype PKCS12 -keystore trust.p12
@@ -75,7 +76,11 @@ async fn a_store_that_does_not_open_says_why() {
             "ssl.key.password is wrong",
         ),
         (
-            encrypted("client.pbes1").key_password(KEY_PASSWORD),
+            encrypted("client.pbes1").key_password("guess"),
+            "ssl.key.password is wrong",
+        ),
+        (
+            encrypted("client.des").key_password(KEY_PASSWORD),
             "openssl pkcs8 -topk8",
         ),
     ] {

@@ -16,4 +16,4 @@ pub(crate) use address::Address;
 pub(crate) use connection::Connection;
 pub(crate) use dial::{Dialer, Resolver, Security};
 #[cfg(all(feature = "unstable", feature = "key-stores"))]
-pub(crate) use tls::{Purpose, read_jks, read_pem};
+pub(crate) use tls::{Certificate, Purpose, Role, read_jks, read_pem};

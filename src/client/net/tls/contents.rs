@@ -6,6 +6,9 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 pub(super) const CONVERT_KEY: &str =
     "convert it with `openssl pkcs8 -topk8 -v2 aes-256-cbc -in OLD.key -out NEW.key`";
 
+/// How to turn any store that Java reads into one that we do.
+pub(super) const CONVERT_STORE: &str = "convert it with `keytool -importkeystore -srckeystore STORE -destkeystore store.p12 -deststoretype PKCS12`";
+
 /// What one file holds.
 #[derive(Default)]
 pub(crate) struct Contents {

@@ -7,7 +7,7 @@ use pkcs8::der::asn1::AnyRef;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use sha1::{Digest, Sha1};
 
-use super::contents::{Contents, Purpose};
+use super::contents::{CONVERT_STORE, Contents, Purpose};
 
 const DIGEST_BYTES: usize = 20;
 const PRIVATE_KEY_ENTRY: u32 = 1;
@@ -24,9 +24,11 @@ pub(crate) fn read(
     password: Option<&str>,
     purpose: Purpose,
 ) -> Result<Contents, String> {
-    const DAMAGED: &str = "the JKS store is damaged or too old; convert it with `keytool -importkeystore -srckeystore STORE -destkeystore store.p12 -deststoretype PKCS12`";
-    let (body, digest) = bytes.split_last_chunk::<DIGEST_BYTES>().ok_or(DAMAGED)?;
-    let entries = entries(body).ok_or(DAMAGED)?;
+    let damaged = || format!("the JKS store is damaged or too old; {CONVERT_STORE}");
+    let (body, digest) = bytes
+        .split_last_chunk::<DIGEST_BYTES>()
+        .ok_or_else(damaged)?;
+    let entries = entries(body).ok_or_else(damaged)?;
     if let Some(password) = password.filter(|password| !password.is_empty())
         && keyed(password)
             .chain_update(b"Mighty Aphrodite")

@@ -5,18 +5,20 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use rustls::crypto::CryptoProvider;
+use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
-use rustls::{InconsistentKeys, RootCertStore};
 
-use super::contents::{Contents, Purpose};
-use super::{pem, stores};
+use super::asn1::split_public_key;
+use super::certificate::Certificate;
+use super::contents::{CONVERT_STORE, Contents, Purpose};
+use super::{pem, signing, stores};
 use crate::base::error::{Error, Result};
 use crate::config::{Material, MaterialSource, Secret, Tls};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
-pub(super) fn roots(settings: &Tls) -> Result<RootCertStore> {
-    let mut roots = RootCertStore::empty();
+pub(super) fn trusted(settings: &Tls) -> Result<Vec<CertificateDer<'static>>> {
+    let mut trusted = Vec::new();
     for material in &settings.trust {
         let certificates = match &material.location {
             MaterialSource::File(path) if path.is_dir() => {
@@ -24,21 +26,22 @@ pub(super) fn roots(settings: &Tls) -> Result<RootCertStore> {
             }
             _ => open(material, Purpose::Trust)?.certificates,
         };
-        if roots.add_parsable_certificates(certificates).0 == 0 {
+        if !certificates.iter().any(|c| Certificate::parse(c).is_ok()) {
             return Err(Error::config(format!(
                 "{material} holds no usable certificate"
             )));
         }
+        trusted.extend(certificates);
     }
     if settings.trust.is_empty() {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        trusted = rustls_native_certs::load_native_certs().certs;
     }
-    if roots.is_empty() {
+    if trusted.is_empty() {
         return Err(Error::config(
             "this system has no root certificates for TLS; install its `ca-certificates` package, or set ssl.ca.location",
         ));
     }
-    Ok(roots)
+    Ok(trusted)
 }
 
 pub(super) fn identity(settings: &Tls, provider: &CryptoProvider) -> Result<Option<CertifiedKey>> {
@@ -66,24 +69,24 @@ pub(super) fn identity(settings: &Tls, provider: &CryptoProvider) -> Result<Opti
         ))
     };
     let key = key.ok_or_else(|| refuse("has no private key; give one in ssl.key.location"))?;
-    if chain.is_empty() {
-        return Err(refuse(
-            "has no certificate; give one in ssl.certificate.location",
-        ));
-    }
-    let key = (provider.key_provider.load_private_key(key)).map_err(|e| {
+    let leaf = chain.first().and_then(|leaf| Certificate::parse(leaf).ok());
+    let leaf =
+        leaf.ok_or_else(|| refuse("has no certificate; give one in ssl.certificate.location"))?;
+    let key = signing::load(&key, provider).map_err(|e| {
         refuse(&format!(
-            "has a key that the crypto provider cannot use ({e})"
+            "has a key that cannot be used ({e}); make one that is RSA of 2048, 3072 or 4096 bits, \
+             EC on P-256, P-384 or P-521, or Ed25519"
         ))
     })?;
-    let identity = CertifiedKey::new(chain, key);
-    // Brokers accept certificates that rustls cannot parse, such as version 1, so only a mismatch counts.
-    if identity.keys_match() == Err(InconsistentKeys::KeyMismatch.into()) {
+    let bits = |info| Some(split_public_key(info)?.1);
+    if let Some(ours) = key.public_key()
+        && bits(&ours) != leaf.public_key().map(|(_, bits)| bits)
+    {
         return Err(refuse(
             "has a key that does not belong to its first certificate",
         ));
     }
-    Ok(Some(identity))
+    Ok(Some(CertifiedKey::new(chain, key)))
 }
 
 fn open(material: &Material, purpose: Purpose) -> Result<Contents> {
@@ -95,8 +98,11 @@ fn open(material: &Material, purpose: Purpose) -> Result<Contents> {
                 .map_err(|e| e.to_string())
                 .and_then(|bytes| match bytes[..] {
                     [0xfe, 0xed, 0xfe, 0xed, ..] => stores::read_jks(&bytes, password, purpose),
+                    [0xce, 0xce, 0xce, 0xce, ..] => {
+                        Err(format!("it is a JCEKS store; {CONVERT_STORE}"))
+                    }
                     // Both are an ASN.1 sequence; a certificate's first field is another, and PKCS#12's is a number.
-                    [0x30, 0x82, _, _, 0x30, ..] => Ok(Contents {
+                    [0x30, 0x81, _, 0x30, ..] | [0x30, 0x82, _, _, 0x30, ..] => Ok(Contents {
                         certificates: vec![bytes.into()],
                         key: None,
                     }),

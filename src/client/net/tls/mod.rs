@@ -1,29 +1,39 @@
-//! TLS through rustls: its configuration, the handshake, and what its failures mean.
+//! TLS through rustls: its configuration and the handshake.
 
+mod algorithms;
+mod asn1;
+mod certificate;
 mod contents;
+mod exchange;
+mod explain;
 #[cfg(feature = "key-stores")]
 mod jks;
 mod material;
 mod pem;
+mod signing;
 #[cfg_attr(not(feature = "key-stores"), path = "no_stores.rs")]
 mod stores;
 mod verify;
 
-use std::io;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
+use rustls::ClientConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::ServerName;
 use rustls::sign::SingleCertAndKey;
-use rustls::{AlertDescription, CertificateError, ClientConfig};
 use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
+use self::explain::NOT_TLS;
+pub(super) use self::explain::explain;
 #[cfg(all(feature = "unstable", feature = "key-stores"))]
-pub(crate) use self::{contents::Purpose, jks::read as read_jks, pem::read as read_pem};
+pub(crate) use self::{
+    certificate::Certificate, certificate::Role, contents::Purpose, jks::read as read_jks,
+    pem::read as read_pem,
+};
 use super::socket::Socket;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::Runtime;
@@ -73,7 +83,7 @@ impl Encryptor {
                 // A broker that is shutting down does the same.
                 let message = format!("the connection ended during the TLS handshake ({cause})");
                 Error::new(ErrorKind::Tls, message)
-                    .advise(NOT_TLS)
+                    .advise(format!("{NOT_TLS}; if it does, the broker may have a DSA or Ed448 key, where it needs RSA, EC or Ed25519"))
                     .retriable(true)
             })),
         }
@@ -117,7 +127,7 @@ fn configure(settings: &Tls) -> Result<Arc<ClientConfig>> {
     if let Some(supplied) = &settings.rustls {
         return Ok(supplied.0.clone());
     }
-    let provider = provider()?;
+    let provider = Arc::new(exchange::with_p521(Arc::unwrap_or_clone(provider()?)));
     let versions = match settings.only_version {
         None => rustls::ALL_VERSIONS,
         Some(TlsVersion::V1_2) => &[&rustls::version::TLS12],
@@ -149,68 +159,4 @@ fn provider() -> Result<Arc<CryptoProvider>> {
             "TLS has no crypto provider; enable handover's `tls-ring` feature, or call `install_default` on a rustls `CryptoProvider`",
         )
     })
-}
-
-const NOT_TLS: &str =
-    "if this port does not speak TLS, set security.protocol to PLAINTEXT or SASL_PLAINTEXT";
-
-/// The TLS failure inside an I/O error, if there is one. Under TLS 1.3 a broker refuses a client
-/// certificate only after the handshake, so the first read can fail in this way too.
-pub(super) fn explain(cause: &io::Error) -> Option<Error> {
-    use AlertDescription as Alert;
-    use CertificateError as Bad;
-
-    let cause = cause.get_ref()?.downcast_ref::<rustls::Error>()?;
-    let (problem, remedy) = match cause {
-        rustls::Error::InvalidCertificate(bad) => match bad {
-            Bad::UnknownIssuer | Bad::BadSignature => (
-                "the broker's certificate is from an unknown CA",
-                "give the CA's certificate in ssl.ca.location or ssl.truststore.location",
-            ),
-            Bad::NotValidForName | Bad::NotValidForNameContext { .. } => (
-                "the broker's certificate is for another host name",
-                "use a name among its subject alternative names; the common name does not count",
-            ),
-            Bad::Expired | Bad::ExpiredContext { .. } => (
-                "the broker's certificate has expired",
-                "renew it, or correct this machine's clock",
-            ),
-            Bad::NotValidYet | Bad::NotValidYetContext { .. } => (
-                "the broker's certificate is not valid yet",
-                "check this machine's clock",
-            ),
-            _ => (
-                "the broker's certificate is unacceptable",
-                "it must be an X.509 version 3 certificate for a server, and not itself a CA",
-            ),
-        },
-        rustls::Error::AlertReceived(
-            Alert::CertificateRequired
-            | Alert::BadCertificate
-            | Alert::CertificateUnknown
-            | Alert::CertificateExpired
-            | Alert::UnknownCA,
-        ) => (
-            "the broker wants a client certificate that it trusts",
-            "give one with its whole chain in ssl.certificate.location and ssl.key.location, or ssl.keystore.location",
-        ),
-        rustls::Error::AlertReceived(Alert::HandshakeFailure | Alert::ProtocolVersion)
-        | rustls::Error::PeerIncompatible(_) => (
-            "the broker refused the handshake",
-            "it may want a client certificate, or lack TLS 1.2 and 1.3 with an ECDHE and AEAD cipher suite",
-        ),
-        rustls::Error::InvalidMessage(_) => {
-            let message = format!("the peer's answer is not TLS ({cause}); {NOT_TLS}");
-            return Some(Error::new(ErrorKind::Tls, message).retriable(true));
-        }
-        _ => {
-            return Some(
-                Error::new(ErrorKind::Tls, format!("TLS failed: {cause}")).retriable(true),
-            );
-        }
-    };
-    Some(Error::new(
-        ErrorKind::Tls,
-        format!("TLS failed: {problem} ({cause}); {remedy}"),
-    ))
 }
