@@ -26,12 +26,19 @@ async fn main() -> handover::Result<()> {
         .await?;
 
     let producer = Producer::builder(&client).build()?;
-    let topic = producer.topic(TOPIC).await?;
-    for (language, greeting) in [("en", "hello"), ("fr", "bonjour"), ("sw", "jambo")] {
+    for (language, greeting) in [("en", "hello"), ("fr", "bonjour")] {
         let message = Message::new().key(language).value(greeting);
-        topic.send(message).await?;
+        producer
+            .send(TOPIC, message.header("origin", "example"))
+            .await?;
     }
-    // Waits for the acknowledgements, and fails if any record did.
+    // A message borrows its bytes, so one that goes into another task is made to own them.
+    let last = Message::new().key("sw").value("jambo").into_owned();
+    let clone = producer.clone();
+    let task = tokio::spawn(async move { clone.send_and_wait(TOPIC, last.as_message()).await });
+    let delivery = task.await.map_err(handover::Error::application)??;
+    eprintln!("the last record is in partition {}", delivery.partition());
+    // Waits for the other acknowledgements, and fails if any record did.
     producer.close(CLOSE_TIMEOUT).await?;
 
     let mut consumer = Consumer::builder(&client).build()?;

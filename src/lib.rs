@@ -47,7 +47,8 @@ pub use actors::admin::{
 pub use actors::fetch::{Event, Events, ResetCause, WakeupHandle};
 pub use actors::group::Ack;
 pub use actors::produce::{
-    Delivery, Message, PartitionContext, Partitioner, Producer, ProducerBuilder, Receipt, Topic,
+    Delivery, Message, OwnedMessage, PartitionContext, Partitioner, Producer, ProducerBuilder,
+    Receipt, Topic,
 };
 pub use base::error::{Error, ErrorCode, ErrorKind, Result};
 pub use base::health::Health;

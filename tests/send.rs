@@ -30,7 +30,7 @@ fn any<T>() -> T {
 
 fn handles<P: Processor>() {
     check!(shareable: Client, ClientBuilder, Properties, Tls, Sasl, Error, Stats, Admin);
-    check!(shareable: Producer, ProducerBuilder, Topic, Receipt, WakeupHandle);
+    check!(shareable: Producer, ProducerBuilder, Topic, Receipt, OwnedMessage, WakeupHandle);
     check!(shareable: ConsumerBuilder, GroupConsumerBuilder, TransformerBuilder);
     check!(shareable: Event, Step, Batch, OwnedRecord, Ack, GroupMembership);
     check!(shareable: Source, SourceBuilder, Snapshot, ReaderSnapshot, SplitUpdate);
@@ -73,6 +73,9 @@ fn managing(admin: &Admin, partition: &TopicPartition) {
 fn producing(producer: Producer, topic: &Topic) {
     send(producer.topic(""));
     send(topic.send(any()));
+    send(topic.send_and_wait(any()));
+    send(producer.send("", any()));
+    send(producer.send_and_wait("", any()));
     send(producer.flush());
     send(producer.init_transactions());
     send(producer.send_offsets(any(), []));

@@ -6,3 +6,8 @@ use crate::ProducerBuilder;
 pub fn starting_at(builder: ProducerBuilder, epoch: i16, sequence: i32) -> ProducerBuilder {
     builder.starting_at(epoch, sequence)
 }
+
+/// Makes the producer forget a dropped topic's sequences at once, as it does when they are many.
+pub fn forgetful(builder: ProducerBuilder) -> ProducerBuilder {
+    builder.forgetful()
+}

@@ -36,4 +36,13 @@ fn allocations_are_per_batch_and_never_per_record() {
     });
     // Only the open batch's buffer may have to grow.
     assert!(counted.count_total <= 8, "{counted:?}");
+
+    let by_name = async {
+        for _ in 0..1000 {
+            let message = Message::new().partition(0).header("trace", "4bf92f");
+            producer.send(&bench.topic, message).await.unwrap();
+        }
+    };
+    let counted = allocation_counter::measure(|| handover::block_on(by_name));
+    assert!(counted.count_total <= 12, "{counted:?}");
 }

@@ -168,19 +168,6 @@ async fn close_returns_at_its_deadline_with_a_silent_broker_and_resolves_every_s
 }
 
 #[tokio::test]
-async fn dropping_the_producer_fails_what_is_unsent() {
-    let bench = Bench::new(1).await;
-    let (producer, topic) = bench.start(patient).await;
-    let receipt = topic.send(Message::new()).await.unwrap();
-    drop((producer, topic, bench));
-    let error = within(PATIENCE, receipt).await.unwrap_err();
-    assert_eq!(
-        (error.kind(), error.may_be_written()),
-        (ErrorKind::Closed, false)
-    );
-}
-
-#[tokio::test]
 async fn a_refused_batch_is_reported_and_later_ones_follow_unless_told_to_stop() {
     for stop in [false, true] {
         let bench = Bench::with(1, &[("cleanup.policy", "compact")], |c| c).await;

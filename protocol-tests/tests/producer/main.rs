@@ -3,10 +3,14 @@
 mod basics;
 mod cost;
 mod defaults;
+mod endings;
 mod guarantees;
 mod interop;
 mod limits;
+mod refusals;
 mod retries;
+mod simple;
+mod topics;
 
 use std::time::Duration;
 

@@ -51,7 +51,15 @@ async fn cycle(kafka: &Cluster, topic: &str, number: usize) {
     }
     let client = connecting.await.unwrap();
     let mut consumer = Consumer::builder(&client).build().unwrap();
-    let producer = Producer::builder(&client).build().unwrap();
+    // A dropped producer goes on until its records are written or out of time.
+    let hopeless = silent && !close && stage == 2;
+    let limit = if hopeless {
+        Duration::from_millis(20)
+    } else {
+        PATIENCE / 2
+    };
+    let producer = Producer::builder(&client).delivery_timeout(limit);
+    let producer = producer.build().unwrap();
     let output = producer.topic(topic).await.unwrap();
     consumer.assign(TopicPartition::new(topic, 0), Start::Offset(0), Stop::Never);
     if stage >= 3 {
@@ -88,13 +96,8 @@ async fn cycle(kafka: &Cluster, topic: &str, number: usize) {
     } else {
         drop((consumer, producer, client));
     }
-    if let Some(receipt) = receipt {
-        let outcome = receipt.await;
-        assert!(if silent {
-            outcome.is_err()
-        } else {
-            outcome.is_ok() || !close
-        });
+    if let Some(receipt) = receipt.filter(|_| !silent || close || hopeless) {
+        assert_eq!(receipt.await.is_err(), silent);
     }
 }
 

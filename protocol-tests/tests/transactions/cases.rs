@@ -186,12 +186,12 @@ pub async fn a_commit_without_an_answer_is_unknown_until_repeated(kafka: &Cluste
         error.may_be_written() && !error.must_abort() && !error.is_fatal(),
         "{error}"
     );
-    assert_eq!(
-        bench.producer.abort_transaction().await.unwrap_err().kind(),
-        ErrorKind::Usage
-    );
+    let error = bench.producer.abort_transaction().await.unwrap_err();
+    assert!(error.may_be_written(), "{error}");
     assert!(bench.producer.begin_transaction().is_err());
     drop(garbled);
+    let error = bench.producer.abort_transaction().await.unwrap_err();
+    assert!(error.to_string().contains("was committed"), "{error}");
     bench.producer.commit_transaction().await.unwrap();
     bench.commit("b").await;
     bench.expect("a b").await;

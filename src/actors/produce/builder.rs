@@ -21,6 +21,7 @@ pub struct ProducerBuilder {
     client: Client,
     pub(crate) settings: ProducerSettings,
     partitioner: Option<Arc<dyn Partitioner>>,
+    finishes_when_dropped: bool,
     origin: Origin,
 }
 
@@ -31,6 +32,7 @@ impl Producer {
             client: client.clone(),
             settings: client.settings().producer.clone(),
             partitioner: None,
+            finishes_when_dropped: true,
             origin: Origin::default(),
         }
     }
@@ -153,7 +155,15 @@ impl ProducerBuilder {
     pub(crate) fn for_internal_use(mut self) -> Self {
         self.settings.transactional_id = None;
         self.settings.max_block = None;
-        self.acks(Acks::All).retries(usize::MAX)
+        self.acks(Acks::All)
+            .retries(usize::MAX)
+            .ending_when_dropped()
+    }
+
+    /// For output that the next owner of the input will write again, and that must not land behind it.
+    pub(crate) fn ending_when_dropped(mut self) -> Self {
+        self.finishes_when_dropped = false;
+        self
     }
 
     pub(crate) fn limits(&self) -> ProducerLimits {
@@ -164,7 +174,14 @@ impl ProducerBuilder {
     /// Starts every partition at this epoch and sequence, which lets tests reach their limits.
     #[cfg(feature = "unstable")]
     pub(crate) fn starting_at(mut self, epoch: i16, sequence: i32) -> Self {
-        self.origin = Origin { epoch, sequence };
+        (self.origin.epoch, self.origin.sequence) = (epoch, sequence);
+        self
+    }
+
+    /// Lets tests reach the limit on remembered sequences with one topic.
+    #[cfg(feature = "unstable")]
+    pub(crate) fn forgetful(mut self) -> Self {
+        self.origin.forgetful = true;
         self
     }
 
@@ -173,7 +190,13 @@ impl ProducerBuilder {
         let limits = self.limits();
         let mode = check(&self.settings, &limits)?;
         let shared = Shared::new(&self.client, self.settings, limits, self.partitioner);
-        Ok(Producer::start(self.client, shared, mode, self.origin))
+        Ok(Producer::start(
+            self.client,
+            shared,
+            mode,
+            self.origin,
+            self.finishes_when_dropped,
+        ))
     }
 }
 

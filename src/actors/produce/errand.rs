@@ -18,6 +18,8 @@ pub(super) enum Errand {
     Offsets(GroupMembership, TxnOffsets, oneshot::Sender<Result<()>>),
     /// The transaction timeout to ask for from now on.
     Timeout(Duration),
+    /// Take a new epoch between this transaction and the next.
+    RenewEpoch,
 }
 
 /// What a transaction's batches are written under.

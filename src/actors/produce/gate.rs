@@ -124,8 +124,8 @@ impl SendGate {
                 "commit",
             ),
         };
-        // Closing aborts the open transaction.
-        if !allowed || fatal || (self.closed && step != TxnStep::Abort) {
+        // Closing aborts the open transaction, or learns what became of a commit.
+        if !allowed || fatal || (self.closed && step != TxnStep::Abort && !self.is_in_doubt()) {
             return Err(self.refuse(action));
         }
         self.phase = Phase::Running(step);
@@ -163,16 +163,20 @@ impl SendGate {
         self.closed = true;
     }
 
+    pub fn is_in_doubt(&self) -> bool {
+        self.phase == Phase::InDoubt
+    }
+
     pub fn is_open(&self) -> bool {
         self.phase == Phase::Open
     }
 
     fn refuse(&self, action: &str) -> Error {
+        let in_doubt = self.is_in_doubt() && action == "commit";
         if self.closed {
-            return Error::closed("producer");
+            return Error::closed("producer").maybe_written(in_doubt);
         }
         if let Some(failure) = &self.failure {
-            let in_doubt = self.phase == Phase::InDoubt && action == "commit";
             return failure.clone().maybe_written(in_doubt);
         }
         let why = match self.phase {

@@ -20,12 +20,29 @@ pub(super) struct TopicState {
     /// Every tray ever made, since a re-created topic can shrink and then grow again.
     all: Mutex<Vec<Arc<Tray>>>,
     batch_limit: Arc<AtomicUsize>,
-    /// Of the whole producer, which numbers its trays across topics.
-    tray_count: Arc<AtomicUsize>,
+    indexes: Arc<TrayIndexes>,
     /// Each thread's present partition for keyless records.
     sticky: [AtomicUsize; STICKY_SLOTS],
     pub rotation: AtomicUsize,
     _interest: Interest,
+}
+
+/// Numbers a producer's trays across its topics, and keeps the numbers dense as topics come and go.
+#[derive(Default)]
+pub(super) struct TrayIndexes {
+    next: AtomicUsize,
+    free: Mutex<Vec<usize>>,
+}
+
+impl TrayIndexes {
+    fn take(&self) -> usize {
+        let reused = self.free.lock().pop();
+        reused.unwrap_or_else(|| self.next.fetch_add(1, Relaxed))
+    }
+
+    pub fn give_back(&self, indexes: &[usize]) {
+        self.free.lock().extend(indexes);
+    }
 }
 
 /// Partition counts seldom change, so each change is one more link, and a send finds the last with
@@ -41,17 +58,17 @@ impl TopicState {
         name: &str,
         partition_count: usize,
         batch_limit: usize,
-        tray_count: Arc<AtomicUsize>,
+        indexes: Arc<TrayIndexes>,
         interest: Interest,
     ) -> Self {
         let (name, mut all) = (Arc::from(name), Vec::new());
         let batch_limit = Arc::new(AtomicUsize::new(batch_limit));
         Self {
-            layout: TraySet::new(&tray_count, &name, &batch_limit, &mut all, partition_count),
+            layout: TraySet::new(&indexes, &name, &batch_limit, &mut all, partition_count),
             name,
             all: Mutex::new(all),
             batch_limit,
-            tray_count,
+            indexes,
             sticky: Default::default(),
             rotation: AtomicUsize::new(fastrand::usize(..partition_count.max(1))),
             _interest: interest,
@@ -68,7 +85,7 @@ impl TopicState {
         let count = topic.partitions().len();
         if count != self.trays().len() {
             let layout = TraySet::new(
-                &self.tray_count,
+                &self.indexes,
                 &self.name,
                 &self.batch_limit,
                 &mut all,
@@ -79,6 +96,10 @@ impl TopicState {
         for (tray, partition) in all.iter().zip(topic.partitions()) {
             tray.leaderless.store(partition.leader().is_none(), Relaxed);
         }
+    }
+
+    pub fn every_tray(&self) -> Vec<Arc<Tray>> {
+        self.all.lock().clone()
     }
 
     #[inline]
@@ -98,7 +119,7 @@ impl TopicState {
 
 impl TraySet {
     fn new(
-        tray_count: &AtomicUsize,
+        indexes: &TrayIndexes,
         topic: &Arc<str>,
         batch_limit: &Arc<AtomicUsize>,
         all: &mut Vec<Arc<Tray>>,
@@ -107,7 +128,7 @@ impl TraySet {
         let count = count.max(1);
         all.extend((all.len()..count).map(|number| {
             let partition = TopicPartition::new(topic.clone(), number as i32);
-            let index = tray_count.fetch_add(1, Relaxed);
+            let index = indexes.take();
             Arc::new(Tray::new(partition, index, batch_limit.clone()))
         }));
         Self {

@@ -7,15 +7,17 @@
 //!    them to the leaders (`sender`).
 //! 3. With a transactional id, a second task talks to the coordinators (`session`).
 //!
-//! Whether records are accepted at all is decided by the `gate`. Locks are taken in the order tray,
-//! then pool or inbox, and none is held across an await.
+//! Whether records are accepted at all is decided by the `gate`. Locks are taken in the order
+//! catalogue, tray, then pool or inbox, and none is held across an await.
 
 mod append;
 mod builder;
+mod catalogue;
 mod errand;
 mod gate;
 mod layout;
 mod message;
+mod owned;
 mod partitioner;
 mod pool;
 mod producer;
@@ -24,17 +26,16 @@ mod sender;
 mod sequence;
 mod session;
 mod shared;
-mod staged;
 mod topic;
 mod tray;
 mod verdict;
 
 pub use builder::ProducerBuilder;
 pub use message::Message;
+pub use owned::OwnedMessage;
 pub(crate) use partitioner::place;
 pub use partitioner::{PartitionContext, Partitioner};
 pub use producer::Producer;
 pub use receipt::{Delivery, Receipt};
 pub(crate) use session::fence;
-pub(crate) use staged::StagedMessage;
 pub use topic::Topic;

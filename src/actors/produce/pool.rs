@@ -114,6 +114,10 @@ impl Pool {
         })
     }
 
+    pub fn is_in_use(&self) -> bool {
+        self.state.lock().lent > 0
+    }
+
     /// Whether a send is waiting for room, so that lingering would only hold it up.
     pub fn is_starved(&self) -> bool {
         self.state.lock().starved

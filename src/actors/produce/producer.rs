@@ -20,7 +20,8 @@ use crate::client::Client;
 /// Writes records. By default each is written once and in order, to all in-sync replicas.
 ///
 /// Clones share one buffer and one set of connections, and may be used from any thread. End with
-/// [`close`](Self::close): dropping the last clone and [`Topic`](super::Topic) fails whatever is still unsent.
+/// [`close`](Self::close), which waits for the records and reports failures. After the last clone and
+/// [`Topic`](super::Topic) are dropped, sending goes on only for as long as the process does.
 ///
 /// ```
 /// # async fn sample(client: handover::Client) -> handover::Result<()> {
@@ -39,12 +40,42 @@ pub struct Producer(Arc<Inner>);
 struct Inner {
     shared: Arc<Shared>,
     errands: mpsc::UnboundedSender<Errand>,
-    _tasks: Vec<Task<()>>,
+    tasks: Vec<Task<()>>,
     client: Client,
+    finishes_when_dropped: bool,
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        // A transaction that nobody can commit any more has nothing to lose.
+        if !self.finishes_when_dropped || self.shared.settings.transactional_id.is_some() {
+            return;
+        }
+        if self.shared.pool.is_in_use() && !self.shared.inbox.lock().stopped {
+            tracing::warn!(
+                "a producer was dropped with unacknowledged records; they are still being sent, \
+                 but only `close` keeps the process from ending first"
+            );
+        }
+        let (done, drained) = oneshot::channel();
+        self.shared.post(Command::Drain(AfterDrain::Reply(done)));
+        let alive = (std::mem::take(&mut self.tasks), self.client.clone());
+        let finish = async move {
+            let _alive = alive;
+            drained.await.ok();
+        };
+        self.client.runtime().spawn(finish).detach();
+    }
 }
 
 impl Producer {
-    pub(super) fn start(client: Client, shared: Arc<Shared>, mode: Mode, origin: Origin) -> Self {
+    pub(super) fn start(
+        client: Client,
+        shared: Arc<Shared>,
+        mode: Mode,
+        origin: Origin,
+        finishes_when_dropped: bool,
+    ) -> Self {
         let (errands, queue) = mpsc::unbounded_channel();
         let sender = Sender::new(&client, shared.clone(), errands.clone(), mode, origin);
         let mut tasks = vec![client.runtime().spawn(sender.run())];
@@ -56,8 +87,9 @@ impl Producer {
         Self(Arc::new(Inner {
             shared,
             errands,
-            _tasks: tasks,
+            tasks,
             client,
+            finishes_when_dropped,
         }))
     }
 
@@ -92,10 +124,10 @@ impl Producer {
 
     /// Stops all clones from taking records, aborts an open transaction, and flushes. At the
     /// deadline, every record that is still pending fails. Errors are as for [`flush`](Self::flush).
+    /// A commit whose outcome is unknown is repeated, and `Ok` then means that it is committed.
     ///
     /// # Cancel safety
-    /// If cancelled, the producer stays closed to new records, and sends the rest for as long as a
-    /// clone or a [`Topic`](super::Topic) is alive.
+    /// If cancelled, the producer stays closed to new records, and goes on sending the rest.
     pub async fn close(self, timeout: Duration) -> Result<()> {
         let shared = self.shared();
         let (mark, stopped) = shared.update(|inbox| {
@@ -115,11 +147,12 @@ impl Producer {
             .runtime()
             .timeout(timeout, self.settle())
             .await;
+        let committing = shared.inbox.lock().is_committing();
         let (done, ended) = oneshot::channel();
         shared.post(Command::Stop(late.clone(), done));
         let _ = ended.await;
         match shared.settings.transactional_id {
-            Some(_) => settled.unwrap_or(Err(late)),
+            Some(_) => settled.unwrap_or(Err(late.maybe_written(committing))),
             None => shared.inbox.lock().failures.report_since(mark),
         }
     }
@@ -183,11 +216,33 @@ impl Producer {
         self.run(TxnStep::Commit, false).await
     }
 
-    /// Fails the records that are still unsent and aborts the transaction.
+    /// Fails the records that are still unsent and aborts the transaction. `Ok` means that it is not,
+    /// and never will be, committed.
+    ///
+    /// A commit cannot be taken back. After one that was cancelled or whose outcome is unknown, this
+    /// first sees that commit through. Unless it has failed, the error then says that the transaction
+    /// was or may be committed, with [`Error::may_be_written`], and committing again tells which.
     ///
     /// # Cancel safety
     /// It goes on if cancelled. Call it again for the result.
     pub async fn abort_transaction(&self) -> Result<()> {
+        if self.shared().inbox.lock().is_committing() {
+            match self.commit_transaction().await {
+                Ok(()) => {
+                    // So that asking again, as the error invites, confirms it.
+                    let (_, result) = watch::channel(Some(Ok(())));
+                    self.shared()
+                        .inbox
+                        .lock()
+                        .step
+                        .get_or_insert((TxnStep::Commit, result));
+                    let error = Error::usage("cannot abort: the transaction was committed");
+                    return Err(error.maybe_written(true));
+                }
+                Err(error) if error.may_be_written() => return Err(error.context("cannot abort")),
+                Err(_) => {}
+            }
+        }
         self.run(TxnStep::Abort, false).await
     }
 
@@ -224,6 +279,10 @@ impl Producer {
             _ if restart => inbox.gate.restart().and_then(|()| start(inbox, step)),
             _ => start(inbox, step),
         })?;
+        // The engine's recovery has nothing better to do than wait.
+        if restart {
+            return self.collect(step, result).await;
+        }
         let what = || format!("a step of the transaction ({step:?}), which goes on,");
         let outcome = self.shared().block_for(what, self.collect(step, result));
         (outcome.await).map_err(|late| late.maybe_written(step == TxnStep::Commit))?
@@ -258,7 +317,10 @@ impl Producer {
     }
 
     async fn settle(&self) -> Result<()> {
-        let last = self.join_step().await;
+        let mut last = self.join_step().await;
+        if self.shared().inbox.lock().gate.is_in_doubt() {
+            last = self.commit_transaction().await;
+        }
         let open = self.shared().inbox.lock().gate.is_open();
         match open {
             // Whoever fenced this producer has aborted its transaction.

@@ -92,6 +92,12 @@ impl Future for Receipt {
                 State::Failed(error) => return Poll::Ready(Err(error.clone())),
                 State::Split(at, [first, _]) if this.index < *at => (first.clone(), this.index),
                 State::Split(at, [_, second]) => (second.clone(), this.index - *at),
+                State::Sifted(refused, rest) => {
+                    match refused.binary_search_by_key(&this.index, |(index, _)| *index) {
+                        Ok(at) => return Poll::Ready(Err(refused[at].1.clone())),
+                        Err(before) => (rest.clone(), this.index - before as i32),
+                    }
+                }
             };
             drop(state);
             *this = Self::new(&half, index, this.timestamp);
@@ -146,6 +152,8 @@ enum State {
     Failed(Error),
     /// The records from this index on went into the second half.
     Split(i32, [Arc<BatchOutcome>; 2]),
+    /// These records failed, and the others went into a new batch.
+    Sifted(Vec<(i32, Error)>, Arc<BatchOutcome>),
 }
 
 impl BatchOutcome {
@@ -167,6 +175,11 @@ impl BatchOutcome {
         let halves = [Self::new(self.partition), Self::new(self.partition)];
         self.resolve(State::Split(at, halves.clone()));
         halves
+    }
+
+    /// Fails the records with these indexes, which must rise, and hands the others on to `rest`.
+    pub fn sift(&self, refused: Vec<(i32, Error)>, rest: Arc<Self>) {
+        self.resolve(State::Sifted(refused, rest));
     }
 
     fn resolve(&self, state: State) {

@@ -8,6 +8,9 @@
 //!    partition, so outside transactions each partition bumps its own and disturbs no other.
 //! 5. A batch that may have been written is never stamped again. If its stamp stops working, its
 //!    outcome is unknown.
+//! 6. Brokers check records before sequences, so a refusal does not show that an earlier attempt
+//!    failed too. What is left of such a batch keeps its first sequence, which the broker takes only
+//!    if the whole was never written.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -35,11 +38,25 @@ pub(super) struct ProducerEpoch {
     pub epoch: i16,
 }
 
+impl ProducerEpoch {
+    /// This or a later epoch, under which a partition that has written as `used` may start from
+    /// zero. `None` if that takes a new producer id.
+    pub fn past(self, used: Self) -> Option<Self> {
+        if used.id != self.id {
+            return Some(self);
+        }
+        let epoch = self.epoch.max(used.epoch.checked_add(1)?);
+        Some(Self { epoch, ..self })
+    }
+}
+
 /// Where a partition starts under its first producer id: zero, except in tests.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Origin {
     pub epoch: i16,
     pub sequence: i32,
+    /// Whether the sequences of dropped topics are forgotten at once, as if there were too many.
+    pub forgetful: bool,
 }
 
 /// Sequences count records modulo 2^31.
@@ -69,6 +86,8 @@ struct Entry<T> {
     maybe_written: bool,
     /// The broker refused its sequence with nothing ahead of it.
     misplaced: bool,
+    /// It has lost records since it was stamped, so a gap follows it.
+    shortened: bool,
 }
 
 #[derive(Debug)]
@@ -113,6 +132,7 @@ impl<T> Pipeline<T> {
             in_flight: false,
             maybe_written: false,
             misplaced: false,
+            shortened: false,
         });
         ticket
     }
@@ -124,6 +144,18 @@ impl<T> Pipeline<T> {
     pub fn get_mut(&mut self, ticket: Ticket) -> Option<&mut T> {
         let at = self.position(ticket)?;
         Some(&mut self.queue[at].batch)
+    }
+
+    /// Whether it has no batch, and awaits no reply.
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty() && self.in_flight == 0
+    }
+
+    /// What it has written under, if anything. A producer id that is used up has the last epoch.
+    pub fn last_identity(&self) -> Option<ProducerEpoch> {
+        let epoch = i16::MAX;
+        let spent = self.spent.map(|id| ProducerEpoch { id, epoch });
+        self.identity.or(spent)
     }
 
     pub fn needs_identity(&self) -> bool {
@@ -172,7 +204,7 @@ impl<T> Pipeline<T> {
             return self.remove(at);
         }
         for entry in &mut self.queue {
-            (entry.sequence, entry.misplaced) = (None, false);
+            (entry.sequence, entry.misplaced, entry.shortened) = (None, false, false);
         }
         let old = self.identity.take()?;
         match old.epoch.checked_add(1) {
@@ -200,7 +232,7 @@ impl<T> Pipeline<T> {
     }
 
     /// Stamps the waiting batch and counts it as in flight. Exactly one of `acknowledge`, `retry`,
-    /// `misplace`, `reject` and `split` must follow for its ticket.
+    /// `misplace`, `reject`, `shorten` and `split` must follow for its ticket.
     pub fn launch(&mut self, now: Instant) -> Option<(Ticket, Stamp, &T)> {
         if !self.has_room() {
             return None;
@@ -227,6 +259,10 @@ impl<T> Pipeline<T> {
     pub fn acknowledge(&mut self, ticket: Ticket, now: Instant) -> Option<T> {
         let at = self.land(ticket)?;
         let entry = self.queue.remove(at)?;
+        if entry.shortened {
+            // The broker cannot have taken anything from beyond the gap.
+            (self.queue.range_mut(at..)).for_each(|later| later.maybe_written = false);
+        }
         // New batches must not push one that awaits a retry out of the broker's window.
         let none_to_retry = self.next_entry().is_none_or(|next| next.sequence.is_none());
         self.trusted_since = (at == 0 && none_to_retry).then_some(now);
@@ -259,13 +295,26 @@ impl<T> Pipeline<T> {
         self.remove(at)
     }
 
+    /// Replaces a batch by the `records` of it that the broker did not refuse, and gives it back.
+    pub fn shorten(&mut self, ticket: Ticket, records: i32, rest: T) -> Option<Lost<T>> {
+        self.distrust();
+        let at = self.land(ticket)?;
+        let entry = &mut self.queue[at];
+        (entry.records, entry.shortened) = (records, entry.sequence.is_some());
+        self.gap |= entry.shortened;
+        Some(Lost {
+            batch: std::mem::replace(&mut entry.batch, rest),
+            maybe_written: entry.maybe_written,
+        })
+    }
+
     /// Replaces a batch by its two halves, each with its count of records. They
     /// share out its sequences, so the batches behind them stay valid.
     pub fn split(&mut self, ticket: Ticket, halves: [(i32, T); 2]) -> Option<[Ticket; 2]> {
         self.distrust();
         let at = self.land(ticket)?;
         let whole = self.queue.remove(at)?;
-        let (mut at, mut sequence) = (at, whole.sequence);
+        let (mut at, last, mut sequence) = (at, at + 1, whole.sequence);
         Some(halves.map(|(records, batch)| {
             let ticket = self.ticket();
             let half = Entry {
@@ -276,6 +325,7 @@ impl<T> Pipeline<T> {
                 in_flight: false,
                 maybe_written: whole.maybe_written,
                 misplaced: false,
+                shortened: whole.shortened && at == last,
             };
             self.queue.insert(at, half);
             (at, sequence) = (at + 1, sequence.map(|first| advance(first, records)));

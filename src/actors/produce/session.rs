@@ -64,6 +64,8 @@ pub(super) struct TxnSession {
     /// The epoch must be bumped before it is used again: a stale EndTxn may still be on its way,
     /// or sequences have gaps.
     tainted: bool,
+    /// The sender wants a new epoch, so that it can forget its sequences.
+    renew: bool,
     /// The coordinator may know of the present transaction.
     started: bool,
     /// An EndTxn for the present transaction went without a definite answer.
@@ -83,6 +85,7 @@ impl TxnSession {
             groups: HashMap::new(),
             current: None,
             tainted: false,
+            renew: false,
             started: false,
             end_in_doubt: false,
         }
@@ -103,6 +106,7 @@ impl TxnSession {
             let healthy = shared.inbox.lock().gate.halt().map_or(Ok(()), Err);
             match errand {
                 Errand::Timeout(timeout) => self.timeout = timeout,
+                Errand::RenewEpoch => self.renew = true,
                 Errand::Enrol(_) if healthy.is_err() => {}
                 Errand::Enrol(partitions) => match self.enrol(&partitions).await {
                     Ok(enrolment) => {
@@ -326,7 +330,7 @@ impl TxnSession {
                 ..current
             });
         } else {
-            self.tainted = self.end_in_doubt || !commit;
+            self.tainted = std::mem::take(&mut self.renew) || self.end_in_doubt || !commit;
         }
         (self.started, self.end_in_doubt) = (false, false);
         Ok(())

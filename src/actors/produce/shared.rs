@@ -1,15 +1,14 @@
 //! What a producer's handles and its tasks have in common.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
 
+use super::catalogue::Catalogue;
 use super::errand::{Enrolment, Errand};
 use super::gate::{SendGate, TxnStep};
-use super::layout::TopicState;
 use super::partitioner::Partitioner;
 use super::pool::Pool;
 use super::tray::{Rejection, Tray};
@@ -31,8 +30,7 @@ pub(super) struct Shared {
     pub cluster: Cluster,
     pub counters: Arc<Counters>,
     pub pool: Arc<Pool>,
-    pub topics: Mutex<HashMap<Box<str>, Arc<TopicState>>>,
-    pub tray_count: Arc<AtomicUsize>,
+    pub topics: Catalogue,
     /// Made once, because callers of `try_send` may spin on it.
     pub full: Error,
     pub inbox: Mutex<SenderInbox>,
@@ -56,6 +54,13 @@ pub(super) struct SenderInbox {
     pub failures: Failures,
     /// A batch has been opened since this was last cleared.
     pub written: bool,
+}
+
+impl SenderInbox {
+    /// Whether a commit was asked for, and no caller has learned its outcome.
+    pub fn is_committing(&self) -> bool {
+        self.gate.is_in_doubt() || matches!(self.step, Some((TxnStep::Commit, _)))
+    }
 }
 
 pub(super) type StepResult = watch::Receiver<Option<Result<()>>>;
@@ -87,7 +92,8 @@ pub(super) struct Failures {
 }
 
 impl Failures {
-    pub fn add(&mut self, records: u64, error: &Error) {
+    /// Returns how many have failed in all.
+    pub fn add(&mut self, records: u64, error: &Error) -> u64 {
         if self.total == self.reported {
             self.example = Some(error.clone());
         }
@@ -95,6 +101,7 @@ impl Failures {
         if error.may_be_written() {
             self.last_in_doubt = self.total;
         }
+        self.total
     }
 
     /// Take this as a flush begins, so that flushes which overlap all report the same failures.
@@ -150,8 +157,7 @@ impl Shared {
             cluster: client.cluster().clone(),
             counters: client.counters().clone(),
             pool: Pool::new(budget, stretches, client.counters().clone()),
-            topics: Mutex::default(),
-            tray_count: Arc::default(),
+            topics: Catalogue::new(&client.settings().client),
             full: Error::new(ErrorKind::BufferFull, full).retriable(true),
             inbox: Mutex::new(SenderInbox {
                 gate,

@@ -7,10 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use super::layout::{TopicState, missing_partition};
-use super::message::Message;
+use super::message::{Message, SINGLE_HEADERS};
 use super::partitioner::{PartitionContext, place};
 use super::producer::Producer;
-use super::receipt::Receipt;
+use super::receipt::{Delivery, Receipt};
+use super::shared::Shared;
 use super::tray::{Rejection, Tray};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::types::TopicPartition;
@@ -18,44 +19,90 @@ use crate::protocol::record::BatchHeader;
 
 /// A producer's way into one topic. Cheap to clone, and it keeps the producer alive.
 ///
-/// Records reach a partition in the order in which their sends returned.
+/// Records reach a partition in the order in which their sends returned. Once the last handle is
+/// dropped and its records are resolved, the producer forgets the topic.
 #[derive(Clone)]
 pub struct Topic {
-    producer: Producer,
     state: Arc<TopicState>,
+    /// Dropped after `state`, so that the sweep which it asks for finds this handle gone.
+    producer: Tenant,
+}
+
+/// A topic handle's hold on its producer.
+#[derive(Clone)]
+struct Tenant(Producer);
+
+impl Tenant {
+    #[inline]
+    fn shared(&self) -> &Shared {
+        self.0.shared()
+    }
+}
+
+impl Drop for Tenant {
+    fn drop(&mut self) {
+        if self.shared().topics.ask_for_sweep() {
+            self.shared().wake.notify_one();
+        }
+    }
 }
 
 impl Producer {
-    /// The handle for sending to a topic. The first call for a name fails if the topic is missing or
-    /// forbidden; from then on the producer follows its metadata, and calls return at once.
+    /// The handle for sending to a topic. It fails if the topic is missing or forbidden. While a
+    /// handle is alive the producer follows the topic's metadata, and further calls return at once.
+    /// Calls for different topics that run at the same time share their requests.
     ///
     /// # Cancel safety
     /// Cancel safe: it only reads.
     pub async fn topic(&self, name: &str) -> Result<Topic> {
         let shared = self.shared();
-        let known = shared.topics.lock().get(name).cloned();
-        let state = match known {
+        let state = match shared.topics.get(name, false) {
             Some(state) => state,
-            None => {
-                let interest = shared.cluster.track(name);
-                let what = || format!("the metadata of topic `{name}`");
-                let found = shared.block_for(what, shared.cluster.topic(name)).await??;
-                let count = found.partitions().len();
-                let mut topics = shared.topics.lock();
-                let new = || {
-                    let tray_count = shared.tray_count.clone();
-                    let state =
-                        TopicState::new(name, count, shared.batch_limit, tray_count, interest);
-                    state.follow(&shared.cluster);
-                    Arc::new(state)
-                };
-                topics.entry(name.into()).or_insert_with(new).clone()
-            }
+            None => Box::pin(shared.topics.open(shared, name, false)).await?,
         };
-        Ok(Topic {
-            producer: self.clone(),
-            state,
-        })
+        Ok(self.handle(state))
+    }
+
+    /// As [`Topic::send`], for a topic given by name. The first send to a topic waits for its
+    /// metadata, which is kept until nothing has been sent there for `metadata_max_age`.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: the record is taken in the same step that returns its receipt.
+    pub async fn send(&self, topic: &str, message: Message<'_>) -> Result<Receipt> {
+        let topic = match self.shared().topics.get(topic, true) {
+            Some(state) => self.handle(state),
+            None => Box::pin(self.open_for_a_send(topic)).await?,
+        };
+        topic.send(message).await
+    }
+
+    /// As [`Topic::send_and_wait`], for a topic given by name.
+    ///
+    /// # Cancel safety
+    /// If cancelled, the record may be written even so.
+    pub async fn send_and_wait(&self, topic: &str, message: Message<'_>) -> Result<Delivery> {
+        self.send(topic, message).await?.await
+    }
+
+    /// A failure here is a failed send. Unlike a service that is starting, a record cannot wait for
+    /// the cluster for ever.
+    async fn open_for_a_send(&self, name: &str) -> Result<Topic> {
+        let (shared, limit) = (self.shared(), self.shared().limits.delivery_timeout);
+        shared.inbox.lock().gate.admit()?;
+        let opening = shared.topics.open(shared, name, true);
+        let late = || {
+            let message =
+                format!("no metadata for topic `{name}` within delivery.timeout.ms ({limit:?})");
+            Err(Error::new(ErrorKind::Timeout, message))
+        };
+        let opened = shared.cluster.runtime().timeout(limit, opening).await;
+        let state = opened.unwrap_or_else(late).map_err(|e| shared.fail(e))?;
+        Ok(self.handle(state))
+    }
+
+    fn handle(&self, state: Arc<TopicState>) -> Topic {
+        let producer = Tenant(self.clone());
+        Topic { state, producer }
     }
 }
 
@@ -96,6 +143,16 @@ impl Topic {
         })
     }
 
+    /// Sends a record and waits until it is acknowledged, which takes the linger time and a round
+    /// trip. Tasks that do so at the same time share batches; one task with many records should
+    /// [`send`](Self::send) them all and wait afterwards.
+    ///
+    /// # Cancel safety
+    /// If cancelled, the record may be written even so.
+    pub async fn send_and_wait(&self, message: Message<'_>) -> Result<Delivery> {
+        self.send(message).await?.await
+    }
+
     /// As [`send`](Self::send), but a full buffer gives [`ErrorKind::BufferFull`] at once. That is
     /// the one failure that leaves a transaction intact.
     #[inline]
@@ -122,7 +179,10 @@ impl Topic {
     fn append_if_room(&self, message: &mut Message<'_>) -> Option<Receipt> {
         let trays = self.state.trays();
         message.partition = self.choose(message, trays.len());
-        if !self.producer.shared().is_accepting() || message.timestamp.is_some_and(|at| at < -1) {
+        if !self.producer.shared().is_accepting()
+            || message.timestamp.is_some_and(|at| at < -1)
+            || message.has_lost_headers()
+        {
             return None;
         }
         let number = match message.partition {
@@ -209,6 +269,12 @@ impl Topic {
                 size + BatchHeader::SIZE,
             );
             return Err(Rejection::Invalid(Error::new(ErrorKind::TooLarge, message)));
+        }
+        if message.has_lost_headers() {
+            return Err(Rejection::Invalid(Error::usage(format!(
+                "a record for topic `{name}` was given more than {SINGLE_HEADERS} headers one by \
+                 one; pass them to `Message::headers` as a slice"
+            ))));
         }
         match message.timestamp {
             Some(millis @ ..-1) => Err(Rejection::Invalid(Error::usage(format!(

@@ -118,7 +118,7 @@ impl State {
         };
         // Counted before the record is written, so that the atomic does not wait for those stores.
         let receipt = Receipt::new(&open.outcome, self.encoder.count(), timestamp);
-        self.encoder.append(timestamp, &message.fields);
+        message.encode(timestamp, &mut self.encoder);
         Some(receipt)
     }
 

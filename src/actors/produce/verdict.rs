@@ -17,6 +17,8 @@ pub(super) enum Verdict {
     /// The sequence is not the one that the broker expects.
     Misplaced,
     TooLarge,
+    /// Some of its records are not valid for the topic.
+    Invalid,
     Fail,
     Fatal,
 }
@@ -31,6 +33,7 @@ pub(super) fn produce(code: Code) -> Verdict {
         Code::OUT_OF_ORDER_SEQUENCE_NUMBER | Code::UNKNOWN_PRODUCER_ID => Verdict::Misplaced,
         // Java splits only for the first; the second is the same complaint about the segment size.
         Code::MESSAGE_TOO_LARGE | Code::RECORD_LIST_TOO_LARGE => Verdict::TooLarge,
+        Code::INVALID_RECORD | Code::INVALID_TIMESTAMP => Verdict::Invalid,
         // Checked before the append.
         Code::CORRUPT_MESSAGE
         | Code::NOT_ENOUGH_REPLICAS

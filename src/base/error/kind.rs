@@ -38,7 +38,8 @@ pub enum ErrorKind {
     Fenced,
     /// The partition is no longer assigned to this member.
     NotAssigned,
-    /// The application abandoned the transaction.
+    /// The application abandoned the transaction, or another record's failure kept this one from
+    /// being written.
     Aborted,
     /// Local storage failed.
     Storage,

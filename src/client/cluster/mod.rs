@@ -4,6 +4,7 @@ mod any;
 mod committed;
 mod coordinator;
 mod link;
+mod lookup;
 mod metadata;
 mod offsets;
 mod snapshot;
@@ -75,6 +76,7 @@ impl Cluster {
             interests: Mutex::default(),
             stale: Notify::new(),
             urgent: Notify::new(),
+            lookups: Default::default(),
             started: AtomicU64::new(0),
         });
         let vigil = Vigil::new(dialer.trouble());
@@ -132,12 +134,21 @@ impl Cluster {
         self.directory.current()
     }
 
-    /// Changes after every refresh, failed or not, and after every leader hint.
+    /// Changes after every refresh, failed or not, and after every lookup and leader hint.
     pub fn watch(&self) -> watch::Receiver<Arc<ClusterSnapshot>> {
         self.directory.snapshot.subscribe()
     }
 
     pub fn track(&self, topic: &str) -> Interest {
+        let (interest, is_first) = self.hold(topic);
+        if is_first {
+            self.directory.urgent.notify_one();
+        }
+        interest
+    }
+
+    /// Tracks a topic without asking for a refresh. True if nobody else does.
+    fn hold(&self, topic: &str) -> (Interest, bool) {
         let topic: Arc<str> = topic.into();
         let mut interests = self.directory.interests.lock();
         let users = interests.entry(topic.clone()).or_default();
@@ -148,12 +159,9 @@ impl Cluster {
                 ClusterSnapshot::forget_error(snapshot, &topic);
                 false
             });
-            self.directory.urgent.notify_one();
         }
-        Interest {
-            topic,
-            directory: self.directory.clone(),
-        }
+        let directory = self.directory.clone();
+        (Interest { topic, directory }, *users == 1)
     }
 
     /// Asks for a refresh. Calls coalesce and are paced, so call it on every sign of staleness.
@@ -213,35 +221,10 @@ impl Cluster {
         }
     }
 
-    /// A topic's metadata from a refresh that begins after this call.
+    /// A topic's metadata from a request that begins after this call.
     pub async fn fresh_topic(&self, name: &str) -> Result<(Arc<TopicMetadata>, Interest)> {
-        self.contacted().await;
-        let begun = self.directory.started.load(Ordering::SeqCst);
-        let interest = self.track(name);
-        let search = async {
-            self.refresh();
-            let mut snapshot = self.after_round(begun).await;
-            loop {
-                if let Some(error) = snapshot.topic_error(name) {
-                    return Err(error.clone());
-                }
-                match snapshot.topic(name) {
-                    Some(topic) if snapshot.failure.is_none() => return Ok(topic.clone()),
-                    _ => snapshot = self.refreshed().await,
-                }
-            }
-        };
-        let found = self
-            .runtime()
-            .timeout(self.dialer.settings.api_timeout, search)
-            .await;
-        let late = || {
-            self.timed_out(
-                &format!("find topic `{name}`"),
-                self.snapshot().failure.clone(),
-            )
-        };
-        Ok((found.ok_or_else(late)??, interest))
+        let limit = self.dialer.settings.api_timeout;
+        self.search(name, None, limit).await
     }
 
     /// Waits until metadata has the partition, for as long as a lagging broker could be hiding it.

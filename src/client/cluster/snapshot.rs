@@ -23,6 +23,8 @@ pub(crate) struct ClusterSnapshot {
     pub failure: Option<Error>,
     /// Counts refreshes, failed ones too.
     pub round: u64,
+    /// Rises with every change, except one that only adds topics.
+    pub revision: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -34,6 +36,8 @@ struct Entry {
     /// Since when replies have denied the topic or gone back in time. One lagging broker proves
     /// nothing, so this has to last before it is believed.
     doubted_since: Option<Instant>,
+    /// The last reply had no such topic.
+    denied: bool,
     /// The id that the topic had before it was re-created, which lagging brokers still give.
     retired: Option<Uuid>,
 }
@@ -84,6 +88,11 @@ impl ClusterSnapshot {
         })
     }
 
+    /// Whether the last reply said that the topic does not exist, which may be too early to believe.
+    pub(super) fn denies(&self, name: &str) -> bool {
+        self.failure.is_none() && self.topics.get(name).is_some_and(|entry| entry.denied)
+    }
+
     pub(super) fn forget_error(this: &mut Arc<Self>, name: &str) {
         if this
             .topics
@@ -96,6 +105,21 @@ impl ClusterSnapshot {
 
     /// Takes in the reply to a request for `asked`; all other topics are forgotten.
     pub(super) fn apply(
+        &mut self,
+        asked: &[Arc<str>],
+        reply: &MetadataResponse,
+        now: Instant,
+        patience: Duration,
+    ) -> Effect {
+        let kept = asked
+            .iter()
+            .filter_map(|name| self.topics.remove_entry(name));
+        self.topics = kept.collect();
+        self.amend(asked, reply, now, patience)
+    }
+
+    /// As `apply`, but the other topics stay as they are.
+    pub(super) fn amend(
         &mut self,
         asked: &[Arc<str>],
         reply: &MetadataResponse,
@@ -126,14 +150,13 @@ impl ClusterSnapshot {
             .iter()
             .filter_map(|topic| Some((topic.name.as_ref()?.as_str(), topic)))
             .collect();
-        let mut before = std::mem::take(&mut self.topics);
         for name in asked {
-            let mut entry = before.remove(name).unwrap_or_default();
+            let entry = self.topics.entry(name.clone()).or_default();
             let old = entry.topic.clone();
             entry.apply(name, described.get(&**name).copied(), now, patience);
             outcome.changed |= entry.topic != old;
             outcome.doubted |= entry.doubted_since.is_some() && entry.error.is_none();
-            self.topics.insert(name.clone(), entry);
+            self.revision += u64::from(old.is_some() && entry.topic != old);
         }
         outcome
     }
@@ -170,6 +193,7 @@ impl ClusterSnapshot {
             let known = &mut Arc::make_mut(topic).partitions[partition.partition() as usize];
             (known.leader, known.leader_epoch) = (Some(leader), epoch);
         }
+        self.revision += 1;
         true
     }
 }
@@ -185,6 +209,7 @@ impl Entry {
         self.setback = None;
         let since = self.doubted_since.take().unwrap_or(now);
         let convinced = now.duration_since(since) >= patience;
+        self.denied = false;
         let topic = match reply {
             Some(topic) if topic.error_code == 0 && !topic.partitions.is_empty() => topic,
             _ => {
@@ -194,6 +219,7 @@ impl Entry {
                 let code = code.unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
                 let error = Error::broker(code, format_args!("find topic `{name:.300}`"));
                 self.doubted_since = Some(since);
+                self.denied = error.kind() == ErrorKind::UnknownTopic && self.topic.is_none();
                 if !error.is_retriable() || (convinced && error.kind() == ErrorKind::UnknownTopic) {
                     (self.topic, self.error) = (None, Some(error.retriable(false)));
                 } else if error.kind() != ErrorKind::UnknownTopic {

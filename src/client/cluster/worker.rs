@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::any::AnyBroker;
+use super::lookup::Lookups;
 use super::metadata::BrokerMetadata;
 use super::snapshot::{ClusterSnapshot, Effect};
 use super::vigil::Vigil;
@@ -45,6 +46,7 @@ pub(super) struct Directory {
     pub stale: Notify,
     /// Asks for a refresh at once, for a new topic or a caller that is not retrying.
     pub urgent: Notify,
+    pub lookups: Lookups,
     /// The number of the latest refresh to have begun.
     pub started: AtomicU64,
 }
@@ -80,6 +82,7 @@ impl Directory {
             };
             tokio::select! {
                 () = due => {}
+                () = self.serve_lookups() => {}
                 () = self.probe_while_quiet(&mut vigil), if self.current().failure.is_none() => {}
                 () = self.urgent.notified(), if self.current().failure.is_none() => {}
             }
@@ -137,6 +140,7 @@ impl Directory {
         self.snapshot.send_modify(|snapshot| {
             let snapshot = Arc::make_mut(snapshot);
             snapshot.round = round;
+            snapshot.revision += 1;
             match reply {
                 Ok(reply) => {
                     vigil.answered();

@@ -46,20 +46,21 @@ pub(crate) enum HeaderList<'a> {
     Given(&'a [Header<'a>]),
     /// Those of a decoded record, count included.
     Encoded(&'a [u8]),
+    /// A list of one of the other kinds, and more headers after it.
+    Joined(&'a HeaderList<'a>, &'a [Header<'a>]),
 }
 
 impl HeaderList<'_> {
     #[inline(always)]
     fn size(&self) -> usize {
-        let one = |h: &Header<'_>| {
-            varint::bytes_size(Some(h.name_bytes())) + varint::bytes_size(h.value())
-        };
         match self {
             Self::Empty => 1,
-            Self::Given(list) => {
-                varint::size(list.len() as i64) + list.iter().map(one).sum::<usize>()
-            }
+            Self::Given(list) => varint::size(list.len() as i64) + size_of_headers(list),
             Self::Encoded(bytes) => bytes.len(),
+            Self::Joined(..) => {
+                let (count, size) = self.measure();
+                varint::size(count) + size
+            }
         }
     }
 
@@ -69,13 +70,50 @@ impl HeaderList<'_> {
             Self::Empty => out.put_u8(0),
             Self::Given(list) => {
                 varint::write(out, list.len() as i64);
-                for header in *list {
-                    varint::write_bytes(out, Some(header.name_bytes()));
-                    varint::write_bytes(out, header.value());
-                }
+                write_headers(out, list);
             }
             Self::Encoded(bytes) => out.put_slice(bytes),
+            Self::Joined(first, more) => {
+                varint::write(out, self.measure().0);
+                match first {
+                    Self::Empty => {}
+                    Self::Given(list) => write_headers(out, list),
+                    Self::Encoded(bytes) => {
+                        out.put_slice(&bytes[bytes.len() - first.measure().1..])
+                    }
+                    Self::Joined(..) => unreachable!("a message's own list is never a join"),
+                }
+                write_headers(out, more);
+            }
         }
+    }
+
+    /// How many headers there are, and their bytes without that count.
+    fn measure(&self) -> (i64, usize) {
+        match *self {
+            Self::Empty => (0, 0),
+            Self::Given(list) => (list.len() as i64, size_of_headers(list)),
+            Self::Encoded(mut bytes) => (varint::read(&mut bytes).unwrap_or(0), bytes.len()),
+            Self::Joined(first, more) => {
+                let (count, size) = first.measure();
+                (count + more.len() as i64, size + size_of_headers(more))
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn size_of_headers(list: &[Header<'_>]) -> usize {
+    let one =
+        |h: &Header<'_>| varint::bytes_size(Some(h.name_bytes())) + varint::bytes_size(h.value());
+    list.iter().map(one).sum()
+}
+
+#[inline(always)]
+fn write_headers(out: &mut impl BufMut, list: &[Header<'_>]) {
+    for header in list {
+        varint::write_bytes(out, Some(header.name_bytes()));
+        varint::write_bytes(out, header.value());
     }
 }
 

@@ -22,7 +22,7 @@ impl EngineSettings {
             consumer: GroupConsumer::builder(client, group)
                 .explicit_marks(false)
                 .isolation(client.settings().stream_isolation),
-            producer: Producer::builder(client),
+            producer: Producer::builder(client).ending_when_dropped(),
             exactly_once: true,
             commit_interval: Duration::from_millis(100),
             accept_lost_input: false,

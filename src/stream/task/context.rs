@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::store::{Store, Stores};
-use crate::actors::produce::{Message, StagedMessage};
+use crate::actors::produce::{Message, OwnedMessage};
 use crate::base::clock::coarse_millis;
 use crate::base::error::Result;
 
@@ -15,7 +15,7 @@ pub struct Context {
     task: i32,
     pub(super) stores: Stores,
     /// Staged until the commit, so that a handler that waits never holds a transaction open.
-    pub(super) output: VecDeque<(Arc<str>, StagedMessage)>,
+    pub(super) output: VecDeque<(Arc<str>, OwnedMessage)>,
     output_bytes: usize,
     /// The uncommitted bytes and the time, in epoch milliseconds, at which the present unit should end.
     share: (usize, i64),
@@ -53,7 +53,7 @@ impl Context {
     pub fn send(&mut self, topic: &str, message: Message<'_>) {
         let same = self.output.back().filter(|(last, _)| **last == *topic);
         let topic = same.map_or_else(|| topic.into(), |(last, _)| last.clone());
-        let message = StagedMessage::new(message);
+        let message = message.into_owned();
         self.output_bytes += message.size();
         self.output.push_back((topic, message));
     }

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll};
 
-use super::Sender;
+use super::{Sender, registered};
 use crate::actors::produce::sequence::Ticket;
 use crate::actors::produce::shared::Shared;
 use crate::base::error::Result;
@@ -42,7 +42,7 @@ impl Workshop {
         }
     }
 
-    pub fn submit(&mut self, partition: usize, ticket: Ticket, plain: Sealed) {
+    fn submit(&mut self, partition: usize, ticket: Ticket, plain: Sealed) {
         self.backlog.push_back((partition, ticket, plain));
     }
 
@@ -90,8 +90,18 @@ impl Workshop {
 }
 
 impl Sender {
+    /// Hands a batch to the workshop, if it is there and still to be compressed.
+    pub(super) fn compress(&mut self, index: usize, ticket: Ticket) {
+        let partition = registered(&mut self.partitions, index);
+        if let Some(batch) = partition.pipeline.get_mut(ticket).filter(|b| b.compressing) {
+            partition.in_workshop += 1;
+            self.workshop.submit(index, ticket, batch.sealed.clone());
+        }
+    }
+
     pub(super) fn take_compressed(&mut self, load: Load) {
         for (index, ticket, sealed) in load {
+            self.partition(index).in_workshop -= 1;
             if let Some(batch) = self.partition(index).pipeline.get_mut(ticket) {
                 (batch.sealed, batch.compressing) = (sealed, false);
             }

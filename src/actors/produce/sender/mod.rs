@@ -1,8 +1,11 @@
 //! The task that takes batches from the trays and sees each through to its result.
 
 mod compress;
+mod failure;
 mod reply;
 mod request;
+mod retire;
+mod rework;
 mod route;
 mod schedule;
 
@@ -10,7 +13,6 @@ use std::collections::VecDeque;
 use std::future::{Future, poll_fn};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -19,10 +21,11 @@ use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
 use self::compress::Workshop;
+use self::retire::Retired;
 use self::route::Route;
 use super::errand::Errand;
 use super::receipt::BatchOutcome;
-use super::sequence::{Lost, Mode, Origin, Pipeline, ProducerEpoch};
+use super::sequence::{Mode, Origin, Pipeline, ProducerEpoch};
 use super::session::brief_backoff;
 use super::shared::{AfterDrain, Command, Shared};
 use super::tray::{Filled, Tray};
@@ -31,7 +34,7 @@ use crate::base::runtime::{Task, after};
 use crate::base::types::Compression;
 use crate::client::Client;
 use crate::client::backoff::Backoff;
-use crate::client::cluster::{Cluster, ClusterSnapshot};
+use crate::client::cluster::Cluster;
 use crate::protocol::record::Sealed;
 
 /// Idle buffers go back to the allocator after this long without records.
@@ -45,7 +48,11 @@ pub(super) struct Sender {
     delivery_timeout: Duration,
     request_timeout: Duration,
     brief: Backoff,
-    snapshot: Arc<ClusterSnapshot>,
+    /// Of the last snapshot that the partitions have followed.
+    revision: u64,
+    retired: Retired,
+    /// When failed records were last logged.
+    warned: Option<Instant>,
     /// By tray index; made when a tray first has records.
     partitions: Vec<Option<Box<Partition>>>,
     /// The partitions with unresolved records.
@@ -75,6 +82,8 @@ struct Partition {
     /// When the tray's open batch was opened, as far as we have heard.
     open_since: Option<Instant>,
     active: bool,
+    /// Batches that are being compressed, expired ones included.
+    in_workshop: usize,
     /// The number of the last request that it was in.
     served: u64,
     topic_id: Uuid,
@@ -106,6 +115,13 @@ struct Outgoing {
     failures: usize,
 }
 
+impl Outgoing {
+    /// Frees the buffer first, so that whoever hears the outcome finds the producer at rest.
+    fn release(self) -> Arc<BatchOutcome> {
+        self.outcome
+    }
+}
+
 impl Sender {
     pub fn new(
         client: &Client,
@@ -123,7 +139,9 @@ impl Sender {
             delivery_timeout: bounded(shared.limits.delivery_timeout),
             request_timeout: client.settings().client.request_timeout,
             brief: brief_backoff(&client.settings().client),
-            snapshot: shared.cluster.snapshot(),
+            revision: shared.cluster.snapshot().revision,
+            retired: Retired::new(client.settings().client.metadata_max_age, origin),
+            warned: None,
             partitions: Vec::new(),
             active: Vec::new(),
             routes: Vec::new(),
@@ -163,7 +181,8 @@ impl Sender {
             } else {
                 let now = Instant::now();
                 let next = self.schedule(now);
-                wake = self.rest(now, next);
+                let wakes = [self.rest(now, next), self.sweep(now)];
+                wake = wakes.into_iter().flatten().min();
             }
             only_mail = false;
             // Waking early is harmless, so the timer is moved only when it is too late or spent.
@@ -220,6 +239,7 @@ impl Sender {
             }
             Command::Enrolled(trays, enrolment) => {
                 self.produce_version_cap = enrolment.version_cap(12);
+                self.retired.keep_only(enrolment.identity);
                 for index in trays {
                     let partition = self.partition(index);
                     partition.membership = Membership::Enrolled;
@@ -347,13 +367,16 @@ impl Sender {
             self.partitions.resize_with(index + 1, || None);
         }
         if self.partitions[index].is_none() {
+            let (pipeline, topic_id) = (self.retired.take(&tray.partition))
+                .unwrap_or_else(|| (Pipeline::new(self.mode, self.origin), Uuid::nil()));
             self.partitions[index] = Some(Box::new(Partition {
                 tray,
-                pipeline: Pipeline::new(self.mode, self.origin),
+                pipeline,
                 open_since: None,
                 active: false,
+                in_workshop: 0,
                 served: 0,
-                topic_id: Uuid::nil(),
+                topic_id,
                 route: None,
                 membership: Membership::Outside,
                 backoff: self.shared.cluster.backoff(),
@@ -375,9 +398,12 @@ impl Sender {
         partition.open_since = partition
             .tray
             .collect(&self.shared.pool, seal, &mut self.collected);
+        if !std::mem::replace(&mut partition.active, true) {
+            self.active.push(index);
+        }
         let compressing = self.shared.settings.compression != Compression::None;
-        for filled in self.collected.drain(..) {
-            let plain = compressing.then(|| filled.sealed.clone());
+        let mut collected = std::mem::take(&mut self.collected);
+        for filled in collected.drain(..) {
             let batch = Outgoing {
                 sealed: filled.sealed,
                 outcome: filled.outcome,
@@ -388,99 +414,20 @@ impl Sender {
             };
             self.arrivals += 1;
             self.trim_at = Some(filled.opened + BUFFER_IDLE);
-            let ticket = partition.pipeline.push(batch.sealed.count, batch);
-            if let Some(plain) = plain {
-                self.workshop.submit(index, ticket, plain);
+            let ticket = self
+                .partition(index)
+                .pipeline
+                .push(batch.sealed.count, batch);
+            if compressing {
+                self.compress(index, ticket);
             }
         }
-        if !std::mem::replace(&mut partition.active, true) {
-            self.active.push(index);
-        }
+        self.collected = collected;
     }
 
     fn seal_all(&mut self) {
         for at in 0..self.active.len() {
             self.collect(self.active[at], true);
-        }
-    }
-
-    /// Fails all of a partition's records that are not in flight.
-    fn withdraw_all(&mut self, index: usize, cause: &Error) {
-        self.collect(index, true);
-        while let Some(lost) = self.partition(index).pipeline.withdraw() {
-            self.abandon(index, lost, cause.clone());
-        }
-    }
-
-    /// Fails a batch for a reason that does not name its partition.
-    fn abandon(&mut self, index: usize, lost: Lost<Outgoing>, cause: Error) {
-        let name = &self.partition(index).tray.partition;
-        let error = cause.context(format_args!("could not write to {name}"));
-        self.fail(index, lost, error);
-    }
-
-    fn fail(&mut self, index: usize, lost: Lost<Outgoing>, error: Error) {
-        let mut error = error.at(&self.partition(index).tray.partition);
-        if lost.maybe_written {
-            error = error.advise("the records may have been written");
-        }
-        let error = error.maybe_written(lost.maybe_written);
-        let records = lost.batch.sealed.count as usize;
-        tracing::debug!(%error, records, "a batch failed");
-        self.shared.counters.records_failed.add(records);
-        let (error, halt) = self.shared.update(|inbox| {
-            let error = inbox.gate.fail(error);
-            inbox.failures.add(records as u64, &error);
-            (error, inbox.gate.halt())
-        });
-        self.halt = halt;
-        lost.batch.outcome.fail(error);
-    }
-}
-
-/// However the task ends, no receipt and no waiting call is left hanging.
-impl Drop for Sender {
-    fn drop(&mut self) {
-        self.shared.update(|inbox| inbox.gate.close());
-        self.read_inbox();
-        self.seal_all();
-        let cause = match &self.stop {
-            Some((cause, _)) => cause.clone(),
-            None => Error::closed("producer")
-                .advise("it was dropped; call close to send everything first"),
-        };
-        let mut records = 0;
-        for index in std::mem::take(&mut self.active) {
-            while let Some(lost) = self.partition(index).pipeline.expire() {
-                records += lost.batch.sealed.count as u64;
-                let cause = self.partition(index).explain(cause.clone());
-                self.abandon(index, lost, cause);
-            }
-        }
-        if records > 0 && self.stop.is_none() {
-            tracing::warn!(
-                records,
-                "a producer was dropped with unacknowledged records"
-            );
-        }
-        self.shared.pool.trim();
-        self.shared.update(|inbox| inbox.stopped = true);
-    }
-}
-
-impl Partition {
-    fn note_failure(&mut self, error: Error) {
-        let error = error.at(&self.tray.partition);
-        self.tray.troubled.store(true, Relaxed);
-        self.backoff.trouble.failed("write records", &error);
-        self.last_error = Some(error);
-    }
-
-    fn explain(&self, error: Error) -> Error {
-        match (&self.last_error, self.route) {
-            (Some(cause), _) => error.advise(format_args!("the last failure was: {cause}")),
-            (None, None) => error.advise("the partition has no leader"),
-            (None, Some(_)) => error,
         }
     }
 }

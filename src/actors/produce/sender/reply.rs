@@ -2,19 +2,18 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::ProduceResponse;
 use kafka_protocol::messages::produce_response::{NodeEndpoint, PartitionProduceResponse};
 
 use super::request::Sent;
-use super::{Outgoing, Sender, registered};
+use super::rework::refusal;
+use super::{Sender, registered};
 use crate::actors::produce::receipt::Written;
 use crate::actors::produce::verdict::{self, Verdict};
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
-use crate::base::types::Compression;
 use crate::client::net::Address;
-use crate::protocol::record::{BatchEncoder, RecordFields};
 
 impl Sender {
     pub(super) fn settle(
@@ -38,6 +37,8 @@ impl Sender {
                     .for_each(|sent| self.unanswered(sent, error.clone(), now));
             }
         };
+        let throttle = Duration::from_millis(reply.throttle_time_ms.max(0) as u64);
+        self.routes[route].quiet_since = now + throttle;
         let mut answers = HashMap::with_capacity(batches.len());
         for topic in &reply.responses {
             for answer in &topic.partition_responses {
@@ -83,19 +84,17 @@ impl Sender {
             };
             return self.succeed(sent, written, now);
         }
-        if verdict == Verdict::TooLarge && self.split(sent) {
+        let reworked = match verdict {
+            Verdict::TooLarge => self.shrink(sent),
+            Verdict::Invalid => self.sift(sent, answer),
+            _ => false,
+        };
+        if reworked {
             return;
         }
         let partition = registered(&mut self.partitions, sent.partition);
         let name = partition.tray.partition.clone();
-        let mut error = Error::broker(code, format_args!("write to {name}"));
-        let of_a_record = answer
-            .record_errors
-            .iter()
-            .find_map(|e| e.batch_index_error_message.as_ref());
-        if let Some(detail) = of_a_record.or(answer.error_message.as_ref()) {
-            error = error.advise(format_args!("the broker says: {detail}"));
-        }
+        let error = refusal(&name, code, answer.error_message.as_deref());
         let lost = match verdict {
             Verdict::Retry {
                 maybe_written,
@@ -151,7 +150,7 @@ impl Sender {
             .counters
             .records_produced
             .add(batch.sealed.count as usize);
-        batch.outcome.succeed(written);
+        batch.release().succeed(written);
     }
 
     fn unanswered(&mut self, sent: &Sent, error: Error, now: Instant) {
@@ -170,7 +169,7 @@ impl Sender {
     }
 
     /// Queues a batch again after a failed attempt, unless it has used up its retries.
-    fn retry(&mut self, sent: &Sent, error: Error, now: Instant) {
+    pub(super) fn retry(&mut self, sent: &Sent, error: Error, now: Instant) {
         let retries = self.shared.settings.retries;
         let pipeline = &mut self.partition(sent.partition).pipeline;
         let failures = pipeline.get_mut(sent.ticket).map_or(0, |batch| {
@@ -200,58 +199,5 @@ impl Sender {
             partition.not_before = Some(now + backoff.next_delay());
         }
         partition.note_failure(error);
-    }
-
-    /// Halves a batch that the broker found too large. False if it is a single record, or gone.
-    fn split(&mut self, sent: &Sent) -> bool {
-        let partition = registered(&mut self.partitions, sent.partition);
-        let Some(whole) = partition.pipeline.get_mut(sent.ticket) else {
-            return false;
-        };
-        let at = whole.sealed.count / 2;
-        let Some(mut first) = whole
-            .sealed
-            .read_back(&partition.tray.partition)
-            .filter(|_| at > 0)
-        else {
-            return false;
-        };
-        // Later batches then stop short of the broker's limit, instead of each being split in turn.
-        partition
-            .tray
-            .batch_limit
-            .fetch_min(first.size() / 2, Relaxed);
-        let Some(second) = first.split_off(at as usize) else {
-            return false;
-        };
-        let pool = &self.shared.pool;
-        let compressing = self.shared.settings.compression != Compression::None;
-        let [first_outcome, second_outcome] = whole.outcome.split(at);
-        let halves =
-            [(first, first_outcome), (second, second_outcome)].map(|(records, outcome)| {
-                let mut encoder = BatchEncoder::default();
-                records.iter().for_each(|record| {
-                    encoder.append(record.timestamp(), &RecordFields::from(record))
-                });
-                let half = Outgoing {
-                    sealed: encoder.seal_with(|bytes| pool.copy(&bytes)),
-                    outcome,
-                    compressing,
-                    ..*whole
-                };
-                (half.sealed.count, half)
-            });
-        for ticket in partition
-            .pipeline
-            .split(sent.ticket, halves)
-            .into_iter()
-            .flatten()
-        {
-            if let Some(half) = partition.pipeline.get_mut(ticket).filter(|_| compressing) {
-                self.workshop
-                    .submit(sent.partition, ticket, half.sealed.clone());
-            }
-        }
-        true
     }
 }

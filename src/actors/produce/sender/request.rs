@@ -26,6 +26,7 @@ const COPY_BELOW: usize = 2048;
 pub(super) struct Flight {
     pub reply: Pin<Box<dyn Future<Output = Result<Option<ProduceResponse>>> + Send>>,
     pub batches: Vec<Sent>,
+    pub launched: Instant,
 }
 
 pub(super) struct Sent {
@@ -121,9 +122,13 @@ impl Sender {
                 connection.send_encoded::<ProduceRequest>(body.finish(), version, Duration::ZERO);
             Box::pin(async { reply.await.map(Some) })
         };
-        self.routes[route]
-            .flights
-            .push_back(Flight { reply, batches });
+        let route = &mut self.routes[route];
+        route.start_waiting(now);
+        route.flights.push_back(Flight {
+            reply,
+            batches,
+            launched: now,
+        });
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use super::rework::for_bystanders;
 use super::{Membership, Sender, registered};
 use crate::actors::produce::errand::Errand;
 use crate::actors::produce::sequence::Mode;
@@ -63,7 +64,11 @@ impl Sender {
             });
             if !again && was_halted == self.halt.is_some() {
                 self.workshop.start();
-                return round.wake;
+                return round
+                    .wake
+                    .into_iter()
+                    .chain(self.watch_for_silence(now))
+                    .min();
             }
         }
     }
@@ -72,7 +77,7 @@ impl Sender {
     fn review(&mut self, index: usize, round: &mut Round) {
         self.give_up_on_the_hopeless(index, round);
         if let Some(cause) = self.halt.clone() {
-            return self.withdraw_all(index, &cause);
+            return self.withdraw_all(index, &for_bystanders(cause));
         }
         let partition = registered(&mut self.partitions, index);
         let waiting = partition.pipeline.waiting().map(|batch| !batch.compressing);
@@ -164,6 +169,7 @@ impl Sender {
                     if route.was_connected {
                         self.shared.cluster.refresh();
                     }
+                    route.start_waiting(now);
                     let link = route.link.clone();
                     let connect = async move { link.connection().await };
                     route.connecting = Some(self.shared.cluster.runtime().spawn(connect));

@@ -13,6 +13,8 @@ enum Answer {
     Written,
     OutOfOrder,
     Refused,
+    /// Its last record is not valid.
+    Invalid,
     TooLarge,
     TryAgain,
     Lost,
@@ -73,6 +75,7 @@ impl World {
         let origin = Origin {
             epoch: i16::MAX - 2,
             sequence: i32::MAX - 30,
+            forgetful: false,
         };
         Self {
             random: fastrand::Rng::with_seed(seed),
@@ -131,6 +134,7 @@ impl World {
             }
             2 if faulty && self.harsh => Answer::Refused,
             3 if faulty && self.harsh && records.len() > 1 => Answer::TooLarge,
+            4 if faulty && self.harsh && records.len() > 1 => Answer::Invalid,
             _ => self.broker.append(stamp, records),
         };
         self.inbound.push_back((ticket, answer));
@@ -154,7 +158,13 @@ impl World {
                 let halves = [start..middle, middle..end].map(|half| (half.len() as i32, half));
                 self.pipeline.split(ticket, halves).unwrap();
             }
-            (Answer::Refused | Answer::TooLarge, _) => {
+            (Answer::Invalid, Some(Range { start, end })) => {
+                let rest = start..end - 1;
+                let whole = self.pipeline.shorten(ticket, rest.len() as i32, rest);
+                let maybe_written = whole.unwrap().maybe_written;
+                self.tell(end - 1..end, (!maybe_written).then_some(false));
+            }
+            (Answer::Refused | Answer::TooLarge | Answer::Invalid, _) => {
                 let lost = self.pipeline.reject(ticket);
                 self.lose(lost);
             }

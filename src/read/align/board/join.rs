@@ -40,7 +40,7 @@ impl Board {
             .unchecked_if_forbidden()
             .ensure(&client)
             .await?;
-        let mut producer = Producer::builder(&client);
+        let mut producer = Producer::builder(&client).ending_when_dropped();
         producer.settings = ProducerSettings {
             linger: Some(Duration::ZERO),
             batch_bytes: Some(1024),

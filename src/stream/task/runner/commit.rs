@@ -23,7 +23,7 @@ impl<P: Processor> Runner<P> {
             }
             while let Some((name, message)) = context.output.front() {
                 let topic = engine.topic(name).await?;
-                engine.send(&topic, message.message()).await?;
+                engine.send(&topic, message.as_message()).await?;
                 context.output.pop_front();
             }
             context.clear_output();
