@@ -3,6 +3,7 @@
 #[macro_use]
 mod both;
 
+mod acks;
 mod bed;
 mod commits;
 mod coordinator;
@@ -11,3 +12,5 @@ mod interop;
 mod liveness;
 mod rebalances;
 mod refusals;
+mod starts;
+mod subscriptions;

@@ -110,3 +110,24 @@ async fn stopping_at_latest_ends_where_an_open_transaction_began() {
     write(kafka, &topic, 0, 3..6).await;
     assert_eq!(drain(readers, |_| {}).await.values, [0, 1, 2]);
 }
+
+#[tokio::test]
+async fn a_source_that_retention_overtakes_skips_nothing_that_is_left() {
+    let kafka = kafka().await;
+    for start in [Offsets::Latest, Offsets::Timestamp(0)] {
+        let ((client, _), topic) = (connect(kafka).await, topic(kafka, 1).await);
+        let builder = source(&client, &topic).start(start);
+        let (source, readers) = builder.clone().build().await.unwrap();
+        let snapshot = source.snapshot([readers[0].snapshot()]).unwrap();
+        drop((source, readers));
+        write(kafka, &topic, 0, 0..10).await;
+        kafka.delete_records(&topic, 0, 4).await;
+        let (_source, mut readers) = builder.restore(snapshot).build().await.unwrap();
+        let resumed = loop {
+            if let (_, handover::Event::Reset { position, .. }) = next(&mut readers).await {
+                break position;
+            }
+        };
+        assert_eq!(resumed, 4);
+    }
+}

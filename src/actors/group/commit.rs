@@ -43,11 +43,18 @@ struct Commit {
     outcome: oneshot::Sender<Result<()>>,
 }
 
-/// What is processed in `tenures` and not known to be committed.
-pub(crate) fn uncommitted<'a>(tenures: impl IntoIterator<Item = &'a Arc<Tenure>>) -> Offsets {
-    let offsets = tenures
-        .into_iter()
-        .filter_map(|t| Some((t.clone(), t.uncommitted()?)));
+/// What to commit for `tenures`: if `progress`, what is processed and not known to be committed; and
+/// if `renewals`, the other offsets that are due to be renewed.
+pub(crate) fn due<'a>(
+    tenures: impl IntoIterator<Item = &'a Arc<Tenure>>,
+    progress: bool,
+    renewals: bool,
+) -> Offsets {
+    let offsets = tenures.into_iter().filter_map(|tenure| {
+        let uncommitted = progress.then(|| tenure.uncommitted()).flatten();
+        let checkpoint = uncommitted.or_else(|| renewals.then(|| tenure.renewal())?)?;
+        Some((tenure.clone(), checkpoint))
+    });
     offsets.collect()
 }
 
@@ -188,7 +195,8 @@ impl Commit {
     /// A request for as many of the offsets as fit, and their number.
     fn request(&self, member: &GroupMembership) -> (OffsetCommitRequest, usize) {
         let mut bytes = 0;
-        let fitting = self.offsets.iter().take_while(|(tenure, checkpoint)| {
+        let stamped = self.offsets.iter().map(|(t, at)| (t, t.stamped(at)));
+        let fitting = stamped.take_while(|(tenure, checkpoint)| {
             let fits = bytes < MAX_REQUEST_BYTES;
             bytes += ENTRY_BYTES
                 + member.group_id.len()
@@ -196,16 +204,12 @@ impl Commit {
                 + checkpoint.metadata().len();
             fits
         });
-        let count = fitting.count();
-        let offsets = self
-            .offsets
-            .iter()
-            .take(count)
-            .map(|(tenure, checkpoint)| (tenure.partition(), checkpoint));
+        let fitting: Vec<_> = fitting.collect();
+        let offsets = fitting.iter().map(|(tenure, at)| (tenure.partition(), at));
         let request = offset_commit(&member.group_id, offsets)
             .with_generation_id_or_member_epoch(member.generation)
             .with_member_id(text(&member.member_id))
             .with_group_instance_id(member.instance_id.as_deref().map(text));
-        (request, count)
+        (request, fitting.len())
     }
 }

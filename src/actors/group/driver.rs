@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::OffsetCommitResponse;
 use tokio::sync::mpsc;
-use tokio::sync::oneshot::error::TryRecvError;
 
 use super::classic::Classic;
-use super::commit::{CommitOutcome, is_for_deleted_topic, uncommitted};
+use super::commit::{CommitOutcome, due};
 use super::exchange::{Line, Ongoing, exchange};
+use super::handoff::{Handoff, all_acknowledged, settled};
 use super::holdings::{Holdings, Notice, Tenures};
 use super::kip848::Kip848;
 use super::machine::{LineId, Machine, Profile, Reply, Request};
+use super::renewal::Renewal;
 use super::shared::{Closing, Command, Shared};
 use super::topics::{Discovered, TopicWatch, Topics};
 use crate::base::error::{Error, ErrorKind, Result};
@@ -42,6 +43,7 @@ pub(super) struct Driver {
     heartbeats: Line<Reply>,
     rebalances: Line<Reply>,
     commits: Line<OffsetCommitResponse>,
+    renewal: Renewal,
 
     presence: Presence,
     last_poll: Instant,
@@ -58,14 +60,6 @@ enum Presence {
     /// Left because the application stopped polling; comes back when it polls.
     Absent,
     Failed,
-}
-
-/// The last steps with some partitions: wait for their acknowledgements, then commit.
-struct Handoff {
-    tenures: Tenures,
-    drain_until: Instant,
-    commit_until: Instant,
-    commit: Option<CommitOutcome>,
 }
 
 struct Exit {
@@ -102,6 +96,7 @@ impl Driver {
             heartbeats: Line::new(&cluster, &profile.group_id),
             rebalances: Line::new(&cluster, &profile.group_id),
             commits: Line::new(&cluster, &profile.group_id),
+            renewal: Renewal::new(&cluster, &profile.group_id, now),
             presence: Presence::Present,
             last_poll: now,
             next_tick: now,
@@ -136,6 +131,7 @@ impl Driver {
                     let outcome = self.shared.commits.lock().handle_reply(reply);
                     self.commits.settle(&outcome);
                 }
+                () = self.renewal.check.done() => self.renew(),
                 found = self.discovery.done() => self.handle_discovery(found),
                 Ok(()) = self.topics.snapshots.changed() => self.handle_metadata(),
                 () = self.shared.driver.notified() => {}
@@ -187,8 +183,13 @@ impl Driver {
             self.cluster.refresh();
         }
         // Leaving commits nothing, so what is finished must be committed before it comes to that.
-        if now - self.last_poll > limit / 2 {
+        if now - self.last_poll > limit / 2 || self.holdings.tenures().any(|t| t.owes_stamp()) {
             self.next_auto_commit = now;
+        }
+        self.renewal.tick(now, self.holdings.tenures());
+        // An application that commits by hand may be about to begin its first transaction.
+        if self.profile.settings.auto_commit {
+            self.renew();
         }
         let stalled = now - self.last_poll > limit;
         let why = || {
@@ -303,9 +304,20 @@ impl Driver {
             self.next_auto_commit =
                 after(settings.auto_commit_interval.max(Duration::from_millis(1)));
             let mut commits = self.shared.commits.lock();
-            let offsets = uncommitted(self.holdings.tenures());
+            let offsets = due(self.holdings.tenures(), true, false);
             self.auto_commit =
                 (!offsets.is_empty()).then(|| commits.push(offsets, after(self.api_timeout)));
+        }
+    }
+
+    /// A renewal is not retried for long, and its outcome is of no interest: the next one follows.
+    fn renew(&mut self) {
+        let mut commits = self.shared.commits.lock();
+        let offsets = due(self.holdings.tenures(), false, self.shared.may_renew());
+        if !offsets.is_empty() && commits.is_empty() && self.exit.is_none() {
+            // One that is refused must not be sent again at every tick.
+            offsets.iter().for_each(|(tenure, _)| tenure.confirm(None));
+            drop(commits.push(offsets, after(MAX_TICK)));
         }
     }
 
@@ -354,7 +366,8 @@ impl Driver {
             .as_mut()
             .and_then(|h| h.step(now, &self.shared, auto_commit))
         {
-            (exit.handoff, exit.result) = (None, result);
+            let tenures = exit.handoff.take().map(|h| h.tenures).unwrap_or_default();
+            exit.result = result.and_then(|()| all_acknowledged(&tenures));
             if self.presence == Presence::Present {
                 self.machine
                     .leave(Error::closed("group member"), &mut self.holdings);
@@ -382,8 +395,13 @@ impl Driver {
                 self.machine.restart(why, &mut self.holdings);
             }
             Command::Rejoin(_) => {}
+            Command::Subscribe(topics) => {
+                self.topics.replace(topics);
+                self.discover(Duration::ZERO);
+            }
             // At most half the time goes on draining, and the last quarter is kept for leaving.
             Command::Close(closing) => {
+                self.renew();
                 let tenures: Tenures = self.holdings.tenures().cloned().collect();
                 tenures.iter().for_each(|tenure| tenure.yield_up());
                 let drain = if closing.drain {
@@ -415,9 +433,10 @@ impl Driver {
 
     fn handle_discovery(&mut self, found: Result<Discovered>) {
         match found {
-            Ok((subscribed, counts)) => {
-                self.shared.first_discovery.get_or_init(|| counts);
-                self.topics.subscribe(subscribed);
+            Ok(found) => {
+                if let Err(mistake) = self.topics.handle_discovery(found) {
+                    self.holdings.report(mistake);
+                }
                 self.handle_metadata();
                 if self.topics.topics.has_pattern() {
                     self.discover(
@@ -438,50 +457,7 @@ impl Driver {
                 .new_errors()
                 .into_iter()
                 .for_each(|error| self.holdings.report(error));
+            self.shared.outset.lock().clone_from(&self.topics.outset);
         }
-    }
-}
-
-impl Handoff {
-    fn new(tenures: Tenures, drain: Duration, commit: Duration) -> Self {
-        Self {
-            tenures,
-            drain_until: after(drain),
-            commit_until: after(drain.saturating_add(commit)),
-            commit: None,
-        }
-    }
-
-    /// The result of the commit, once it is known. Even with nothing to commit, it waits for the
-    /// commits that are queued already.
-    fn step(&mut self, now: Instant, shared: &Shared, auto_commit: bool) -> Option<Result<()>> {
-        if self.commit.is_none()
-            && (self.drain_until <= now || self.tenures.iter().all(|t| t.is_drained()))
-        {
-            let mut commits = shared.commits.lock();
-            let offsets = uncommitted(self.tenures.iter().filter(|_| auto_commit));
-            if offsets.is_empty() && commits.is_empty() {
-                return Some(Ok(()));
-            }
-            self.commit = Some(commits.push(offsets, self.commit_until));
-        }
-        self.commit.as_mut().and_then(settled).or_else(|| {
-            let late = || {
-                Error::new(
-                    ErrorKind::Timeout,
-                    "the last offset commit got no answer in time",
-                )
-            };
-            (self.commit_until <= now).then(|| Err(late().maybe_written(true)))
-        })
-    }
-}
-
-fn settled(outcome: &mut CommitOutcome) -> Option<Result<()>> {
-    match outcome.try_recv() {
-        Ok(Err(error)) if is_for_deleted_topic(&error) => Some(Ok(())),
-        Ok(result) => Some(result),
-        Err(TryRecvError::Empty) => None,
-        Err(TryRecvError::Closed) => Some(Err(Error::closed("group member"))),
     }
 }

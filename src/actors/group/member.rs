@@ -8,15 +8,15 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::commit::uncommitted;
+use super::commit::due;
 use super::driver::Driver;
 use super::holdings::{Notice, Tenures};
 use super::machine::Profile;
 use super::shared::{Closing, Command, Shared};
-use super::topics::Topics;
+use super::topics::{Outset, Topics};
 use crate::base::error::{Error, Result};
 use crate::base::runtime::after;
-use crate::base::types::{GroupMembership, TopicPartition};
+use crate::base::types::GroupMembership;
 use crate::client::Client;
 
 /// How long a dropped member goes on trying to commit and leave.
@@ -78,21 +78,26 @@ impl Member {
         self.shared.membership.lock().clone()
     }
 
-    /// Whether the partition came into being after this member first looked.
-    pub fn is_late(&self, partition: &TopicPartition) -> bool {
-        let counts = self.shared.first_discovery.get();
-        counts.is_some_and(|counts| {
-            counts
-                .get(partition.topic())
-                .is_none_or(|n| partition.partition() >= *n)
-        })
+    /// From now on, offsets that do not move are renewed only by the caller's transactions.
+    pub fn commits_in_transactions(&self) {
+        self.shared.transactional.store(true, Ordering::SeqCst);
+    }
+
+    /// What the member found when it first looked for its topics. It has by the time it has partitions.
+    pub fn outset(&self) -> Option<Arc<Outset>> {
+        self.shared.outset.lock().clone()
+    }
+
+    /// Replaces the subscription.
+    pub fn subscribe(&self, topics: Topics) {
+        let _ = self.commands.send(Command::Subscribe(topics));
     }
 
     /// Queues a commit of what is processed in `tenures` at once; it goes on if the future is dropped.
     pub fn commit(&self, tenures: Tenures) -> impl Future<Output = Result<()>> + Send + use<> {
         let deadline = after(self.client.settings().client.api_timeout);
         let mut commits = self.shared.commits.lock();
-        let offsets = uncommitted(&tenures);
+        let offsets = due(&tenures, true, self.shared.may_renew());
         // An empty commit still waits for earlier ones.
         let idle = offsets.is_empty() && commits.is_empty();
         let outcome = (!idle).then(|| commits.push(offsets, deadline));

@@ -6,15 +6,18 @@
 //!                   +-- CommitQueue, and one Tenure for each partition held
 //! ```
 
+mod ack;
 mod assignor;
 mod classic;
 mod commit;
 mod driver;
 mod exchange;
+mod handoff;
 mod holdings;
 mod kip848;
 mod machine;
 mod member;
+mod renewal;
 mod shape;
 mod shared;
 mod tenure;
@@ -22,15 +25,16 @@ mod tenure;
 mod tests;
 mod topics;
 
+pub use ack::Ack;
+pub(crate) use ack::Unacked;
 #[cfg(feature = "unstable")]
 pub(crate) use assignor::{Candidate, Counts};
-pub(crate) use commit::{Offsets, not_assigned, uncommitted};
+pub(crate) use commit::{Offsets, due, not_assigned};
 pub(crate) use holdings::{Notice, Tenures};
 pub(crate) use machine::Profile;
 pub(crate) use member::{Member, Pulse};
-pub use tenure::Ack;
 pub(crate) use tenure::Tenure;
-pub(crate) use topics::Topics;
+pub(crate) use topics::{Outset, Topics};
 
 /// A name that no other member anywhere has.
 pub(crate) fn unique_id() -> String {

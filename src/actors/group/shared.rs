@@ -1,17 +1,17 @@
 //! What passes between a member and its driver.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use atomic_waker::AtomicWaker;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use super::assignor::Counts;
 use super::commit::CommitQueue;
 use super::holdings::Notice;
+use super::topics::{Outset, Topics};
 use crate::base::error::{Error, Result};
 use crate::base::types::GroupMembership;
 use crate::client::Client;
@@ -29,12 +29,23 @@ pub(super) struct Shared {
     pub membership: Mutex<Option<GroupMembership>>,
     /// Offsets are read under this lock, so commits are queued in the order of their values.
     pub commits: Mutex<CommitQueue>,
-    pub first_discovery: OnceLock<Counts>,
+    /// The application commits in transactions. A plain commit could overtake one and undo it.
+    pub transactional: AtomicBool,
+    /// Set before the member joins.
+    pub outset: Mutex<Option<Arc<Outset>>>,
     pub driver: Arc<Notify>,
+}
+
+impl Shared {
+    /// Whether the member's own commits may renew offsets.
+    pub fn may_renew(&self) -> bool {
+        !self.transactional.load(Ordering::SeqCst)
+    }
 }
 
 pub(super) enum Command {
     Rejoin(Error),
+    Subscribe(Topics),
     Close(Closing),
 }
 

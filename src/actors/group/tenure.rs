@@ -4,7 +4,6 @@
 //! partition comes back it gets a new one, so nothing from the past can reach the broker.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -27,12 +26,32 @@ struct State {
     /// The last checkpoint sent, which the broker may have even if it never said so.
     submitted: Option<Checkpoint>,
     committed: Option<Checkpoint>,
-    /// The leader epochs of unacknowledged records. A seek can hand out an offset twice, hence
-    /// the serial number in the key.
-    open: BTreeMap<(i64, u64), Option<i32>>,
+    /// Whether something has been committed since the last round of renewals.
+    fresh: bool,
+    /// Whether what is committed should be committed again.
+    stale: bool,
+    stamp: String,
+    /// The records that can still be acknowledged, with their leader epochs.
+    running: BTreeMap<Ticket, Option<i32>>,
     serial: u64,
-    /// How many of the open records can still be acknowledged.
-    running: usize,
+    /// The first of those that no longer can, and their number.
+    dropped: Option<Checkpoint>,
+    drops: usize,
+}
+
+/// One delivery of one record. A seek can hand out an offset twice, hence the serial number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Ticket {
+    pub offset: i64,
+    serial: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fate {
+    Processed,
+    Dropped,
+    /// Left to the next owner on purpose.
+    GivenBack,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,15 +64,23 @@ enum Stage {
 }
 
 impl State {
-    fn processed(&self) -> Option<Checkpoint> {
-        let marked = self.marked.as_ref()?;
-        Some(match self.open.first_key_value() {
-            Some((&(offset, _), &epoch)) if offset < marked.offset() => {
-                Checkpoint::new(offset).with_leader_epoch(epoch)
-            }
-            _ => marked.clone(),
-        })
+    fn first_open(&self) -> Option<Checkpoint> {
+        earlier(first_of(&self.running), self.dropped.clone())
     }
+
+    fn processed(&self) -> Option<Checkpoint> {
+        earlier(Some(self.marked.clone()?), self.first_open())
+    }
+}
+
+fn first_of(records: &BTreeMap<Ticket, Option<i32>>) -> Option<Checkpoint> {
+    let (ticket, epoch) = records.first_key_value()?;
+    Some(Checkpoint::new(ticket.offset).with_leader_epoch(*epoch))
+}
+
+/// `a` wins a tie.
+fn earlier(a: Option<Checkpoint>, b: Option<Checkpoint>) -> Option<Checkpoint> {
+    a.into_iter().chain(b).min_by_key(Checkpoint::offset)
 }
 
 impl Tenure {
@@ -79,6 +106,7 @@ impl Tenure {
         *state = State {
             stage: state.stage,
             serial: state.serial,
+            stamp: std::mem::take(&mut state.stamp),
             marked: committed.clone(),
             submitted: committed.clone(),
             committed,
@@ -117,28 +145,113 @@ impl Tenure {
     }
 
     pub fn set_committed(&self, checkpoint: Checkpoint) {
-        self.state.lock().committed = Some(checkpoint);
+        let mut state = self.state.lock();
+        (state.committed, state.fresh, state.stale) = (Some(checkpoint), true, false);
     }
 
-    /// Holds the processed offset at or below each of `offsets` until its [`Ack`] is used.
-    pub fn track(
-        self: &Arc<Self>,
+    /// Whether it has an offset, and has committed none since this was last asked.
+    pub fn take_quiet(&self) -> bool {
+        let mut state = self.state.lock();
+        !std::mem::take(&mut state.fresh) && state.committed.is_some()
+    }
+
+    /// The broker has this offset, of unknown age. If it is ours, it is due to be renewed.
+    pub fn confirm(&self, offset: Option<i64>) {
+        let mut state = self.state.lock();
+        state.stale = state.committed.as_ref().map(Checkpoint::offset) == offset;
+    }
+
+    /// The committed offset, if it should be committed again and no other is on its way.
+    pub fn renewal(&self) -> Option<Checkpoint> {
+        let state = self.state.lock();
+        let due = state.stale && state.submitted == state.committed;
+        state.committed.as_ref().filter(|_| due).cloned()
+    }
+
+    /// Sets the metadata of commits that have none of their own.
+    pub fn set_stamp(&self, stamp: String) {
+        self.state.lock().stamp = stamp;
+    }
+
+    /// The checkpoint as it goes to the broker.
+    pub fn stamped(&self, checkpoint: &Checkpoint) -> Checkpoint {
+        match checkpoint.metadata() {
+            "" => checkpoint.clone().with_metadata(&self.state.lock().stamp),
+            _ => checkpoint.clone(),
+        }
+    }
+
+    /// Whether it has a stamp, and an offset to carry it, that the other members cannot see yet.
+    pub fn owes_stamp(&self) -> bool {
+        let state = self.state.lock();
+        !state.stamp.is_empty() && state.submitted.is_none() && state.marked.is_some()
+    }
+
+    /// Holds the processed offset at or below each of `offsets` until it is [settled](Self::settle).
+    pub(super) fn open(
+        &self,
         offsets: impl Iterator<Item = i64>,
         leader_epoch: Option<i32>,
-    ) -> Vec<Ack> {
+    ) -> Vec<Ticket> {
         let mut state = self.state.lock();
         state.serial += 1;
         let serial = state.serial;
-        let acks = offsets.map(|offset| {
-            state.open.insert((offset, serial), leader_epoch);
-            state.running += 1;
-            Ack {
-                tenure: self.clone(),
-                key: (offset, serial),
-                done: false,
+        let tickets: Vec<_> = offsets.map(|offset| Ticket { offset, serial }).collect();
+        (state.running).extend(tickets.iter().map(|ticket| (*ticket, leader_epoch)));
+        tickets
+    }
+
+    pub(super) fn awaits(&self, ticket: Ticket) -> bool {
+        let state = self.state.lock();
+        state.stage != Stage::Ended && state.running.contains_key(&ticket)
+    }
+
+    pub(super) fn settle(&self, ticket: Ticket, fate: Fate) {
+        let mut state = self.state.lock();
+        let live = state.stage != Stage::Ended;
+        let Some(epoch) = live.then(|| state.running.remove(&ticket)).flatten() else {
+            return;
+        };
+        let at = || Checkpoint::new(ticket.offset).with_leader_epoch(epoch);
+        let is_first_drop = fate == Fate::Dropped && state.dropped.is_none();
+        match fate {
+            Fate::Processed => {}
+            Fate::GivenBack => state.marked = earlier(state.marked.take(), Some(at())),
+            Fate::Dropped => {
+                state.dropped = earlier(state.dropped.take(), Some(at()));
+                state.drops += 1;
             }
-        });
-        acks.collect()
+        }
+        let (owned, drained) = (state.stage == Stage::Owned, state.running.is_empty());
+        drop(state);
+        if owned && is_first_drop {
+            tracing::warn!(
+                partition = %self.partition,
+                offset = ticket.offset,
+                "a record was dropped without an acknowledgement, so the partition's commits stop \
+                 before it; seek back to it to try again, or past it to skip it"
+            );
+        } else if !owned && drained {
+            self.driver.notify_one();
+        }
+    }
+
+    /// The position moves to this offset, or to one that is not known yet. Records from there on will
+    /// be read again, and dropped ones before it are skipped. Until the next mark, neither is passed.
+    pub fn handle_seek(&self, to: Option<i64>) {
+        let mut state = self.state.lock();
+        let offset = to.unwrap_or(i64::MIN);
+        let again = state.running.split_off(&Ticket { offset, serial: 0 });
+        let forgotten = earlier(first_of(&again), state.dropped.take());
+        state.marked = earlier(state.marked.take(), forgotten);
+        state.drops = 0;
+    }
+
+    /// How many records are outstanding or dropped, and the offset of the first.
+    pub fn unacknowledged(&self) -> Option<(usize, i64)> {
+        let state = self.state.lock();
+        let first = state.first_open()?.offset();
+        Some((state.running.len() + state.drops, first))
     }
 
     /// The application has seen the revocation and come back for more.
@@ -153,7 +266,7 @@ impl Tenure {
 
     /// Whether no acknowledgement can still arrive.
     pub fn is_drained(&self) -> bool {
-        self.state.lock().running == 0
+        self.state.lock().running.is_empty()
     }
 
     pub fn end(&self) {
@@ -166,111 +279,12 @@ impl Tenure {
     }
 }
 
-/// The means to say that one record has been processed, from any thread and in any order.
-///
-/// The group's offset never passes a record whose `Ack` is unused. Dropping it, as a panic does,
-/// therefore stops the partition's commits at that record, and the next owner reads it again.
-#[must_use = "the partition's commits stop at this record until it is acknowledged"]
-pub struct Ack {
-    tenure: Arc<Tenure>,
-    key: (i64, u64),
-    done: bool,
-}
-
-impl Ack {
-    /// Marks the record as processed. This does nothing if the partition has been revoked or lost
-    /// since the record was read, even if it has come back.
-    pub fn ack(mut self) {
-        self.done = true;
-    }
-
-    /// Whether the partition is still held as it was when the record was read. If not, another
-    /// member will process the record, and the work can be given up.
-    pub fn is_current(&self) -> bool {
-        self.tenure.is_live()
-    }
-}
-
-impl Drop for Ack {
-    fn drop(&mut self) {
-        let mut state = self.tenure.state.lock();
-        if state.stage == Stage::Ended || !state.open.contains_key(&self.key) {
-            return;
-        }
-        if self.done {
-            state.open.remove(&self.key);
-        }
-        state.running -= 1;
-        let (owned, drained) = (state.stage == Stage::Owned, state.running == 0);
-        drop(state);
-        if owned && !self.done {
-            tracing::warn!(
-                partition = %self.tenure.partition,
-                offset = self.key.0,
-                "a record was dropped without an acknowledgement, so commits stop before it"
-            );
-        } else if !owned && drained {
-            self.tenure.driver.notify_one();
-        }
-    }
-}
-
-impl fmt::Debug for Ack {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Ack({}@{})", self.tenure.partition, self.key.0)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn tenure() -> Arc<Tenure> {
         Tenure::new(TopicPartition::new("t", 0), Arc::default())
-    }
-
-    fn processed(tenure: &Tenure) -> i64 {
-        tenure.processed().unwrap().offset()
-    }
-
-    #[test]
-    fn acks_in_any_order_advance_only_the_contiguous_prefix() {
-        let mut rng = fastrand::Rng::with_seed(4);
-        for _ in 0..100 {
-            let tenure = tenure();
-            let offsets: Vec<i64> = (0..60).filter(|_| rng.bool()).collect();
-            let acks = tenure.track(offsets.iter().copied(), None);
-            let mut open: Vec<_> = offsets.into_iter().zip(acks).collect();
-            tenure.mark(Checkpoint::new(60));
-            rng.shuffle(&mut open);
-            while let Some((_, ack)) = open.pop() {
-                ack.ack();
-                let lowest = open.iter().map(|(offset, _)| *offset).min();
-                assert_eq!(processed(&tenure), lowest.unwrap_or(60));
-                assert_eq!(tenure.is_drained(), open.is_empty());
-            }
-        }
-    }
-
-    #[test]
-    fn a_dropped_ack_holds_commits_back_but_not_the_drain() {
-        let tenure = tenure();
-        let mut acks = tenure.track(0..3, None);
-        tenure.mark(Checkpoint::new(3));
-        drop(acks.remove(1));
-        acks.into_iter().for_each(Ack::ack);
-        assert_eq!((processed(&tenure), tenure.is_drained()), (1, true));
-    }
-
-    #[test]
-    fn an_ack_from_before_a_rewind_does_not_cover_the_second_reading() {
-        let tenure = tenure();
-        let old = tenure.track(0..1, None);
-        tenure.restart(None);
-        let _new = tenure.track(0..1, None);
-        tenure.mark(Checkpoint::new(1));
-        old.into_iter().for_each(Ack::ack);
-        assert_eq!((processed(&tenure), tenure.is_drained()), (0, false));
     }
 
     #[test]

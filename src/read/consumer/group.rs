@@ -6,7 +6,7 @@ use std::future::poll_fn;
 use std::time::{Duration, Instant};
 
 use crate::actors::fetch::{Event, Events, Hold, WakeupHandle};
-use crate::actors::group::Ack;
+use crate::actors::group::{Ack, Topics};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::block_on;
 use crate::base::types::{Checkpoint, GroupMembership, Start, TopicPartition};
@@ -70,6 +70,7 @@ impl GroupConsumer {
 
     /// Splits the batch from the last poll into owned records for concurrent handlers. Each counts
     /// as processed only when its [`Ack`] is used, and the commit never passes the earliest that is not.
+    /// [`max_unacked`](super::GroupConsumerBuilder::max_unacked) bounds how many are outstanding.
     pub fn track(&mut self, batch: &Batch) -> Result<Vec<(OwnedRecord, Ack)>> {
         let acks = self.feed.progress.track(batch)?;
         Ok(batch
@@ -137,6 +138,17 @@ impl GroupConsumer {
         Ok(())
     }
 
+    /// Reads these topics from now on, in place of the present topics and pattern. Partitions of other
+    /// topics deliver nothing more, and are committed and revoked as in any rebalance.
+    pub fn subscribe(&mut self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
+        Topics::new(topics, None).map(|topics| self.feed.subscribe(topics))
+    }
+
+    /// As [`subscribe`](Self::subscribe), for a [`pattern`](super::GroupConsumerBuilder::pattern).
+    pub fn subscribe_pattern(&mut self, pattern: &str) -> Result<()> {
+        Topics::new([""; 0], Some(pattern)).map(|topics| self.feed.subscribe(topics))
+    }
+
     /// The partitions held, in order.
     pub fn assignment(&self) -> Vec<TopicPartition> {
         self.feed.progress.assignment()
@@ -181,6 +193,8 @@ impl GroupConsumer {
     }
 
     /// Moves the position. If the last batch came from this partition, it does not count as processed.
+    /// Nor do the [`Ack`]s of records that will be read again, and those that were dropped no longer
+    /// hold commits back.
     pub fn seek(&mut self, partition: &TopicPartition, to: Start) -> Result<()> {
         self.feed.seek(partition, to)
     }
@@ -197,7 +211,11 @@ impl GroupConsumer {
 
     /// The standing to pass to [`Producer::send_offsets`](crate::Producer::send_offsets). `None` outside
     /// the group, and from when partitions are lost until [`Event::Lost`] has said so.
+    ///
+    /// From the first call on, the member no longer commits the offsets of quiet partitions again to
+    /// keep them from expiring, since that could undo a transaction's. Send all of them in yours.
     pub fn membership(&self) -> Option<GroupMembership> {
+        self.feed.commits_in_transactions();
         self.feed.membership().ok().flatten()
     }
 
@@ -213,7 +231,8 @@ impl GroupConsumer {
 
     /// Waits up to half of `timeout` for outstanding [`Ack`]s, commits what is processed if commits
     /// are automatic, and leaves the group so that the partitions move at once. A static member keeps
-    /// its place for one session timeout.
+    /// its place for one session timeout. It then fails if any `Ack` was dropped or is still outstanding,
+    /// and names the first such record.
     ///
     /// The last batch is not counted, since its handler may have failed. If you have finished it,
     /// [`mark`](Self::mark) it or [`commit`](Self::commit) first.

@@ -28,6 +28,7 @@ pub struct GroupConsumerBuilder {
     pub(crate) group: GroupSettings,
     pub(crate) time: TimeSettings,
     stop: Stop,
+    pub(crate) max_unacked: Option<usize>,
 }
 
 /// What a layer that commits for the application changes about its member.
@@ -55,6 +56,7 @@ impl GroupConsumer {
             group: client.settings().group.clone(),
             time: TimeSettings::default(),
             stop: Stop::Never,
+            max_unacked: None,
         }
     }
 }
@@ -146,6 +148,14 @@ impl GroupConsumerBuilder {
         self
     }
 
+    /// The most records that may be [tracked](GroupConsumer::track) and not yet acknowledged. At that
+    /// number, `poll` gives only rebalances and wakeups until an [`Ack`](crate::Ack) is used or dropped.
+    /// Default 100,000, and at least 1.
+    pub fn max_unacked(mut self, records: usize) -> Self {
+        self.max_unacked = Some(records.max(1));
+        self
+    }
+
     /// Whether only [`mark`](GroupConsumer::mark) makes records count as processed. By default a
     /// batch counts once the application comes back for more.
     pub fn explicit_marks(mut self, on: bool) -> Self {
@@ -179,7 +189,8 @@ impl GroupConsumerBuilder {
         let limit = profile.settings.max_poll_interval;
         let limit = overrides.time_limit.map_or(limit, |other| other.min(limit));
         let pace = (!overrides.whole_batches).then(|| Pace::new(1, limit / 4));
-        let progress = Progress::new(profile.settings.explicit_marks, pace);
+        let max_unacked = self.max_unacked.unwrap_or(100_000);
+        let progress = Progress::new(profile.settings.explicit_marks, pace, max_unacked);
         let (client, id) = (self.client, self.group_id);
         let feed = Feed::new(&client, self.settings, self.time)?;
         let link = GroupLink {

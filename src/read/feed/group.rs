@@ -7,12 +7,13 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::Feed;
+use super::origin::{Inquiry, Origin};
 use super::starts::{LookUp, Starts};
 use crate::actors::fetch::{Assignment, Event, Hold};
-use crate::actors::group::{Member, Notice, Pulse, Tenure, Tenures, not_assigned};
+use crate::actors::group::{Member, Notice, Pulse, Tenure, Tenures, Topics, not_assigned};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::Task;
-use crate::base::types::{Checkpoint, GroupMembership, Start, Stop, TopicPartition};
+use crate::base::types::{Checkpoint, GroupMembership, OffsetReset, Start, Stop, TopicPartition};
 
 /// The pause before asking again for committed offsets that were refused.
 const AFTER_REFUSAL: Duration = Duration::from_secs(1);
@@ -38,6 +39,10 @@ pub(super) struct Group {
     finish_owed: bool,
     /// Announced as revoking, and yielded by the next poll.
     leaving: Tenures,
+    /// Announced with nowhere to start. The application has until its next poll to seek them.
+    unplaced: Vec<TopicPartition>,
+    /// The subscription, once it has been changed. The group takes a while to follow.
+    subscription: Option<Topics>,
     errors: VecDeque<Error>,
     last_loss: Option<Error>,
 }
@@ -145,6 +150,22 @@ impl Feed {
         self.link().inspect(|link| link.member.rejoin(why));
     }
 
+    /// Replaces the subscription. Partitions that it does not cover deliver nothing more.
+    pub fn subscribe(&mut self, topics: Topics) {
+        for partition in self.staying() {
+            self.hold(&partition, Hold::Revoke, !topics.covers(partition.topic()));
+        }
+        self.link()
+            .inspect(|link| link.member.subscribe(topics.clone()));
+        self.group.subscription = Some(topics);
+    }
+
+    /// From now on, offsets that do not move are renewed only by the caller's transactions.
+    pub fn commits_in_transactions(&self) {
+        self.link()
+            .inspect(|link| link.member.commits_in_transactions());
+    }
+
     pub fn last_loss(&self) -> Option<&Error> {
         self.group.last_loss.as_ref()
     }
@@ -177,7 +198,17 @@ impl Feed {
     /// Releases what was announced as revoking, then gives
     /// the next event. Nothing is fetched for newly assigned partitions until the call after
     /// `Assigned`, so they can be held or moved first.
-    pub(super) fn poll_group(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event>> {
+    pub(super) fn poll_group(&mut self, read: bool, cx: &mut Context<'_>) -> Poll<Result<Event>> {
+        for partition in std::mem::take(&mut self.group.unplaced) {
+            if self.status(&partition).is_none() {
+                let message = format!(
+                    "group `{}` has no committed offset for {partition}; seek it, or set auto.offset.reset",
+                    self.group_id().unwrap_or_default()
+                );
+                let error = Error::new(ErrorKind::OffsetOutOfRange, message);
+                self.group.errors.push_back(error.at(&partition));
+            }
+        }
         for tenure in std::mem::take(&mut self.group.leaving) {
             self.release(tenure.partition());
             tenure.yield_up();
@@ -203,7 +234,14 @@ impl Feed {
             {
                 return Poll::Ready(Ok(Event::Finished));
             }
-            match self.poll_reader(cx) {
+            let event = match read {
+                true => self.poll_reader(cx),
+                false if self.wakeup_handle().take_or_register(cx) => {
+                    Poll::Ready(Ok(Event::Wakeup))
+                }
+                false => Poll::Pending,
+            };
+            match event {
                 Poll::Ready(Ok(Event::Finished)) if self.group.arriving.is_some() => {
                     self.group.finish_owed = true
                 }
@@ -268,9 +306,22 @@ impl Feed {
 
     fn look_up(&mut self, tenures: Tenures, pause: Duration) {
         let lookup = self.starts_of(partitions_of(&tenures));
+        // From the earliest record, it makes no difference how old a partition is.
+        let matters = self.settings().offset_reset != OffsetReset::Earliest;
+        let inquiry = self.link().filter(|_| matters).and_then(|link| {
+            Some(Inquiry {
+                client: self.client().clone(),
+                group_id: link.id.clone(),
+                outset: link.member.outset()?,
+            })
+        });
         let task = self.client().runtime().spawn(async move {
             tokio::time::sleep(pause).await;
-            lookup.await
+            let mut starts = lookup.await?;
+            if let Some(inquiry) = inquiry {
+                starts.origins = inquiry.origins(&starts.committed).await?;
+            }
+            Ok(starts)
         });
         self.group.arriving = Some((tenures, task));
     }
@@ -290,7 +341,8 @@ impl Feed {
                 partitions.sort();
                 for tenure in tenures {
                     let committed = starts.committed.remove(tenure.partition()).flatten();
-                    self.start(tenure, committed);
+                    let origin = starts.origins.get(tenure.partition().topic());
+                    self.start(tenure, committed, origin);
                 }
                 starts
                     .unsaved
@@ -306,18 +358,16 @@ impl Feed {
         }
     }
 
-    fn start(&mut self, tenure: Arc<Tenure>, committed: Option<Checkpoint>) {
+    fn start(
+        &mut self,
+        tenure: Arc<Tenure>,
+        committed: Option<Checkpoint>,
+        origin: Option<&Origin>,
+    ) {
         let partition = tenure.partition();
         let start = match (&committed, self.settings().offset_reset) {
             (Some(checkpoint), _) => Some(Start::Offset(checkpoint.offset())),
-            // All that is in a partition added since we began is news to the group.
-            (None, _)
-                if self
-                    .link()
-                    .is_some_and(|link| link.member.is_late(partition)) =>
-            {
-                Some(Start::Earliest)
-            }
+            (None, _) if origin.is_some_and(|o| o.precedes(partition)) => Some(Start::Earliest),
             (None, reset) => reset.start(),
         };
         if let Some(start) = start {
@@ -326,14 +376,13 @@ impl Feed {
                 ..self.group.assignment(partition, start)
             };
             self.assign(partition.clone(), assignment);
+            if (self.group.subscription.as_ref()).is_some_and(|s| !s.covers(partition.topic())) {
+                self.hold(partition, Hold::Revoke, true);
+            }
         } else {
-            let message = format!(
-                "group `{}` has no committed offset for {partition}; seek it, or set auto.offset.reset",
-                self.group_id().unwrap_or_default()
-            );
-            let error = Error::new(ErrorKind::OffsetOutOfRange, message);
-            self.group.errors.push_back(error.at(partition));
+            self.group.unplaced.push(partition.clone());
         }
+        origin.inspect(|origin| tenure.set_stamp(origin.to_string()));
         self.progress.add(tenure, committed);
     }
 

@@ -3,6 +3,7 @@
 mod clock;
 mod group;
 mod idle;
+mod origin;
 mod pace;
 mod progress;
 mod starts;
@@ -157,15 +158,16 @@ impl Feed {
         self.poll_at_most(usize::MAX, cx)
     }
 
-    /// As [`poll_event`](Self::poll_event), with a limit on the size of a batch.
+    /// As [`poll_event`](Self::poll_event), with a limit on the size of a batch. In a group it
+    /// may be 0, which leaves only rebalances and wakeups.
     pub fn poll_at_most(&mut self, records: usize, cx: &mut Context<'_>) -> Poll<Result<Event>> {
         self.progress.finish_batch();
-        self.reader
-            .limit_records(records.min(self.progress.delivery_size()));
+        let records = records.min(self.progress.delivery_size(cx.waker()));
+        self.reader.limit_records(records);
         // A backlog is always ready, and must not keep a tokio worker from its other tasks.
         let turn = ready!(tokio::task::coop::poll_proceed(cx));
         let event = ready!(match self.group.link {
-            Some(_) => self.poll_group(cx),
+            Some(_) => self.poll_group(records > 0, cx),
             None => self.poll_alone(cx),
         });
         turn.made_progress();

@@ -6,11 +6,12 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Instant;
 
 use super::pace::Pace;
 use crate::actors::fetch::{Event, ResetCause};
-use crate::actors::group::{Ack, Offsets, Tenure, not_assigned, uncommitted};
+use crate::actors::group::{Ack, Offsets, Tenure, Unacked, due, not_assigned};
 use crate::base::error::{Error, Result};
 use crate::base::types::{Checkpoint, TopicPartition};
 use crate::protocol::record::Batch;
@@ -27,6 +28,8 @@ pub(crate) struct Progress {
     pace: Option<Pace>,
     /// The size of the last delivery, and when it was made.
     timing: Option<(usize, Instant)>,
+    /// `None` outside a group.
+    unacked: Option<Arc<Unacked>>,
 }
 
 struct Owned {
@@ -37,10 +40,11 @@ struct Owned {
 }
 
 impl Progress {
-    pub fn new(explicit_marks: bool, pace: Option<Pace>) -> Self {
+    pub fn new(explicit_marks: bool, pace: Option<Pace>, max_unacked: usize) -> Self {
         Self {
             explicit_marks,
             pace,
+            unacked: Some(Unacked::new(max_unacked)),
             ..Self::default()
         }
     }
@@ -55,9 +59,11 @@ impl Progress {
         }
     }
 
-    /// The most records that the application can be trusted to get through in time.
-    pub fn delivery_size(&self) -> usize {
-        self.pace.as_ref().map_or(usize::MAX, Pace::size)
+    /// The most records that the application can be trusted to get through in time. It is 0
+    /// while too many are unacknowledged, and `waker` is woken when that changes.
+    pub fn delivery_size(&self, waker: &Waker) -> usize {
+        let room = self.unacked.as_ref().map_or(usize::MAX, |u| u.room(waker));
+        room.min(self.pace.as_ref().map_or(usize::MAX, Pace::size))
     }
 
     /// In order. Includes those announced as revoking, until the next poll.
@@ -91,23 +97,24 @@ impl Progress {
         let is_last = |(tenure, end): &mut (Arc<Tenure>, Checkpoint)| {
             tenure.partition() == batch.partition() && end.offset() == batch.next_offset()
         };
-        let (tenure, end) = self.delivered.take_if(is_last).ok_or_else(|| {
+        let last = self.delivered.take_if(is_last).zip(self.unacked.as_ref());
+        let ((tenure, end), unacked) = last.ok_or_else(|| {
             Error::usage(
                 "only the batch from the last poll can be tracked, once, before any commit or mark",
             )
         })?;
         let offsets = batch.iter().map(|record| record.offset());
-        let acks = tenure.track(offsets, batch.leader_epoch());
+        let acks = unacked.track(&tenure, offsets, batch.leader_epoch());
         tenure.mark(end);
         Ok(acks)
     }
 
-    /// What is processed and not known to be committed; with `all`, everything that is processed.
+    /// What is processed and not known to be committed, or due to be renewed; with `all`, everything that is processed.
     pub fn offsets(&self, all: bool) -> Offsets {
         let processed = |tenure: &Arc<Tenure>| Some((tenure.clone(), tenure.processed()?));
         match all {
             true => self.tenures().filter_map(processed).collect(),
-            false => uncommitted(self.tenures()),
+            false => due(self.tenures(), true, true),
         }
     }
 
@@ -122,6 +129,8 @@ impl Progress {
     pub(super) fn add(&mut self, tenure: Arc<Tenure>, committed: Option<Checkpoint>) {
         let origin = committed.as_ref().map(Checkpoint::offset);
         tenure.restart(committed);
+        // A member that never lives long enough for a round of renewals must still keep it alive.
+        tenure.confirm(origin);
         self.owned
             .insert(tenure.partition().clone(), Owned { tenure, origin });
     }
@@ -137,6 +146,7 @@ impl Progress {
         to: Option<i64>,
     ) -> Result<()> {
         let tenure = self.take_back(partition)?;
+        tenure.handle_seek(to);
         if let Some(offset @ 0..) = to.filter(|_| !self.explicit_marks) {
             tenure.mark(Checkpoint::new(offset));
         }

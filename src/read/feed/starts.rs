@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::sync::Arc;
 
+use super::origin::{Origins, STAMP_TAG};
 use crate::base::error::Result;
 use crate::base::types::TopicPartition;
 use crate::client::Client;
@@ -14,6 +15,7 @@ pub(crate) struct Starts {
     pub committed: Committed,
     /// Those whose start is missing from one of the places that should have it.
     pub unsaved: Vec<TopicPartition>,
+    pub(super) origins: Origins,
 }
 
 impl Starts {
@@ -50,6 +52,11 @@ pub(crate) fn group_offsets(client: &Client, group_id: &str) -> LookUp {
                 let ask = || query.ask(&coordinator);
                 let attempt = || cluster.retry("read committed offsets", ask);
                 starts.committed = cluster.insist(attempt).await?;
+            }
+            for checkpoint in starts.committed.values_mut().flatten() {
+                if checkpoint.metadata().starts_with(STAMP_TAG) {
+                    *checkpoint = checkpoint.clone().with_metadata("");
+                }
             }
             Ok(starts)
         })

@@ -99,8 +99,7 @@ impl SourceBuilder {
     }
 
     /// What to do when a partition has no committed offset to start at, or its position is not in the log.
-    /// By default this follows the start: latest for `Latest` and `Timestamp`, an error for `Committed`,
-    /// and otherwise earliest.
+    /// By default this is an error for a `Committed` start, and otherwise earliest.
     pub fn offset_reset(mut self, reset: OffsetReset) -> Self {
         self.offset_reset = Some(reset);
         self
@@ -154,6 +153,7 @@ impl SourceBuilder {
             group_id: self.group_id,
             reset,
             fetch: self.fetch,
+            reviewed: std::sync::Once::new(),
         };
         Ok(Enumerator::new(
             Ledger::new(settings, self.snapshot, Instant::now())?,

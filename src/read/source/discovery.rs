@@ -1,7 +1,7 @@
 //! The workers of a discovery. They ask the cluster and return values, and keep no state.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use super::ledger::Listing;
 use super::split::Split;
@@ -25,6 +25,7 @@ pub(super) struct Discovery {
     pub group_id: Option<String>,
     pub reset: OffsetReset,
     pub fetch: ConsumerSettings,
+    pub reviewed: Once,
 }
 
 impl Discovery {
@@ -35,8 +36,13 @@ impl Discovery {
         let by_name: Vec<Arc<str>> = match self.subscription.named_topics() {
             Some(topics) => topics.into_iter().map(Arc::from).collect(),
             None => {
-                let all = cluster.list_topics().await?.into_iter();
-                let matched = all.filter(|t| !t.internal && self.subscription.matches(&t.name));
+                let mut all = cluster.list_topics().await?;
+                all.retain(|topic| !topic.internal);
+                let names = all.iter().map(TopicMetadata::name);
+                self.reviewed.call_once(|| self.subscription.review(names));
+                let matched = all
+                    .into_iter()
+                    .filter(|t| self.subscription.matches(&t.name));
                 listing.extend(matched.map(entry));
                 // A list of all topics silently leaves out those that we may no longer see.
                 known

@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use regex_lite::Regex;
-
 use crate::base::error::Result;
-use crate::base::pattern::topic_pattern;
+use crate::base::pattern::TopicPattern;
 use crate::base::types::{OffsetReset, TopicPartition};
 
 /// The partitions that a source reads.
@@ -15,7 +13,7 @@ pub struct Subscription(Kind);
 #[derive(Clone, Debug)]
 enum Kind {
     Topics(BTreeSet<String>),
-    Pattern(Regex),
+    Pattern(TopicPattern),
     Partitions(BTreeSet<TopicPartition>),
 }
 
@@ -29,7 +27,7 @@ impl Subscription {
     /// Every partition of the topics whose whole name matches a regular expression, now or later.
     /// Kafka's internal topics never match.
     pub fn pattern(pattern: &str) -> Result<Self> {
-        Ok(Self(Kind::Pattern(topic_pattern(pattern)?)))
+        Ok(Self(Kind::Pattern(TopicPattern::new(pattern)?)))
     }
 
     /// Exactly these partitions, which must exist.
@@ -53,11 +51,20 @@ impl Subscription {
         }
     }
 
+    /// Logs what is odd about a pattern, given all the topics there are.
+    pub(super) fn review<'a>(&self, topics: impl Iterator<Item = &'a str>) {
+        if let Kind::Pattern(pattern) = &self.0
+            && let Err(mistake) = pattern.review(topics)
+        {
+            tracing::warn!("{mistake}");
+        }
+    }
+
     /// Whether any partition of `topic` may be covered.
     pub(super) fn matches(&self, topic: &str) -> bool {
         match &self.0 {
             Kind::Topics(topics) => topics.contains(topic),
-            Kind::Pattern(pattern) => pattern.is_match(topic),
+            Kind::Pattern(pattern) => pattern.matches(topic),
             Kind::Partitions(partitions) => {
                 let from = TopicPartition::new(topic, i32::MIN);
                 partitions
@@ -100,9 +107,8 @@ impl Offsets {
     /// The reset policy that goes with this start.
     pub(super) fn default_reset(&self) -> OffsetReset {
         match self {
-            Self::Earliest | Self::Explicit(_) => OffsetReset::Earliest,
-            Self::Latest | Self::Timestamp(_) => OffsetReset::Latest,
             Self::Committed => OffsetReset::Error,
+            _ => OffsetReset::Earliest,
         }
     }
 }

@@ -109,7 +109,7 @@ impl Committer {
                 if let Some(member) = &member {
                     let offsets = offsets
                         .iter()
-                        .map(|(t, at)| (t.partition().clone(), at.clone()));
+                        .map(|(t, at)| (t.partition().clone(), t.stamped(at)));
                     // A failure of the output is not the input's.
                     producer.failure().map_or(Ok(()), Err)?;
                     let sent = producer.send_offsets(member, Vec::from_iter(offsets)).await;

@@ -60,6 +60,7 @@ impl Engine {
         }
         let producer = producer.build()?;
         if exactly_once {
+            feed.commits_in_transactions();
             producer.init_transactions().await?;
         }
         let log = match &positions {
