@@ -4,14 +4,10 @@
 
 mod common;
 
-use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use clap::Parser;
-use handover::{Ack, Event, GroupConsumer, OwnedRecord};
-use tokio::sync::mpsc;
-
-const HANDLERS: usize = 8;
+use handover::{OwnedRecord, Runner};
 
 /// Handles the records of a topic concurrently, in order for each key.
 #[derive(Parser)]
@@ -24,54 +20,30 @@ struct Args {
     /// The topic to read
     #[arg(long, default_value = "orders")]
     topic: String,
+    /// The topic for records that keep failing. Without it, such a record stops the program
+    #[arg(long)]
+    dead_letters: Option<String>,
 }
 
 #[tokio::main]
-async fn main() -> Result<(), Box<dyn std::error::Error>> {
+async fn main() -> handover::Result<()> {
     let mut args = Args::parse();
     let client = args.kafka.connect().await?;
-    let mut consumer = GroupConsumer::builder(&client, args.group)
+    let mut runner = Runner::builder(&client, args.group)
         .topics([args.topic])
-        .stop(args.kafka.stop())
-        .max_poll_records(100)
-        .build()?;
-    common::wake_on_signal(consumer.wakeup_handle());
-
-    // The queues are bounded, so slow handlers slow the reading down.
-    let queues: [_; HANDLERS] = std::array::from_fn(|_| {
-        let (queue, records) = mpsc::channel(64);
-        tokio::spawn(handle(records));
-        queue
-    });
-    let hasher = RandomState::new();
-    loop {
-        match consumer.poll().await? {
-            Event::Records(batch) => {
-                for (record, ack) in consumer.track(&batch)? {
-                    let spread = record
-                        .key()
-                        .map_or(record.offset() as u64, |key| hasher.hash_one(key));
-                    queues[spread as usize % HANDLERS]
-                        .send((record, ack))
-                        .await?;
-                }
-            }
-            Event::Wakeup | Event::Finished => break,
-            // A revocation waits for outstanding acknowledgements by itself.
-            _ => {}
-        }
+        .consumer(|consumer| consumer.stop(args.kafka.stop()));
+    if let Some(topic) = args.dead_letters {
+        runner = runner.dead_letters(topic);
     }
-    // This waits for them too.
-    Ok(consumer.close(Duration::from_secs(30)).await?)
+    let runner = runner.build()?;
+    common::wake_on_signal(runner.wakeup_handle());
+    runner.run(handle).await
 }
 
-async fn handle(mut records: mpsc::Receiver<(OwnedRecord, Ack)>) {
-    while let Some((record, ack)) = records.recv().await {
-        if ack.is_current() {
-            // Stands for a call to a database or another service.
-            tokio::time::sleep(Duration::from_millis(5)).await;
-            println!("{}@{} handled", record.partition(), record.offset());
-            ack.ack();
-        }
-    }
+async fn handle(record: OwnedRecord) -> Result<(), std::str::Utf8Error> {
+    str::from_utf8(record.value().unwrap_or_default())?;
+    // Stands for a call to a database or another service.
+    tokio::time::sleep(Duration::from_millis(5)).await;
+    println!("{}@{} handled", record.partition(), record.offset());
+    Ok(())
 }

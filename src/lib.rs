@@ -7,6 +7,7 @@
 //! | Write records | [`Producer`] |
 //! | Read partitions of your choice | [`Consumer`] |
 //! | Share partitions in a group | [`GroupConsumer`] |
+//! | Handle many records at once, in order for each key | [`Runner`] |
 //! | Read, process and write exactly once | [`Transformer`] |
 //! | Manage topics and groups | [`Admin`] |
 //! | Discover partitions and checkpoint a source | [`source`] |
@@ -64,5 +65,6 @@ pub use config::{Dialect, Properties, Sasl, Tls, Token, TokenRequest, TokenSourc
 pub use protocol::record::{Batch, Header, Headers, OwnedRecord, Record, Records, TimestampType};
 pub use read::consumer::{Consumer, ConsumerBuilder};
 pub use read::consumer::{GroupConsumer, GroupConsumerBuilder};
+pub use read::runner::{Order, Runner, RunnerBuilder};
 pub use stream::engine::Step;
 pub use stream::transform::{Transformer, TransformerBuilder};

@@ -3,5 +3,6 @@
 pub mod align;
 pub(crate) mod consumer;
 pub(crate) mod feed;
+pub(crate) mod runner;
 pub mod source;
 pub mod time;

@@ -12,5 +12,6 @@ mod interop;
 mod liveness;
 mod rebalances;
 mod refusals;
+mod runner;
 mod starts;
 mod subscriptions;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::lifecycle::Shape;
 use super::plain::SavedTime;
 use super::processor::Processor;
-use super::runner::{Factory, Runner};
+use super::runner::{Factory, TaskRunner};
 use super::store::{Engine, StateDir, StorePlan};
 use super::tasks::Tasks;
 use crate::base::error::{Error, Result};
@@ -217,7 +217,7 @@ impl<P: Processor> TasksBuilder<P> {
                 });
             }
         }
-        let runner = Runner::new(shape, setup, self.factory, self.suspend_timeout);
+        let runner = TaskRunner::new(shape, setup, self.factory, self.suspend_timeout);
         Ok(Tasks { engine, runner })
     }
 

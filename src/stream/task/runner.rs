@@ -36,7 +36,7 @@ const LOOK_AGAIN: Duration = Duration::from_millis(10);
 
 pub(super) type Factory<P> = Box<dyn FnMut(i32) -> P + Send>;
 
-pub(super) struct Runner<P> {
+pub(super) struct TaskRunner<P> {
     pub setup: Arc<StoreSetup>,
     pub lifecycle: Lifecycle,
     shape: Shape,
@@ -57,7 +57,7 @@ pub(super) struct Runner<P> {
     timer: Pin<Box<Sleep>>,
 }
 
-impl<P: Processor> Participant for Runner<P> {
+impl<P: Processor> Participant for TaskRunner<P> {
     async fn assign(&mut self, engine: &mut Engine, partitions: &[TopicPartition]) -> Result<()> {
         let mut tasks = self.shape.whole_tasks(partitions)?.into_iter();
         tasks.try_for_each(|task| self.start(engine, task))
@@ -151,7 +151,7 @@ impl<P: Processor> Participant for Runner<P> {
     }
 }
 
-impl<P: Processor> Runner<P> {
+impl<P: Processor> TaskRunner<P> {
     pub fn new(
         shape: Shape,
         setup: StoreSetup,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::monitor::Monitor;
 use super::processor::Processor;
-use super::runner::Runner;
+use super::runner::TaskRunner;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::after;
 use crate::stream::engine::Engine;
@@ -39,7 +39,7 @@ use crate::stream::engine::Engine;
 /// ```
 pub struct Tasks<P> {
     pub(super) engine: Engine,
-    pub(super) runner: Runner<P>,
+    pub(super) runner: TaskRunner<P>,
 }
 
 impl<P: Processor> Tasks<P> {

@@ -1,12 +1,12 @@
 //! Puts the tasks' work into a commit, and into their stores after it.
 
-use super::Runner;
+use super::TaskRunner;
 use crate::actors::produce::Message;
 use crate::base::error::Result;
 use crate::stream::engine::Engine;
 use crate::stream::task::processor::Processor;
 
-impl<P: Processor> Runner<P> {
+impl<P: Processor> TaskRunner<P> {
     /// Puts into the transaction the work of every task that is between two units. What has been
     /// sent is struck off as it goes, so a second call carries on from a cancelled one.
     pub(super) async fn send_staged(&mut self, engine: &mut Engine) -> Result<()> {

@@ -1,0 +1,127 @@
+//! Configuring a runner.
+
+use std::time::Duration;
+
+use super::attempt::Policy;
+use super::dead_letters::DeadLetters;
+use super::run::Runner;
+use super::schedule::Order;
+use super::shares::Shares;
+use crate::actors::group::Topics;
+use crate::actors::produce::Producer;
+use crate::base::error::{Error, Result};
+use crate::client::Client;
+use crate::read::consumer::{GroupConsumer, GroupConsumerBuilder, Overrides};
+
+/// Configures a [`Runner`]. It starts from the client's properties, if it was given any.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RunnerBuilder {
+    consumer: GroupConsumerBuilder,
+    concurrency: usize,
+    order: Order,
+    retries: u32,
+    backoff: (Duration, Duration),
+    dead_letters: Option<String>,
+}
+
+impl Runner {
+    /// Starts configuring a runner that is a member of `group`.
+    pub fn builder(client: &Client, group: impl Into<String>) -> RunnerBuilder {
+        RunnerBuilder {
+            consumer: GroupConsumer::builder(client, group),
+            concurrency: 16,
+            order: Order::Key,
+            retries: 7,
+            backoff: (Duration::from_millis(100), Duration::from_secs(10)),
+            dead_letters: None,
+        }
+    }
+}
+
+impl RunnerBuilder {
+    /// The topics to read.
+    pub fn topics(self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.consumer(|consumer| consumer.topics(topics))
+    }
+
+    /// Configures the group member. Automatic commits are always on, and `max_unacked` defaults to
+    /// 32 records for each handler.
+    pub fn consumer(
+        mut self,
+        configure: impl FnOnce(GroupConsumerBuilder) -> GroupConsumerBuilder,
+    ) -> Self {
+        self.consumer = configure(self.consumer);
+        self
+    }
+
+    /// How many calls of the handler may be under way. Default 16, and at least 1.
+    pub fn concurrency(mut self, handlers: usize) -> Self {
+        self.concurrency = handlers.max(1);
+        self
+    }
+
+    /// Default [`Order::Key`].
+    pub fn order(mut self, order: Order) -> Self {
+        self.order = order;
+        self
+    }
+
+    /// How often a record is tried again after its first failure. Default 7; `u32::MAX` never gives up.
+    pub fn retries(mut self, retries: u32) -> Self {
+        self.retries = retries;
+        self
+    }
+
+    /// The pause before the first retry, which doubles up to `max`. Default 100 ms and 10 s.
+    pub fn retry_backoff(mut self, first: Duration, max: Duration) -> Self {
+        self.backoff = (first, max.max(first));
+        self
+    }
+
+    /// The topic for records whose last attempt failed. It must exist. Without one, such a record
+    /// ends [`run`](Runner::run) with an error.
+    pub fn dead_letters(mut self, topic: impl Into<String>) -> Self {
+        self.dead_letters = Some(topic.into());
+        self
+    }
+
+    /// Checks the settings. The member joins its group in [`run`](Runner::run).
+    pub fn build(self) -> Result<Runner> {
+        let mut consumer = self.consumer.auto_commit(true).explicit_marks(false);
+        let client = consumer.client.clone();
+        let topics = Topics::new(&consumer.topics, consumer.pattern.as_deref())?;
+        let dead_letters = match self.dead_letters {
+            Some(topic) if topics.covers(&topic) => {
+                return Err(Error::config(format!(
+                    "the runner would read its own dead letters from `{topic}`; name another topic"
+                )));
+            }
+            Some(topic) => Some(DeadLetters {
+                producer: Producer::builder(&client).for_internal_use().build()?,
+                client: client.clone(),
+                topic,
+            }),
+            None => None,
+        };
+        let enough = self.concurrency.saturating_mul(32).max(1024);
+        let max_unacked = *consumer.max_unacked.get_or_insert(enough);
+        let overrides = Overrides {
+            whole_batches: true,
+            ..Overrides::default()
+        };
+        Ok(Runner {
+            shares: Shares::new(max_unacked, consumer.settings.buffer_bytes),
+            drain_timeout: consumer.group.drain_timeout,
+            feed: consumer.build_feed(overrides)?,
+            concurrency: self.concurrency,
+            order: self.order,
+            policy: Policy {
+                retries: self.retries,
+                backoff: self.backoff,
+                dead_letters,
+                runtime: client.runtime().clone(),
+            },
+        })
+    }
+}
