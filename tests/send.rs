@@ -31,13 +31,13 @@ fn any<T>() -> T {
 fn handles<P: Processor>() {
     check!(shareable: Client, ClientBuilder, Properties, Tls, Sasl, Error, Stats, Admin);
     check!(shareable: Producer, ProducerBuilder, Topic, Receipt, OwnedMessage, WakeupHandle);
-    check!(shareable: ConsumerBuilder, GroupConsumerBuilder, TransformerBuilder);
+    check!(shareable: ConsumerBuilder, GroupConsumerBuilder, RunnerBuilder, TransformerBuilder);
     check!(shareable: Event, Step, Batch, OwnedRecord, Ack, GroupMembership);
     check!(shareable: Source, SourceBuilder, Snapshot, ReaderSnapshot, SplitUpdate);
     check!(shareable: EventTime, Aligner, AlignerBuilder, Monitor, testing::Cluster);
     check!(shareable: ShuffleWriter, ShuffleWriterBuilder, ShuffleTopic, ShuffleEvent);
     check!(shareable: ShuffleStageBuilder, ShuffleReaderBuilder, KeyedReaderBuilder);
-    check!(movable: Consumer, GroupConsumer, Transformer, Events<'static>);
+    check!(movable: Consumer, GroupConsumer, Runner, Transformer, Events<'static>);
     check!(movable: Enumerator, SplitReader, ShuffleStage, ShuffleReader, KeyedReader, Lane);
     check!(movable: Tasks<P>, TasksBuilder<P>, sync::Sender<Batch>, sync::Receiver<Batch>);
 }
@@ -47,6 +47,11 @@ fn connecting(client: &Client) {
     send(any::<ClientBuilder>().connect());
     send(client.metadata(&[]));
     send(client.all_metadata());
+}
+
+fn handling(transformer: &mut Transformer, partition: &TopicPartition) {
+    send(any::<Runner>().run(|_| async { Result::<()>::Ok(()) }));
+    send(transformer.seek(partition, any()));
 }
 
 fn managing(admin: &Admin, partition: &TopicPartition) {

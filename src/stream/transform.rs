@@ -1,14 +1,16 @@
 //! Read, process and write as one unit: the engine's steps, handed to the application.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::future::poll_fn;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::engine::{Engine, EngineSettings, Step, engine_setters};
-use crate::actors::fetch::WakeupHandle;
+use crate::actors::fetch::{Event, Hold, WakeupHandle, resolve};
+use crate::actors::group::{Topics, not_assigned};
 use crate::actors::produce::{Message, Topic};
 use crate::base::error::{Error, Result};
-use crate::base::types::{Checkpoint, TopicPartition};
+use crate::base::types::{Checkpoint, Start, TopicPartition};
 use crate::client::Client;
 
 /// A group member and a producer that commit together: each input record affects the output
@@ -35,6 +37,10 @@ use crate::client::Client;
 /// Dropping it commits nothing more.
 pub struct Transformer {
     engine: Engine,
+    /// Seeks that are not committed yet and that no rewind should undo: from which committed offset, to where.
+    seeks: HashMap<TopicPartition, (Option<i64>, i64)>,
+    /// The partitions that have delivered records to the open transaction.
+    touched: HashSet<TopicPartition>,
 }
 
 /// Configures a [`Transformer`]. It starts from the client's properties, if it was given any.
@@ -58,7 +64,11 @@ impl TransformerBuilder {
     /// Cancel safe: nothing has been read or written.
     pub async fn build(self) -> Result<Transformer> {
         let engine = Engine::start(self.engine, None).await?;
-        Ok(Transformer { engine })
+        Ok(Transformer {
+            engine,
+            seeks: HashMap::new(),
+            touched: HashSet::new(),
+        })
     }
 }
 
@@ -87,7 +97,9 @@ impl Transformer {
     /// Cancel safe. A commit goes on in the background, and nothing can be sent until a later poll
     /// has returned.
     pub async fn poll(&mut self) -> Result<Step> {
-        poll_fn(|cx| self.engine.poll_step(cx)).await
+        let step = poll_fn(|cx| self.engine.poll_step(cx)).await?;
+        self.follow_seeks(&step)?;
+        Ok(step)
     }
 
     /// Adds a record to the open transaction. A failure that a rewind cures is not an error here:
@@ -102,11 +114,7 @@ impl Transformer {
                 topic.name()
             )));
         }
-        if !self.engine.cycle().takes_output() {
-            return Err(Error::usage(
-                "cannot send: an interrupted poll is still committing; poll again first",
-            ));
-        }
+        self.check_open("send")?;
         self.engine.count(message.size());
         let sent = self.engine.send(topic, message).await;
         self.engine.absorb(sent)
@@ -130,6 +138,67 @@ impl Transformer {
     /// The input partitions held, in order.
     pub fn assignment(&self) -> Vec<TopicPartition> {
         self.engine.feed.progress.assignment()
+    }
+
+    /// The next offset of an input partition to be delivered, once it is known.
+    pub fn position(&self, partition: &TopicPartition) -> Option<i64> {
+        self.engine.feed.status(partition)?.position
+    }
+
+    /// As [`GroupConsumer::lag`](crate::GroupConsumer::lag), for an input partition.
+    pub fn lag(&self, partition: &TopicPartition) -> Option<u64> {
+        self.engine.feed.lag(partition)
+    }
+
+    /// As [`GroupConsumer::lag_unknown_since`](crate::GroupConsumer::lag_unknown_since).
+    pub fn lag_unknown_since(&self, partition: &TopicPartition) -> Option<Instant> {
+        self.engine.feed.lag_unknown_since(partition)
+    }
+
+    /// Stops delivering an input partition until it is resumed or revoked. Commits go on, and a rewind
+    /// leaves it paused. False if it is not assigned.
+    pub fn pause(&mut self, partition: &TopicPartition) -> bool {
+        self.engine.feed.hold(partition, Hold::User, true)
+    }
+
+    /// Undoes [`pause`](Self::pause). False if the partition is not assigned.
+    pub fn resume(&mut self, partition: &TopicPartition) -> bool {
+        self.engine.feed.hold(partition, Hold::User, false)
+    }
+
+    /// Moves an input partition, and returns its new offset. The next poll commits that together with
+    /// the output so far; output is never taken back.
+    ///
+    /// A rewind keeps the move, unless it goes forward from records whose output the rewind undid.
+    /// Those are read again instead, since keeping it would lose them.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: the position moves in the step that returns.
+    pub async fn seek(&mut self, partition: &TopicPartition, to: Start) -> Result<i64> {
+        self.check_open("seek")?;
+        let feed = &self.engine.feed;
+        if !self.assignment().contains(partition) {
+            return Err(not_assigned(partition));
+        }
+        let offset = resolve(feed.client(), feed.settings().clone(), partition, to).await?;
+        let committed = self.committed(partition).map(|at| at.offset());
+        let start = self.seeks.get(partition).map(|(_, to)| *to).or(committed);
+        let untouched = !self.touched.contains(partition);
+        self.jump(partition, offset)?;
+        if untouched || start >= Some(offset) {
+            self.seeks.insert(partition.clone(), (committed, offset));
+        }
+        Ok(offset)
+    }
+
+    /// As [`GroupConsumer::subscribe`](crate::GroupConsumer::subscribe).
+    pub fn subscribe(&mut self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
+        Topics::new(topics, None).map(|topics| self.engine.feed.subscribe(topics))
+    }
+
+    /// As [`GroupConsumer::subscribe_pattern`](crate::GroupConsumer::subscribe_pattern).
+    pub fn subscribe_pattern(&mut self, pattern: &str) -> Result<()> {
+        Topics::new([""; 0], Some(pattern)).map(|topics| self.engine.feed.subscribe(topics))
     }
 
     /// Makes the next poll return [`Step::Committing`] without waiting for the interval.
@@ -159,6 +228,49 @@ impl Transformer {
     /// If cancelled, the last commit happens wholly or not at all, and the member leaves.
     pub async fn close(self, timeout: Duration) -> Result<()> {
         self.engine.close(&mut (), timeout).await
+    }
+
+    #[inline]
+    fn check_open(&self, action: &str) -> Result<()> {
+        match self.engine.cycle().takes_output() {
+            true => Ok(()),
+            false => Err(Error::usage(format!(
+                "cannot {action}: an interrupted poll is still committing; poll again first"
+            ))),
+        }
+    }
+
+    fn jump(&mut self, partition: &TopicPartition, offset: i64) -> Result<()> {
+        self.engine.mark(partition, Checkpoint::new(offset))?;
+        self.engine.commit_soon();
+        self.engine.feed.seek(partition, Start::Offset(offset))
+    }
+
+    fn follow_seeks(&mut self, step: &Step) -> Result<()> {
+        match step {
+            Step::Input(Event::Records(batch)) => {
+                self.touched.insert(batch.partition().clone());
+            }
+            Step::Committed => {
+                self.touched.clear();
+                self.seeks.clear();
+            }
+            Step::Rewound(_) => {
+                self.touched.clear();
+                let held = self.assignment();
+                for (partition, (from, to)) in std::mem::take(&mut self.seeks) {
+                    // Another offset means that a commit whose answer was lost went through.
+                    let committed = self.committed(&partition).map(|at| at.offset());
+                    if committed == from && held.contains(&partition) {
+                        self.jump(&partition, to)?;
+                        self.seeks.insert(partition, (from, to));
+                    }
+                }
+            }
+            Step::Input(Event::Lost(gone)) => self.seeks.retain(|p, _| !gone.contains(p)),
+            _ => {}
+        }
+        Ok(())
     }
 }
 

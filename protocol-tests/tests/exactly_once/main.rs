@@ -8,5 +8,6 @@ mod both;
 
 mod bed;
 mod chain;
+mod controls;
 mod recovery;
 mod steps;

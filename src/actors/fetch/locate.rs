@@ -1,4 +1,4 @@
-//! Finding the first record at or after a time.
+//! Finding the offset that a time, or any other start, stands for.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +7,7 @@ use super::replay::Replay;
 use crate::base::error::Result;
 use crate::base::types::{OffsetReset, Start, Stop, TopicPartition};
 use crate::client::Client;
+use crate::client::cluster::OffsetQuery;
 use crate::config::ConsumerSettings;
 
 /// Lowers each of `ends` to the offset of its partition's first record at or after `time`, if there
@@ -36,4 +37,27 @@ pub(crate) async fn locate(
         replay.remove(batch.partition());
     }
     Ok(ends)
+}
+
+/// The offset at which a reader with these settings would start now.
+pub(crate) async fn resolve(
+    client: &Client,
+    settings: ConsumerSettings,
+    partition: &TopicPartition,
+    start: Start,
+) -> Result<i64> {
+    let query = match start {
+        Start::Offset(offset) => return Ok(offset),
+        Start::Earliest => OffsetQuery::Earliest,
+        Start::Latest | Start::Timestamp(_) => OffsetQuery::Latest,
+    };
+    let query = [(partition.clone(), query)];
+    let mut found = client
+        .cluster()
+        .list_offsets(query, settings.isolation)
+        .await?;
+    if let Start::Timestamp(time) = start {
+        found = locate(client, settings, found, time).await?;
+    }
+    Ok(found[partition])
 }

@@ -25,7 +25,7 @@ mod wakeup;
 
 pub use event::{Event, ResetCause};
 pub use events::Events;
-pub(crate) use locate::locate;
+pub(crate) use locate::{locate, resolve};
 pub(crate) use message::Assignment;
 pub(crate) use partition::Hold;
 pub(crate) use reader::Reader;
