@@ -70,7 +70,10 @@ async fn each_key_is_read_by_its_one_owner_and_another_placement_is_refused() {
         assert_eq!(seen, Vec::from_iter(keys.clone()), "{placement:?}");
 
         let wrong = KeyedReader::builder(&client, &topic, placements[(n + 1) % 3]);
-        read(wrong.clone()).await.unwrap();
+        read(wrong.clone().check_keys(false)).await.unwrap();
+        // Only under Kafka's own rule is the Kafka key sure to be the one that placed the record.
+        let is_checked = placements[(n + 1) % 3] == Placement::Murmur2;
+        assert_eq!(read(wrong.clone()).await.is_err(), is_checked);
         let refusal = read(wrong.check_keys(true)).await.unwrap_err().to_string();
         assert_mentions(&refusal, &["at offset", &topic, "belongs in partition"]);
     }

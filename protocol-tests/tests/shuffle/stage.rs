@@ -376,3 +376,19 @@ async fn a_copy_that_joins_a_later_run_follows_its_rewind_even_in_a_group_that_c
     run_during(&mut joiner, job.await_committed(1)).await;
     assert_eq!(joiner.close(PATIENCE).await.unwrap().read(), 1);
 }
+
+#[tokio::test]
+async fn by_default_a_far_future_time_makes_no_record_late_and_is_not_dropped() {
+    let job = Job::new(1).await;
+    job.feed(0, &["10", "99999999999999"]).await;
+    job.feed(0, &["20", "30"]).await;
+    let time = EventTime::extract(|_, record| str::from_utf8(record.value()?).ok()?.parse().ok());
+    let stage = job.stage().event_time(time).bounded(true);
+    let mut stage = stage.build().await.unwrap();
+    assert!(within(PATIENCE, stage.run(route)).await.unwrap());
+    let stats = stage.close(PATIENCE).await.unwrap();
+    assert_eq!(
+        [stats.written(), stats.late(), stats.far_future()],
+        [4, 0, 1]
+    );
+}

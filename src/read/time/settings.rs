@@ -75,19 +75,24 @@ impl EventTime {
 
     /// Keeps times that are more than this ahead of the wall clock from moving a watermark.
     ///
-    /// Default: no bound, so that one bad timestamp makes every later record late.
+    /// Default one hour, as for a topic in Kafka 4, so that a bad timestamp does not make every later
+    /// record late. A shuffle stage drops such records only if the bound is set here.
     #[must_use]
     pub fn max_future(mut self, max_future: Duration) -> Self {
         self.max_future = Some(max_future);
         self
     }
 
+    /// Whether the application has said that times past the bound are not to be believed.
+    pub(crate) fn refuses_far_future(&self) -> bool {
+        self.max_future.is_some()
+    }
+
     /// Gives `batch` its times, judged against the reader's `watermark`, and returns the watermark that
     /// they justify for its partition.
     pub(crate) fn stamp(&self, batch: &mut Batch, watermark: i64) -> i64 {
-        let ceiling = self.max_future.map_or(i64::MAX, |ahead| {
-            epoch_millis().saturating_add(millis(ahead))
-        });
+        let ahead = self.max_future.unwrap_or(Duration::from_secs(3600));
+        let ceiling = epoch_millis().saturating_add(millis(ahead));
         let extracted: Option<Arc<[_]>> = self.extractor.as_ref().map(|extract| {
             let records = batch.iter();
             records.map(|r| extract(batch.partition(), r)).collect()
@@ -194,7 +199,8 @@ mod tests {
         let stamp = |event_time: EventTime, time: i64| {
             event_time.stamp(&mut batch(&[(0, &time.to_string())]), NO_WATERMARK)
         };
-        assert_eq!(stamp(EventTime::extract(parse), i64::MAX), i64::MAX - 1);
+        let unbounded = EventTime::extract(parse).max_future(Duration::MAX);
+        assert_eq!(stamp(unbounded, i64::MAX), i64::MAX - 1);
         let endless = EventTime::extract(parse).disorder(Duration::MAX);
         assert_eq!(stamp(endless.max_future(Duration::MAX), -5), NO_WATERMARK);
     }

@@ -51,8 +51,8 @@ pub struct KeyedReaderBuilder {
     share: (u32, u32),
     range: (Start, Stop),
     restored: Vec<(TopicPartition, Checkpoint)>,
-    check_keys: bool,
-    hash_code: Arc<HashCode>,
+    check_keys: Option<bool>,
+    hash_code: Option<Arc<HashCode>>,
 }
 
 impl KeyedReaderBuilder {
@@ -86,9 +86,11 @@ impl KeyedReaderBuilder {
         self
     }
 
-    /// Whether to refuse a record whose key belongs in another partition. Default false.
+    /// Whether to refuse a record whose key belongs in another partition, or that has none. By default
+    /// the first kind is refused, unless the placement is Flink's and there is no
+    /// [`hash_code`](Self::hash_code): its key need not be the Kafka key.
     pub fn check_keys(mut self, check: bool) -> Self {
-        self.check_keys = check;
+        self.check_keys = Some(check);
         self
     }
 
@@ -98,7 +100,7 @@ impl KeyedReaderBuilder {
         mut self,
         of: impl Fn(Record<'_>) -> Option<i32> + Send + Sync + 'static,
     ) -> Self {
-        self.hash_code = Arc::new(of);
+        self.hash_code = Some(Arc::new(of));
         self
     }
 
@@ -137,14 +139,18 @@ impl KeyedReaderBuilder {
             feed.assign(partition.clone(), assignment);
         }
         feed.seal();
+        let knows_keys = self.placement == Placement::Murmur2 || self.hash_code.is_some();
         Ok(KeyedReader {
+            check_keys: self.check_keys.unwrap_or(knows_keys),
             feed,
             rule: Rule {
                 topic,
                 placement: self.placement,
-                hash_code: self.hash_code,
+                hash_code: self.hash_code.unwrap_or_else(|| {
+                    Arc::new(|record| Some(str::from_utf8(record.key()?).ok()?.hash_code()))
+                }),
+                needs_keys: self.check_keys == Some(true),
             },
-            check_keys: self.check_keys,
             partitions,
         })
     }
@@ -166,8 +172,8 @@ impl KeyedReader {
             share: (0, 1),
             range: (Start::Earliest, Stop::Never),
             restored: Vec::new(),
-            check_keys: false,
-            hash_code: Arc::new(|record| Some(str::from_utf8(record.key()?).ok()?.hash_code())),
+            check_keys: None,
+            hash_code: None,
         }
     }
 
@@ -218,6 +224,7 @@ struct Rule {
     topic: ShuffleTopic,
     placement: Placement,
     hash_code: Arc<HashCode>,
+    needs_keys: bool,
 }
 
 impl Rule {
@@ -240,7 +247,8 @@ impl Rule {
             let problem = match self.home(record.key(), || (self.hash_code)(record)) {
                 Some(home) if home == partition.partition() => continue,
                 Some(home) => format!("has a key that belongs in partition {home}"),
-                None => "has no usable key".into(),
+                None if self.needs_keys => "has no usable key".into(),
+                None => continue,
             };
             let message = format!(
                 "the record at offset {} of {partition} {problem} under {:?}; check the producers' \

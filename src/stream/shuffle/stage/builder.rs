@@ -147,6 +147,8 @@ impl ShuffleStageBuilder {
         } = self
             .producer(|producer| producer.stop_on_failure(true))
             .consumer(|consumer| consumer.stop(stop));
+        let event_time = engine.consumer.time.event_time.as_ref();
+        let drops_far_future = event_time.is_some_and(EventTime::refuses_far_future);
         let mut engine = Engine::start(engine, Some(needs)).await?;
         if plan.is_bounded() {
             let done = Promise::DONE.save(plan.run);
@@ -164,7 +166,7 @@ impl ShuffleStageBuilder {
             .flink_readers(flink_readers);
         let writer = writer.build().await?;
         refuse_second_pass(&mut engine, &writer.topic, &plan).await?;
-        let lanes = Lanes::new(agreement, plan, writer);
+        let lanes = Lanes::new(agreement, plan, writer, drops_far_future);
         Ok(ShuffleStage { engine, lanes })
     }
 }

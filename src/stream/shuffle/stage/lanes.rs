@@ -37,6 +37,7 @@ pub(super) struct Lanes {
     emitter: Emitter,
     /// How many records of the batch in hand have been routed.
     routed: usize,
+    drops_far_future: bool,
     opening: Option<Task<Result<Opening>>>,
 }
 
@@ -96,11 +97,17 @@ impl<F: FnMut(Record<'_>, &mut Emitter)> Participant for Routing<'_, F> {
 }
 
 impl Lanes {
-    pub fn new(agreement: Agreement, plan: Plan, writer: ShuffleWriter) -> Self {
+    pub fn new(
+        agreement: Agreement,
+        plan: Plan,
+        writer: ShuffleWriter,
+        drops_far_future: bool,
+    ) -> Self {
         Self {
             plan,
             held: BTreeMap::new(),
             counts: StageStats::default(),
+            drops_far_future,
             uncommitted: StageStats::default(),
             agreement,
             outbox: writer.outbox(),
@@ -181,12 +188,16 @@ impl Lanes {
         for (record, time) in batch.timed().skip(self.routed) {
             self.routed += 1;
             counts.read += 1;
-            let Some(millis) = time.millis() else {
-                match time {
-                    RecordTime::FarFuture(_) => counts.far_future += 1,
-                    _ => counts.skipped += 1,
+            counts.far_future += u64::from(matches!(time, RecordTime::FarFuture(_)));
+            let millis = match time {
+                RecordTime::FarFuture(_) if self.drops_far_future => continue,
+                RecordTime::OnTime(millis)
+                | RecordTime::Late(millis)
+                | RecordTime::FarFuture(millis) => millis,
+                RecordTime::Missing => {
+                    counts.skipped += 1;
+                    continue;
                 }
-                continue;
             };
             self.emitter.timestamp = millis;
             route(record, &mut self.emitter);

@@ -27,7 +27,7 @@ impl StageStats {
         self.late
     }
 
-    /// Input records beyond [`EventTime::max_future`](crate::time::EventTime::max_future), which are dropped.
+    /// Input records beyond [`EventTime::max_future`](crate::time::EventTime::max_future), which are dropped if you have set it.
     pub fn far_future(&self) -> u64 {
         self.far_future
     }
