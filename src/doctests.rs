@@ -21,6 +21,9 @@ mod admin {}
 #[doc = include_str!("../docs/configuration.md")]
 mod configuration {}
 
+#[doc = include_str!("../docs/from-rdkafka.md")]
+mod from_rdkafka {}
+
 #[doc = include_str!("../docs/observability.md")]
 mod observability {}
 
