@@ -204,13 +204,15 @@ impl Directory {
 
 async fn ask(
     connection: Connection,
-    request: MetadataRequest,
+    mut request: MetadataRequest,
     cluster_id: Option<String>,
 ) -> Result<MetadataResponse> {
     let (address, version) = (
         connection.address(),
         connection.version::<MetadataRequest>()?,
     );
+    // Only older releases of librdkafka's mock cluster stop below 4, which has no way to say no.
+    request.allow_auto_topic_creation |= version < 4;
     let mut reply = connection.send(&request, version, Duration::ZERO)?.await?;
     if ErrorCode::new(reply.error_code) == ErrorCode::REBOOTSTRAP_REQUIRED {
         return Ok(reply);

@@ -46,7 +46,7 @@ apis! {
     ApiVersionsRequest ApiVersions 0..=4, throttle_time_ms;
     SaslHandshakeRequest SaslHandshake 1..=1;
     SaslAuthenticateRequest SaslAuthenticate 0..=2;
-    MetadataRequest Metadata 4..=13, throttle_time_ms;
+    MetadataRequest Metadata 2..=13, throttle_time_ms;
     ProduceRequest Produce 3..=13, throttle_time_ms;
     FetchRequest Fetch 4..=17, throttle_time_ms;
     ListOffsetsRequest ListOffsets 2..=7, throttle_time_ms;
