@@ -53,7 +53,11 @@ impl Default for GroupSettings {
         Self {
             instance_id: None,
             protocol: GroupProtocol::Classic,
-            assignors: vec![Assignor::CooperativeSticky],
+            assignors: vec![
+                Assignor::CooperativeSticky,
+                Assignor::Range,
+                Assignor::RoundRobin,
+            ],
             remote_assignor: None,
             session_timeout: Duration::from_secs(45),
             heartbeat_interval: Duration::from_secs(3),

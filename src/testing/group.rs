@@ -129,6 +129,8 @@ impl Group {
         require(same_type && common, ErrorCode::INCONSISTENT_GROUP_PROTOCOL)?;
         let instance_id = request.group_instance_id.as_ref();
         if !request.member_id.is_empty() {
+            let is_known = instance_id.is_none() || self.holder_of(instance_id).is_some();
+            require(is_known, ErrorCode::UNKNOWN_MEMBER_ID)?;
             if !self.invited.remove(&request.member_id) {
                 self.member(&request.member_id, instance_id)?;
             }

@@ -1,6 +1,9 @@
 //! What other members of a group write.
 
-use crate::actors::group::{Candidate, Counts};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::actors::group::{Candidate, Layout};
 use crate::config::Assignor::{CoPartitioned, CooperativeSticky, Range, RoundRobin, Sticky};
 use crate::protocol::wire::member::{
     Claim, MemberSubscription, decode_assignment, encode_assignment,
@@ -11,7 +14,7 @@ use crate::protocol::wire::member::{
 pub fn member_metadata(data: &[u8]) {
     if let Ok(share) = decode_assignment(data) {
         assert_eq!(
-            decode_assignment(&encode_assignment(&share)).ok(),
+            decode_assignment(&encode_assignment(&share.partitions, share.vouched)).ok(),
             Some(share)
         );
     }
@@ -26,7 +29,10 @@ pub fn member_metadata(data: &[u8]) {
         Some(&theirs)
     );
 
-    let counts: Counts = theirs.topics.iter().cloned().zip(1..5).collect();
+    let local: BTreeSet<_> = theirs.rack.as_deref().map(Arc::from).into_iter().collect();
+    let partitions =
+        (1..5).map(|count| [vec![BTreeSet::new(); count], vec![local.clone()]].concat());
+    let layout: Layout = theirs.topics.iter().cloned().zip(partitions).collect();
     let ours = MemberSubscription {
         user_data: None,
         generation: 1,
@@ -38,7 +44,7 @@ pub fn member_metadata(data: &[u8]) {
         subscription,
     });
     for assignor in [Range, RoundRobin, Sticky, CooperativeSticky, CoPartitioned] {
-        let shares = assignor.assign(&members, &counts);
+        let shares = assignor.assign(&members, &layout);
         assert!(shares[0].is_disjoint(&shares[1]));
     }
 }

@@ -6,9 +6,10 @@ use std::process::Command;
 use handover::{Admin, Assignor, GroupProtocol};
 use kafka_protocol::messages::JoinGroupRequest;
 use protocol_tests::proxy::ApiKey;
-use protocol_tests::{PATIENCE, Process, cached, eventually};
+use protocol_tests::{PATIENCE, Process, eventually};
 
 use crate::bed::{Bed, Worker};
+use crate::crowd::python;
 
 const PARTITIONS: i32 = 6;
 
@@ -160,30 +161,10 @@ async fn librdkafka_members_with_each_of_its_assignors() {
     );
 }
 
-/// Debian's kcat is too old for KIP-848, and this wheel carries a librdkafka that has it.
 #[tokio::test]
 async fn librdkafka_members_under_kip848() {
-    const WHEEL: &str = "confluent-kafka==2.16.0";
-    let python = Process::run_tool(Command::new("python3").arg("--version")).await;
-    let packages = cached("confluent-kafka", (WHEEL, python), async |dir| {
-        let mut pip = Command::new("python3");
-        pip.args([
-            "-m",
-            "pip",
-            "install",
-            "--quiet",
-            "--only-binary=:all:",
-            WHEEL,
-            "--target",
-        ]);
-        Process::run_tool(pip.arg(dir)).await;
-    })
-    .await;
     let bed = Bed::new(GroupProtocol::Consumer, PARTITIONS).await;
-    let mut member = Command::new("python3");
-    member
-        .env("PYTHONPATH", packages)
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/python/member.py"));
+    let mut member = python("member.py").await;
     member.args([&bed.kafka.bootstrap(), &bed.group, &bed.topic]);
     share_with(&bed, Assignor::CooperativeSticky, &member).await;
 }

@@ -34,7 +34,7 @@ async fn a_missing_topic_is_reported_and_read_once_it_exists(protocol: GroupProt
 }
 
 async fn two_members_cannot_share_an_instance_id(protocol: GroupProtocol) {
-    let bed = Bed::new(protocol, 1).await;
+    let bed = Bed::new(protocol, 1).await.with_short_session().await;
     let mut first = bed.builder("a").await.instance_id("same").build().unwrap();
     let mut second = bed.builder("b").await.instance_id("same").build().unwrap();
     hold(&mut first, 1).await;
@@ -56,7 +56,7 @@ async fn a_member_with_no_assignor_in_common_is_told_so() {
     let mut second = bed
         .builder("b")
         .await
-        .assignors([Assignor::Range])
+        .assignors([Assignor::Sticky])
         .build()
         .unwrap();
     for _ in 0..2 {
@@ -75,7 +75,11 @@ async fn a_cluster_without_the_new_protocol_is_named_as_the_cause() {
         .kafka
         .proxy()
         .on(&bed.id("a"))
-        .rewrite(|_: &ApiVersionsRequest, reply| reply.finalized_features.clear());
+        .rewrite(|_: &ApiVersionsRequest, reply| {
+            reply
+                .finalized_features
+                .retain(|feature| feature.name.as_str() != "group.version")
+        });
     let error = next_error(&mut bed.member("a").await).await;
     assert_eq!(
         (error.kind(), error.is_fatal()),

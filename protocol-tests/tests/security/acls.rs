@@ -1,30 +1,38 @@
 //! A user who may see a topic, and do nothing else with it.
 
 use handover::{
-    Client, Consumer, Error, ErrorKind, GroupConsumer, GroupProtocol, Message, Producer, Sasl,
-    Start, Stop, TopicPartition,
+    Client, Consumer, Error, ErrorKind, Event, GroupConsumer, GroupProtocol, Message, Producer,
+    Sasl, Start, Stop, TopicPartition,
 };
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::{CreateAclsRequest, DescribeAclsRequest};
 use protocol_tests::raw::text;
-use protocol_tests::{PATIENCE, eventually, unique, within};
+use protocol_tests::{JavaRecord, PATIENCE, eventually, unique, within};
 
 use crate::bed::{PASSWORD, client, secured};
 
+const TOPIC: i8 = 2;
+const GROUP: i8 = 3;
+const READ: i8 = 3;
 const WRITE: i8 = 4;
 const DESCRIBE: i8 = 8;
 
 /// A new topic, on which every broker allows the user `nobody` this operation alone.
 async fn topic_allowing(operation: i8) -> String {
+    let topic = secured().await.topic(1).await;
+    allow(operation, TOPIC, &topic).await;
+    topic
+}
+
+/// Gives a resource its first ACL.
+async fn allow(operation: i8, resource: i8, name: &str) {
     const ANY: i8 = 1;
-    const TOPIC: i8 = 2;
     const LITERAL: i8 = 3;
     const ALLOW: i8 = 3;
     let kafka = secured().await;
-    let topic = kafka.topic(1).await;
     let acl = AclCreation::default()
-        .with_resource_type(TOPIC)
-        .with_resource_name(text(&topic))
+        .with_resource_type(resource)
+        .with_resource_name(text(name))
         .with_resource_pattern_type(LITERAL)
         .with_principal(text("User:nobody"))
         .with_host(text("*"))
@@ -33,8 +41,8 @@ async fn topic_allowing(operation: i8) -> String {
     let create = CreateAclsRequest::default().with_creations(vec![acl]);
     assert_eq!(kafka.call(1, 2, &create).await.results[0].error_code, 0);
     let describe = DescribeAclsRequest::default()
-        .with_resource_type_filter(TOPIC)
-        .with_resource_name_filter(Some(text(&topic)))
+        .with_resource_type_filter(resource)
+        .with_resource_name_filter(Some(text(name)))
         .with_pattern_type_filter(LITERAL)
         .with_principal_filter(None)
         .with_host_filter(None)
@@ -46,7 +54,6 @@ async fn topic_allowing(operation: i8) -> String {
         })
         .await;
     }
-    topic
 }
 
 async fn nobody() -> Client {
@@ -103,5 +110,39 @@ async fn a_join_without_the_right_to_the_group_names_the_group() {
         let member = GroupConsumer::builder(&nobody().await, &group).topics([&topic]);
         let mut member = member.protocol(protocol).build().unwrap();
         assert_refused(async { member.poll().await.unwrap_err() }, "group", &group).await;
+    }
+}
+
+#[tokio::test]
+async fn a_member_reports_a_forbidden_topic_once_reads_the_rest_and_reads_it_when_allowed() {
+    let kafka = secured().await;
+    for protocol in [GroupProtocol::Classic, GroupProtocol::Consumer] {
+        let (open, hidden) = (topic_allowing(READ).await, kafka.topic(1).await);
+        let group = unique("partly");
+        allow(READ, GROUP, &group).await;
+        for topic in [&open, &hidden] {
+            let records = [JavaRecord::value("v")];
+            kafka.java().await.produce(topic, &[], &records).await;
+        }
+        let member = GroupConsumer::builder(&nobody().await, &group).topics([&open, &hidden]);
+        let mut member = member.protocol(protocol).build().unwrap();
+        let (mut errors, mut read) = (Vec::new(), Vec::new());
+        for count in [1, 2] {
+            while read.len() < count || errors.is_empty() {
+                match within(PATIENCE, member.poll()).await {
+                    Ok(Event::Records(batch)) => read.push(batch.partition().topic().to_owned()),
+                    Ok(_) => {}
+                    Err(error) if error.is_fatal() => panic!("{protocol:?}: {error}"),
+                    Err(error) => errors.push(error),
+                }
+            }
+            if count == 1 {
+                allow(READ, TOPIC, &hidden).await;
+            }
+        }
+        assert_eq!(errors.len(), 1, "{errors:?}");
+        assert_refused(async { errors.remove(0) }, "topic", &hidden).await;
+        assert_eq!(read, [open, hidden]);
+        member.close(PATIENCE).await.unwrap();
     }
 }

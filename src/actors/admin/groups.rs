@@ -238,7 +238,7 @@ async fn describe_classic(coordinator: &Coordinator, id: GroupId) -> Result<Grou
         host: member.client_host.to_string(),
         assignment: decode_assignment(&member.member_assignment)
             .into_iter()
-            .flatten()
+            .flat_map(|share| share.partitions)
             .filter(|_| consumers)
             .collect(),
     });

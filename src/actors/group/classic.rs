@@ -2,22 +2,28 @@
 //!
 //! ```text
 //! Preparing -> Joining -> (leader: Describing ->) Syncing -> Stable -> Preparing
+//!                                                              `-> Inspecting -> Auditing -> Stable
 //! ```
 //!
-//! Heartbeats go on through a rebalance, so a member that keeps reading during a long join still
-//! learns within one session timeout that it has been cut off.
+//! The broker gives a returning static member its old share without a rebalance, even if one is due:
+//! its last life may have owed a second round, or the topics or its subscription may have changed.
+//! So it audits the group's assignment once, and asks for a rebalance only if that would change it.
+
+mod election;
+mod heartbeat;
+mod offer;
 
 use std::time::Instant;
 
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
-use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::{
-    HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest,
-    SyncGroupResponse,
+    DescribeGroupsRequest, DescribeGroupsResponse, JoinGroupRequest, JoinGroupResponse,
+    SyncGroupRequest, SyncGroupResponse,
 };
 
-use super::assignor::{Candidate, Counts};
+use self::election::{Basis, BrokerRacks, Election};
+use self::offer::{Offer, Standing};
 use super::holdings::Holdings;
 use super::machine::{LineId, Machine, Profile, Reply, Request, TopicNames, retry_or_fail};
 use super::shape::Shapes;
@@ -25,7 +31,7 @@ use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::types::GroupMembership;
 use crate::config::Assignor;
 use crate::protocol::wire::member::{
-    Claim, MemberSubscription, NO_GENERATION, decode_assignment, encode_assignment,
+    Claim, MemberSubscription, NO_GENERATION, Partitions, decode_assignment,
 };
 use crate::protocol::wire::{millis, text};
 
@@ -44,8 +50,12 @@ pub(crate) struct Classic {
     joined_with: TopicNames,
     /// The last assignment, which the eager sticky assignor wants back.
     previous: Claim,
-    /// While we lead: every member's topics, and the partition counts that we assigned from.
-    leading: Option<(TopicNames, Counts)>,
+    standing: Standing,
+    /// Kept by the leader and after an audit, since nobody else notices when it changes.
+    basis: Option<Basis>,
+    brokers: BrokerRacks,
+    /// Waits for a heartbeat, so that a rebalance which is on its way anyhow makes it needless.
+    audit: bool,
     rejoin: bool,
 }
 
@@ -56,24 +66,11 @@ enum Phase {
     Describing(Election),
     Syncing(Assignor, Vec<SyncGroupRequestAssignment>),
     Stable,
+    Inspecting(Assignor),
+    /// With the share that each member has.
+    Auditing(Election, Vec<Partitions>),
     Leaving,
     Out,
-}
-
-struct Election {
-    assignor: Assignor,
-    members: Vec<Candidate>,
-    /// A static leader that came back only resumes watching the topics.
-    keep_assignment: bool,
-}
-
-impl Election {
-    fn topics(&self) -> TopicNames {
-        self.members
-            .iter()
-            .flat_map(|m| m.subscription.topics.iter().cloned())
-            .collect()
-    }
 }
 
 struct GroupSession {
@@ -103,7 +100,10 @@ impl Classic {
             subscribed: None,
             joined_with: TopicNames::new(),
             previous: Claim::none(),
-            leading: None,
+            standing: Standing::default(),
+            basis: None,
+            brokers: BrokerRacks::default(),
+            audit: false,
             rejoin: false,
         }
     }
@@ -120,22 +120,25 @@ impl Classic {
 
     fn poll_rebalance(&mut self, holdings: &mut Holdings) -> Option<Request> {
         let subscribed = self.subscribed.as_ref()?;
-        if matches!(self.phase, Phase::Stable) && (self.rejoin || *subscribed != self.joined_with) {
-            self.phase = Phase::Preparing;
+        let stable = matches!(
+            self.phase,
+            Phase::Stable | Phase::Inspecting(_) | Phase::Auditing(..)
+        );
+        if stable && (self.rejoin || *subscribed != self.joined_with) {
+            (self.phase, self.asked) = (Phase::Preparing, false);
         }
         if matches!(self.phase, Phase::Preparing) {
-            let cooperative = self
-                .profile
-                .settings
-                .assignors
-                .iter()
-                .all(|a| a.is_cooperative());
+            let cooperative = self.standing.is_cooperative();
             holdings.revoke_unless(|p| cooperative && subscribed.contains(p.topic()));
             if holdings.is_revoking() {
                 return None;
             }
             self.joined_with = subscribed.clone();
-            (self.rejoin, self.leading) = (false, None);
+            (self.rejoin, self.basis) = (false, None);
+            let (assignors, holding) = (&self.profile.settings.assignors, !holdings.is_empty());
+            self.standing.offer = self
+                .standing
+                .next_offer(assignors, holding, &self.member_id);
             if let Some(session) = &mut self.session {
                 session.settled = false;
             }
@@ -146,7 +149,12 @@ impl Classic {
         }
         let request = match &self.phase {
             Phase::Joining => Request::Join(self.join_request(holdings)),
-            Phase::Describing(election) => Request::Describe(election.topics()),
+            Phase::Describing(election) | Phase::Auditing(election, _) => {
+                Request::Describe(election.topics())
+            }
+            Phase::Inspecting(_) => Request::Inspect(
+                DescribeGroupsRequest::default().with_groups(vec![self.profile.group()]),
+            ),
             Phase::Syncing(assignor, assignments) => Request::Sync(
                 SyncGroupRequest::default()
                     .with_group_id(self.profile.group())
@@ -164,11 +172,16 @@ impl Classic {
     }
 
     fn join_request(&self, holdings: &Holdings) -> JoinGroupRequest {
-        let settings = &self.profile.settings;
-        let protocols = settings.assignors.iter().map(|assignor| {
+        let (settings, offer) = (&self.profile.settings, self.standing.offer);
+        let instance = match offer {
+            Offer::Trial => Some(text(&self.member_id)),
+            _ => self.profile.instance(),
+        };
+        let offered = settings.assignors.iter().filter(|a| offer.includes(**a));
+        let protocols = offered.map(|assignor| {
             let subscription = MemberSubscription {
                 topics: self.joined_with.clone(),
-                user_data: assignor.user_data(&self.previous),
+                user_data: assignor.user_data(&self.previous, !holdings.is_empty()),
                 owned: holdings.partitions(),
                 generation: self.generation(),
                 rack: self.profile.rack.clone(),
@@ -182,62 +195,46 @@ impl Classic {
             .with_session_timeout_ms(millis(settings.session_timeout))
             .with_rebalance_timeout_ms(millis(settings.max_poll_interval))
             .with_member_id(text(&self.member_id))
-            .with_group_instance_id(self.profile.instance())
+            .with_group_instance_id(instance)
             .with_protocol_type(text(PROTOCOL_TYPE))
             .with_protocols(protocols.collect())
     }
 
-    fn poll_heartbeat(&mut self, now: Instant) -> Option<Request> {
-        if self.heartbeat.is_some() {
-            return None;
-        }
-        let (request, settled) = if matches!(self.phase, Phase::Leaving) {
-            let member = MemberIdentity::default().with_member_id(text(&self.member_id));
-            let leave = LeaveGroupRequest::default().with_group_id(self.profile.group());
-            (Request::Leave(leave.with_members(vec![member])), false)
-        } else {
-            let session = self.session.as_ref().filter(|s| s.next_heartbeat <= now)?;
-            let heartbeat = HeartbeatRequest::default()
-                .with_group_id(self.profile.group())
-                .with_generation_id(session.generation)
-                .with_member_id(text(&self.member_id))
-                .with_group_instance_id(self.profile.instance());
-            (Request::Heartbeat(heartbeat), session.settled)
-        };
-        self.heartbeat = Some(Heartbeat {
-            sent: now,
-            generation: self.generation(),
-            settled,
-        });
-        Some(request)
-    }
-
-    fn handle_heartbeat(
+    /// Whatever goes wrong in a rebalance or an audit, the way on is to join again.
+    fn handle_rebalance(
         &mut self,
-        beat: Heartbeat,
-        code: ErrorCode,
+        now: Instant,
+        reply: Result<Reply>,
         holdings: &mut Holdings,
     ) -> Result<()> {
-        // An answer about a superseded generation says nothing about the current one.
-        let Some(session) = self
-            .session
-            .as_mut()
-            .filter(|s| s.generation == beat.generation)
-        else {
-            return Ok(());
-        };
-        let settings = &self.profile.settings;
-        let settled = beat.settled && session.settled;
-        match code {
-            ErrorCode::NONE | ErrorCode::REBALANCE_IN_PROGRESS => {
-                session.expires = session.expires.max(beat.sent + settings.session_timeout);
-                self.rejoin |= settled && code != ErrorCode::NONE;
+        let phase = std::mem::replace(&mut self.phase, Phase::Preparing);
+        self.asked = false;
+        let was_syncing = matches!(phase, Phase::Syncing(..));
+        let mut outcome = Ok(());
+        match (reply, phase) {
+            (Ok(Reply::Join(reply)), _) => outcome = self.handle_join(now, reply, holdings),
+            (Ok(Reply::Describe(shapes)), phase) => self.handle_describe(phase, &shapes),
+            (Ok(Reply::Sync(reply)), _) => outcome = self.handle_sync(&reply, holdings),
+            (Ok(Reply::Inspect(reply)), Phase::Inspecting(assignor)) => {
+                self.handle_inspect(assignor, &reply)
             }
-            ErrorCode::ILLEGAL_GENERATION if !settled => {}
-            code => return self.refused(code, "stay in", holdings),
+            (Ok(_), _) | (Err(_), Phase::Inspecting(_)) => {}
+            // The refusals of librdkafka's mock cluster have nulls where Kafka allows none.
+            (Err(error), _) if error.kind() == ErrorKind::Protocol => outcome = Err(error),
+            (Err(error), _) => outcome = retry_or_fail(error),
         }
-        session.next_heartbeat = beat.sent + settings.heartbeat_interval;
-        Ok(())
+        if was_syncing
+            && self.standing.is_exposed()
+            && matches!(self.phase, Phase::Preparing)
+            && !holdings.is_empty()
+        {
+            let message = format!(
+                "group `{}` went back to an eager assignor under another client's leader",
+                self.profile.group_id
+            );
+            self.restart(Error::new(ErrorKind::NotAssigned, message), holdings);
+        }
+        outcome
     }
 
     fn handle_join(
@@ -252,9 +249,19 @@ impl Classic {
                 self.member_id = reply.member_id.to_string();
                 return Ok(());
             }
+            ErrorCode::UNKNOWN_MEMBER_ID if self.standing.offer == Offer::Trial => {
+                self.standing.offer = Offer::Everything;
+                self.enter(Phase::Joining);
+                return Ok(());
+            }
+            ErrorCode::INCONSISTENT_GROUP_PROTOCOL if self.standing.offer != Offer::Everything => {
+                self.standing.assignor = None;
+                return Ok(());
+            }
             code => return self.refused(code, "join", holdings),
         }
         let settings = &self.profile.settings;
+        self.audit = settings.instance_id.is_some() && self.session.is_none();
         self.session = Some(GroupSession {
             generation: reply.generation_id,
             settled: false,
@@ -272,49 +279,46 @@ impl Classic {
                 format!("group `{group}` chose the assignor `{chosen}`, which we did not offer");
             return Err(Error::new(ErrorKind::Protocol, message).fatal());
         };
-        if reply.leader != reply.member_id {
-            self.enter(Phase::Syncing(assignor, Vec::new()));
-            return Ok(());
-        }
-        // One member with a broken subscription must not stop the group: it just gets nothing.
-        let members = reply.members.iter().filter_map(|member| {
-            let subscription = MemberSubscription::decode(&member.metadata).inspect_err(
-                |error| tracing::warn!(member = %member.member_id, %error, "assigning it nothing"),
-            );
-            Some(Candidate {
-                member_id: member.member_id.to_string(),
-                instance_id: member.group_instance_id.as_deref().map(str::to_owned),
-                subscription: subscription.ok()?,
-            })
-        });
-        self.enter(Phase::Describing(Election {
-            assignor,
-            members: members.collect(),
-            keep_assignment: reply.skip_assignment,
-        }));
+        (self.standing).handle_join(assignor, &reply.leader, &reply.member_id);
+        self.enter(
+            if reply.leader != reply.member_id || reply.skip_assignment {
+                Phase::Syncing(assignor, Vec::new())
+            } else {
+                Phase::Describing(Election::of_joined(assignor, &reply.members))
+            },
+        );
         Ok(())
     }
 
-    fn handle_describe(&mut self, shapes: &Shapes) {
-        let Phase::Describing(election) = &self.phase else {
+    fn handle_describe(&mut self, phase: Phase, shapes: &Shapes) {
+        self.brokers.learn(shapes);
+        match phase {
+            Phase::Describing(election) => {
+                let basis = self.basis.insert(election.basis(shapes, &self.brokers));
+                let (assignments, doubtful) = election.assign(basis);
+                self.audit = doubtful;
+                self.enter(Phase::Syncing(election.assignor, assignments));
+            }
+            Phase::Auditing(election, shares) => {
+                let basis = self.basis.insert(election.basis(shapes, &self.brokers));
+                self.rejoin |= !election.would_keep(&shares, basis);
+                self.enter(Phase::Stable);
+            }
+            _ => {}
+        }
+    }
+
+    fn handle_inspect(&mut self, assignor: Assignor, reply: &DescribeGroupsResponse) {
+        let Some(group) = reply.groups.first().filter(|group| group.error_code == 0) else {
             return;
         };
-        let topics = election.topics();
-        let counts = shapes
-            .iter()
-            .map(|(name, shape)| (name.clone(), shape.partitions))
-            .collect();
-        let mut assignments = Vec::new();
-        if !election.keep_assignment {
-            let shares = election.assignor.assign(&election.members, &counts);
-            assignments.extend(election.members.iter().zip(shares).map(|(member, share)| {
-                SyncGroupRequestAssignment::default()
-                    .with_member_id(text(&member.member_id))
-                    .with_assignment(encode_assignment(&share))
-            }));
-        }
-        self.leading = Some((topics, counts));
-        self.enter(Phase::Syncing(election.assignor, assignments));
+        // In any other state a rebalance is under way, or the broker has taken over the assigning.
+        self.enter(if group.group_state.as_str() == "Stable" {
+            let (election, shares) = Election::of_described(assignor, &group.members);
+            Phase::Auditing(election, shares)
+        } else {
+            Phase::Stable
+        });
     }
 
     fn handle_sync(&mut self, reply: &SyncGroupResponse, holdings: &mut Holdings) -> Result<()> {
@@ -322,14 +326,20 @@ impl Classic {
             ErrorCode::NONE => {}
             code => return self.refused(code, "get an assignment from", holdings),
         }
-        let mut share = decode_assignment(&reply.assignment).map_err(|error| {
+        let share = decode_assignment(&reply.assignment).map_err(|error| {
             let group = &self.profile.group_id;
             error
                 .context(format_args!("the leader of group `{group}` is faulty"))
                 .fatal()
         })?;
+        self.rejoin |= self.standing.handle_share(share.vouched);
+        if !self.standing.is_cooperative() && !holdings.is_empty() {
+            // The group has turned eager. We let go, and it rebalances again.
+            self.rejoin = true;
+            return Ok(());
+        }
         // A static member that restarts with other topics is handed its old share.
-        let given = share.len();
+        let (given, mut share) = (share.partitions.len(), share.partitions);
         share.retain(|partition| self.joined_with.contains(partition.topic()));
         holdings.revoke_unless(|partition| share.contains(partition));
         holdings.gain(share.iter().cloned());
@@ -389,28 +399,15 @@ impl Machine for Classic {
         reply: Result<Reply>,
         holdings: &mut Holdings,
     ) -> Result<()> {
-        let beat = match line {
-            LineId::Heartbeat => self.heartbeat.take(),
-            // Whatever goes wrong in a rebalance, the way on is to join again.
-            LineId::Rebalance => {
-                if !matches!(reply, Ok(Reply::Describe(_))) {
-                    self.enter(Phase::Preparing);
-                }
-                None
-            }
-        };
-        match (reply, beat) {
+        if line == LineId::Rebalance {
+            return self.handle_rebalance(now, reply, holdings);
+        }
+        match (reply, self.heartbeat.take()) {
             (Err(error), _) if matches!(self.phase, Phase::Leaving) && !error.is_retriable() => {
                 self.enter(Phase::Out);
                 Ok(())
             }
             (Err(error), _) => retry_or_fail(error),
-            (Ok(Reply::Join(reply)), _) => self.handle_join(now, reply, holdings),
-            (Ok(Reply::Describe(shapes)), _) => {
-                self.handle_describe(&shapes);
-                Ok(())
-            }
-            (Ok(Reply::Sync(reply)), _) => self.handle_sync(&reply, holdings),
             (Ok(Reply::Heartbeat(reply)), Some(beat)) => {
                 self.handle_heartbeat(beat, ErrorCode::new(reply.error_code), holdings)
             }
@@ -422,17 +419,15 @@ impl Machine for Classic {
                     Ok(())
                 }
             },
-            (Ok(Reply::Heartbeat(_) | Reply::Reconcile(_)), _) => Ok(()),
+            (Ok(_), _) => Ok(()),
         }
     }
 
     fn handle_topics(&mut self, subscribed: &TopicNames, shapes: &Shapes) {
         self.subscribed = Some(subscribed.clone());
-        // Nobody but the leader notices new partitions. A topic that goes missing proves nothing.
-        if let Some((topics, counts)) = &self.leading {
-            self.rejoin |= shapes.iter().any(|(name, shape)| {
-                topics.contains(name) && counts.get(name) != Some(&shape.partitions)
-            });
+        self.brokers.learn(shapes);
+        if let Some(basis) = &self.basis {
+            self.rejoin |= basis.is_outdated(shapes, &self.brokers);
         }
     }
 
@@ -457,7 +452,7 @@ impl Machine for Classic {
     // The member id is kept: if the coordinator still knows it, nobody has to wait for it to expire.
     fn restart(&mut self, why: Error, holdings: &mut Holdings) {
         holdings.lose(why);
-        (self.session, self.heartbeat, self.leading) = (None, None, None);
+        (self.session, self.heartbeat, self.basis) = (None, None, None);
         self.previous = Claim::none();
         self.enter(Phase::Preparing);
     }

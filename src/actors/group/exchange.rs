@@ -1,17 +1,21 @@
 //! Sending a member's requests: one socket, one request and one backoff for each line.
 
 use std::future::pending;
+use std::ops::RangeInclusive;
 use std::pin::Pin;
 use std::time::Duration;
 
-use kafka_protocol::messages::{JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest};
+use kafka_protocol::messages::{
+    ConsumerGroupHeartbeatRequest, JoinGroupRequest, LeaveGroupRequest,
+};
 
 use super::machine::{Profile, Reply, Request};
 use super::shape::shapes;
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::client::backoff::Backoff;
 use crate::client::cluster::{Cluster, Coordinator};
-use crate::protocol::wire::Api;
+use crate::client::net::Connection;
+use crate::protocol::wire::{Api, text};
 
 /// Work that the driver polls in place, if there is any.
 pub(super) struct Ongoing<T>(Option<Pin<Box<dyn Future<Output = T> + Send>>>);
@@ -102,11 +106,16 @@ pub(super) async fn exchange(
     // The broker holds a join until the slowest member has rejoined.
     let held = profile.settings.max_poll_interval;
     Ok(match request {
-        Request::Join(join) => {
-            Reply::Join(call_held::<JoinGroupRequest>(coordinator, &join, held).await?)
+        Request::Join(mut join) => {
+            let connection = coordinator.connection().await?;
+            let version = version_outside::<JoinGroupRequest>(&connection, 6..=6)?;
+            // A trial's made-up instance id does not fit, which leaves a real cooperative offer.
+            (join.group_instance_id).take_if(|id| version < 5 && *id == join.member_id);
+            Reply::Join(connection.send(&join, version, held)?.await?)
         }
-        Request::Sync(sync) => {
-            Reply::Sync(call_held::<SyncGroupRequest>(coordinator, &sync, held).await?)
+        Request::Sync(sync) => Reply::Sync(call(coordinator, 4..=4, held, |_| sync).await?),
+        Request::Inspect(group) => {
+            Reply::Inspect(promptly(profile, coordinator.call(|_| group)).await?)
         }
         Request::Describe(topics) => {
             // The whole group is waiting for its leader.
@@ -115,39 +124,63 @@ pub(super) async fn exchange(
             Reply::Describe(shapes(&snapshot, &topics))
         }
         Request::Heartbeat(beat) => {
-            Reply::Heartbeat(promptly(profile, coordinator.call(|_| beat)).await?)
+            let call = call(coordinator, 4..=4, Duration::ZERO, |_| beat);
+            Reply::Heartbeat(promptly(profile, call).await?)
         }
         Request::Leave(leave) => {
-            let call = coordinator.call(|version| leave_at(version, leave));
+            let call = call(coordinator, 3..=4, Duration::ZERO, |version| {
+                leave_at(version, leave)
+            });
             Reply::Leave(promptly(profile, call).await?)
         }
-        Request::Reconcile(beat) => {
+        Request::Reconcile(mut beat) => {
             let call = async {
                 let connection = coordinator.connection().await?;
-                // Some brokers list the API and then refuse it.
-                if connection.feature("group.version") < 1 {
+                // Kafka may list the API and then refuse it. librdkafka's mock has it, and no features.
+                let is_mock = connection.feature("metadata.version") < 1
+                    && connection
+                        .version::<ConsumerGroupHeartbeatRequest>()
+                        .is_ok();
+                if connection.feature("group.version") < 1 && !is_mock {
                     return Err(Error::new(
                         ErrorKind::Unsupported,
                         "this cluster does not have the consumer group protocol (KIP-848), which needs \
                          Kafka 4.0 with group.version 1; set group.protocol to classic",
                     ));
                 }
-                connection.call(|_| beat).await
+                // The names are the whole subscription, whatever pattern a static predecessor had.
+                let call = connection.call(|version| {
+                    if version >= 1 && beat.subscribed_topic_names.is_some() {
+                        beat.subscribed_topic_regex = Some(text(""));
+                    }
+                    beat
+                });
+                call.await
             };
             Reply::Reconcile(promptly(profile, call).await?)
         }
     })
 }
 
-async fn call_held<R: Api>(
+async fn call<R: Api>(
     coordinator: &Coordinator,
-    request: &R,
+    avoided: RangeInclusive<i16>,
     wait: Duration,
+    build: impl FnOnce(i16) -> R,
 ) -> Result<R::Response> {
     let connection = coordinator.connection().await?;
-    connection
-        .send(request, connection.version::<R>()?, wait)?
-        .await
+    let version = version_outside::<R>(&connection, avoided)?;
+    connection.send(&build(version), version, wait)?.await
+}
+
+/// librdkafka's mock cluster offers some versions that it cannot parse. They add nothing that a
+/// member uses, so where one of them is the newest, the one before them serves as well.
+fn version_outside<R: Api>(connection: &Connection, avoided: RangeInclusive<i16>) -> Result<i16> {
+    let newest = connection.version::<R>()?;
+    let older = connection.version_up_to::<R>(avoided.start() - 1).ok();
+    Ok(older
+        .filter(|_| avoided.contains(&newest))
+        .unwrap_or(newest))
 }
 
 /// Gives up on a silent coordinator while there is still time to find its successor.

@@ -47,6 +47,10 @@ impl Holdings {
         self.held.keys().cloned().collect()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.held.is_empty()
+    }
+
     pub fn tenures(&self) -> impl Iterator<Item = &Arc<Tenure>> {
         self.held.values()
     }

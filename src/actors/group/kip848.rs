@@ -38,6 +38,9 @@ pub(crate) struct Kip848 {
     presence: Presence,
     /// Whether we have left in order to join: a broker that still lists us may refuse a new join.
     evicting: bool,
+    /// Since when the broker has done nothing but refuse our instance id.
+    unreleased_since: Option<Instant>,
+    access: Access,
     epoch: i32,
     subscribed: Option<TopicNames>,
     names: HashMap<Uuid, Arc<str>>,
@@ -62,6 +65,16 @@ enum Presence {
     Out,
 }
 
+/// The broker refuses a whole heartbeat that names a topic which the user may not describe.
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    Full,
+    /// It has just done so, and the metadata may not show yet which topic that is.
+    Refused,
+    /// Only the topics that the metadata shows are named.
+    Partial,
+}
+
 #[derive(PartialEq)]
 struct Told {
     subscribed: TopicNames,
@@ -76,6 +89,8 @@ impl Kip848 {
             member_id,
             presence: Presence::In,
             evicting: false,
+            unreleased_since: None,
+            access: Access::Full,
             epoch: JOIN_EPOCH,
             subscribed: None,
             names: HashMap::new(),
@@ -125,7 +140,9 @@ impl Kip848 {
     fn heartbeat(&self, subscribed: &TopicNames, held: &Share) -> ConsumerGroupHeartbeatRequest {
         let mut request = self.request(self.epoch);
         let settings = &self.profile.settings;
-        if self.told.is_none() {
+        // A join must be complete, and librdkafka's mock cluster can leave a member at that epoch.
+        let told = self.told.as_ref().filter(|_| self.epoch != JOIN_EPOCH);
+        if told.is_none() {
             // The broker's `range` is the one that keeps co-partitioned topics together.
             let ranged = matches!(
                 settings.assignors[..],
@@ -139,11 +156,7 @@ impl Kip848 {
             request.rack_id = self.profile.rack.as_deref().map(text);
             request.rebalance_timeout_ms = millis(settings.max_poll_interval);
         }
-        if self
-            .told
-            .as_ref()
-            .is_none_or(|told| told.subscribed != *subscribed)
-        {
+        if told.is_none_or(|told| told.subscribed != *subscribed) {
             request.subscribed_topic_names = Some(
                 subscribed
                     .iter()
@@ -151,11 +164,7 @@ impl Kip848 {
                     .collect(),
             );
         }
-        if self
-            .told
-            .as_ref()
-            .is_none_or(|told| told.held.as_ref() != Some(held))
-        {
+        if told.is_none_or(|told| told.held.as_ref() != Some(held)) {
             let mut topics: BTreeMap<Uuid, Vec<i32>> = BTreeMap::new();
             held.iter()
                 .for_each(|(id, number)| topics.entry(*id).or_default().push(*number));
@@ -196,6 +205,11 @@ impl Kip848 {
                     self.presence = Presence::Leaving { asked: false };
                     Ok(())
                 }
+                ErrorCode::UNRELEASED_INSTANCE_ID => self.await_instance_id(sent, error),
+                ErrorCode::TOPIC_AUTHORIZATION_FAILED => {
+                    self.access = Access::Refused;
+                    Err(error)
+                }
                 ErrorCode::FENCED_MEMBER_EPOCH | ErrorCode::UNKNOWN_MEMBER_ID => {
                     self.restart(error.clone(), holdings);
                     Err(error)
@@ -212,6 +226,9 @@ impl Kip848 {
             self.member_id = member_id.to_string();
         }
         (self.epoch, self.evicting) = (reply.member_epoch, false);
+        if self.access == Access::Refused {
+            self.access = Access::Partial;
+        }
         let interval =
             Duration::from_millis(reply.heartbeat_interval_ms.max(0) as u64).max(MIN_INTERVAL);
         self.next_heartbeat = Some(sent + interval);
@@ -227,6 +244,21 @@ impl Kip848 {
             self.target = target;
         }
         Ok(())
+    }
+
+    /// The holder is either our own crashed predecessor, whose session runs out, or a live twin.
+    fn await_instance_id(&mut self, now: Instant, refusal: Error) -> Result<()> {
+        // Twice, since the broker's session timeout is not known and may be above ours.
+        let limit = self.profile.settings.session_timeout * 2;
+        Err(if now - *self.unreleased_since.get_or_insert(now) < limit {
+            refusal.advise(format_args!(
+                "if that member has crashed its session will expire, so this one waits up to {limit:?}"
+            ))
+        } else {
+            refusal
+                .advise(format_args!("it was still there after {limit:?}"))
+                .fatal()
+        })
     }
 
     fn forget(&mut self, why: Error, holdings: &mut Holdings) {
@@ -256,7 +288,11 @@ impl Machine for Kip848 {
                 })
             }
             Presence::In => {
-                let subscribed = self.subscribed.clone()?;
+                let mut subscribed = self.subscribed.clone()?;
+                if self.access != Access::Full {
+                    let shown: BTreeSet<_> = self.names.values().collect();
+                    subscribed.retain(|name| shown.contains(name));
+                }
                 let held: Share = self
                     .held
                     .iter()
@@ -312,6 +348,10 @@ impl Machine for Kip848 {
         if self.evicting && self.presence == Presence::Out {
             self.presence = Presence::In;
         }
+        let code = outcome.as_ref().err().and_then(Error::code);
+        if code != Some(ErrorCode::UNRELEASED_INSTANCE_ID) {
+            self.unreleased_since = None;
+        }
         outcome.inspect_err(|_| self.told = None)
     }
 
@@ -324,10 +364,8 @@ impl Machine for Kip848 {
     }
 
     fn lacks_metadata(&self) -> bool {
-        self.target
-            .iter()
-            .flatten()
-            .any(|(id, _)| !self.names.contains_key(id))
+        let mut assigned = self.target.iter().flatten();
+        self.access == Access::Refused || assigned.any(|(id, _)| !self.names.contains_key(id))
     }
 
     fn deadline(&self) -> Option<Instant> {

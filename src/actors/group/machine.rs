@@ -72,6 +72,7 @@ pub(crate) enum Request {
     /// Fresh metadata for the leader to assign from.
     Describe(TopicNames),
     Sync(api::SyncGroupRequest),
+    Inspect(api::DescribeGroupsRequest),
     Heartbeat(api::HeartbeatRequest),
     Leave(api::LeaveGroupRequest),
     Reconcile(api::ConsumerGroupHeartbeatRequest),
@@ -80,7 +81,9 @@ pub(crate) enum Request {
 impl Request {
     pub fn line(&self) -> LineId {
         match self {
-            Self::Join(_) | Self::Describe(_) | Self::Sync(_) => LineId::Rebalance,
+            Self::Join(_) | Self::Describe(_) | Self::Sync(_) | Self::Inspect(_) => {
+                LineId::Rebalance
+            }
             Self::Heartbeat(_) | Self::Leave(_) | Self::Reconcile(_) => LineId::Heartbeat,
         }
     }
@@ -91,6 +94,7 @@ pub(crate) enum Reply {
     Join(api::JoinGroupResponse),
     Describe(Shapes),
     Sync(api::SyncGroupResponse),
+    Inspect(api::DescribeGroupsResponse),
     Heartbeat(api::HeartbeatResponse),
     Leave(api::LeaveGroupResponse),
     Reconcile(api::ConsumerGroupHeartbeatResponse),
@@ -116,7 +120,7 @@ pub(crate) trait Machine: Send {
     /// The member joins only after the first call.
     fn handle_topics(&mut self, subscribed: &TopicNames, shapes: &Shapes);
 
-    /// Whether the assignment names topics that the last metadata did not.
+    /// Whether the broker knows something of the topics that the last metadata did not tell.
     fn lacks_metadata(&self) -> bool;
 
     fn deadline(&self) -> Option<Instant>;

@@ -28,7 +28,7 @@ mod topics;
 pub use ack::Ack;
 pub(crate) use ack::Unacked;
 #[cfg(feature = "unstable")]
-pub(crate) use assignor::{Candidate, Counts};
+pub(crate) use assignor::{Candidate, Layout};
 pub(crate) use commit::{Offsets, due, not_assigned};
 pub(crate) use holdings::{Notice, Tenures};
 pub(crate) use machine::Profile;

@@ -75,22 +75,37 @@ impl MemberSubscription {
 }
 
 /// What the leader gives one member in SyncGroup.
-pub(crate) fn encode_assignment(partitions: &Partitions) -> Bytes {
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Share {
+    pub partitions: Partitions,
+    /// The leader is this crate's and, under a cooperative assignor, so is every member.
+    ///
+    /// It is written as user data that is empty rather than null. Java writes null and librdkafka
+    /// an older version, and any content would keep the broker from moving the group to KIP-848.
+    pub vouched: bool,
+}
+
+pub(crate) fn encode_assignment(partitions: &Partitions, vouched: bool) -> Bytes {
     let mut out = Vec::new();
     out.put_i16(VERSION);
     put_partitions(&mut out, partitions);
-    put_bytes(&mut out, None);
+    put_bytes(&mut out, vouched.then_some(&[]));
     out.into()
 }
 
 /// No bytes at all is how the broker answers a member that the leader left out.
-pub(crate) fn decode_assignment(bytes: &[u8]) -> Result<Partitions> {
+pub(crate) fn decode_assignment(bytes: &[u8]) -> Result<Share> {
     if bytes.is_empty() {
-        return Ok(Partitions::new());
+        return Ok(Share::default());
     }
     let mut input = Unread(bytes);
-    let partitions = input.version().and_then(|_| input.partitions());
-    partitions.ok_or_else(|| malformed("assignment", bytes))
+    let share = input.version().and_then(|version| {
+        Some(Share {
+            partitions: input.partitions()?,
+            vouched: version == VERSION && matches!(input.bytes(), Some(Some([]))),
+        })
+    });
+    share.ok_or_else(|| malformed("assignment", bytes))
 }
 
 /// The partitions a member had, and when: the user data of the sticky assignors.
@@ -281,9 +296,13 @@ mod tests {
     #[test]
     fn an_assignment_has_the_consumer_protocol_layout() {
         let bytes = [b"\0\x03", OWNED, b"\xff\xff\xff\xff"].concat();
-        assert_eq!(encode_assignment(&owned()), bytes);
-        assert_eq!(decode_assignment(&bytes).unwrap(), owned());
-        assert!(decode_assignment(b"").unwrap().is_empty());
+        assert_eq!(encode_assignment(&owned(), false), bytes);
+        assert_eq!(decode_assignment(&bytes).unwrap().partitions, owned());
+        assert!(decode_assignment(b"").unwrap().partitions.is_empty());
+
+        let vouched = |bytes: &[u8]| decode_assignment(bytes).unwrap().vouched;
+        assert!(vouched(&encode_assignment(&owned(), true)));
+        assert!(!vouched(&bytes) && !vouched(&[b"\0\0", OWNED, b"\0\0\0\0"].concat()));
     }
 
     #[test]

@@ -84,8 +84,9 @@ impl GroupConsumerBuilder {
         self
     }
 
-    /// The classic assignors on offer, best first. Rebalances are cooperative only if all of them
-    /// are. Default [`CooperativeSticky`](Assignor::CooperativeSticky).
+    /// The classic assignors on offer, best first. The member follows the one that its group chooses.
+    /// Default [`CooperativeSticky`](Assignor::CooperativeSticky), [`Range`](Assignor::Range) and
+    /// [`RoundRobin`](Assignor::RoundRobin), which is cooperative as soon as every member can be.
     pub fn assignors(mut self, assignors: impl IntoIterator<Item = Assignor>) -> Self {
         self.group.assignors = assignors.into_iter().collect();
         self
@@ -100,9 +101,9 @@ impl GroupConsumerBuilder {
     }
 
     /// Makes the member static: if it comes back under this id within the session timeout, it gets
-    /// its partitions again and the others are not disturbed. Under [`GroupProtocol::Consumer`] that
-    /// holds only if it had left: after a crash the broker refuses the id, with a fatal error, until
-    /// the old session has expired.
+    /// its partitions again and the others are not disturbed. Under [`GroupProtocol::Consumer`],
+    /// after a crash, it first waits for the old session to expire. If the id is still taken after
+    /// twice the session timeout, `poll` fails.
     pub fn instance_id(mut self, id: impl Into<String>) -> Self {
         self.group.instance_id = Some(id.into());
         self

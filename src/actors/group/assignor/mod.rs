@@ -1,28 +1,42 @@
 //! How the leader of a classic group shares out partitions.
 
 mod balance;
+mod flow;
 #[cfg(test)]
 mod tests;
 
 use std::cmp::Ordering;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use self::balance::{Class, balance};
+use self::balance::{Class, Unit, balance};
 use crate::base::types::TopicPartition;
 use crate::config::Assignor;
 use crate::protocol::wire::member::{Claim, MemberSubscription, NO_GENERATION, Partitions};
 
-/// The number of partitions of each topic that exists.
-pub(crate) type Counts = BTreeMap<Arc<str>, i32>;
+pub(crate) type Racks = BTreeSet<Arc<str>>;
+
+/// For each partition of each topic that exists, the racks that have a replica.
+pub(crate) type Layout = BTreeMap<Arc<str>, Vec<Racks>>;
+
+/// Ends the user data of a member that follows the group's choice of assignor, and that as leader
+/// withholds what such members hold.
+const OURS: &[u8] = b"handover";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Candidate {
     pub member_id: String,
     pub instance_id: Option<String>,
     pub subscription: MemberSubscription,
+}
+
+impl Candidate {
+    pub fn is_ours(&self) -> bool {
+        let data = self.subscription.user_data.as_deref();
+        data.is_some_and(|data| data.ends_with(OURS))
+    }
 }
 
 impl Assignor {
@@ -42,33 +56,41 @@ impl Assignor {
     }
 
     /// What a member that last had `previous` adds to its subscription.
-    pub(crate) fn user_data(self, previous: &Claim) -> Option<Bytes> {
-        match self {
-            Self::Sticky if previous.generation != NO_GENERATION => Some(previous.encode()),
-            Self::CooperativeSticky => Some(previous.generation.to_be_bytes().to_vec().into()),
-            _ => None,
+    pub(crate) fn user_data(self, previous: &Claim, holding: bool) -> Option<Bytes> {
+        let mut data = match self {
+            Self::Sticky if previous.generation != NO_GENERATION => previous.encode().to_vec(),
+            Self::CooperativeSticky => previous.generation.to_be_bytes().to_vec(),
+            _ => Vec::new(),
+        };
+        if holding || self.is_cooperative() {
+            data.extend(OURS);
         }
+        (!data.is_empty()).then(|| data.into())
     }
 
     /// Each member's share, in the order of `members`.
-    pub(crate) fn assign(self, members: &[Candidate], counts: &Counts) -> Vec<Partitions> {
-        let topics = subscribed_topics(members, counts);
-        let claims = Claims::settle(members.iter().map(|m| self.claim(&m.subscription)));
-        let owners = match self {
-            Self::Range => range(&topics),
-            Self::RoundRobin => round_robin(&topics),
-            Self::Sticky | Self::CooperativeSticky => sticky(&topics, &claims, members.len()),
-            Self::CoPartitioned => co_partitioned(&topics, &claims, members.len()),
+    pub(crate) fn assign(self, members: &[Candidate], layout: &Layout) -> Vec<Partitions> {
+        let held = members.iter().map(|member| {
+            // Another client's eager member has let go of whatever it lists.
+            match self.is_cooperative() || member.is_ours() {
+                true => Claim::cooperative(&member.subscription),
+                false => Claim::none(),
+            }
+        });
+        let claims = Claims::settle(held);
+        let plan = if self == Self::Sticky {
+            let had = members.iter().map(|member| {
+                let data = member.subscription.user_data.as_deref();
+                data.and_then(Claim::decode).unwrap_or_else(Claim::none)
+            });
+            self.plan(members, &Claims::settle(had), layout)
+        } else {
+            self.plan(members, &claims, layout)
         };
-        let plan: Vec<_> = topics
-            .iter()
-            .flat_map(SubscribedTopic::partitions)
-            .zip(owners)
-            .collect();
 
         // A partition that changes hands goes to nobody until its holder has let go of it.
         let moving = |(partition, owner): &&(TopicPartition, usize)| {
-            self.is_cooperative() && claims.is_held_by_another(partition, *owner)
+            claims.is_held_by_another(partition, *owner)
         };
         let moving_numbers: HashSet<i32> = match self {
             Self::CoPartitioned => plan
@@ -89,27 +111,54 @@ impl Assignor {
         shares
     }
 
-    fn claim(self, subscription: &MemberSubscription) -> Claim {
-        match self {
-            Self::Range | Self::RoundRobin => Claim::none(),
-            Self::Sticky => {
-                let claim = subscription.user_data.as_deref().and_then(Claim::decode);
-                claim.unwrap_or_else(Claim::none)
-            }
-            Self::CooperativeSticky | Self::CoPartitioned => Claim::cooperative(subscription),
-        }
+    /// Whether a rebalance would leave the members with the `shares` that they have.
+    pub(crate) fn would_keep(
+        self,
+        members: &[Candidate],
+        shares: &[Partitions],
+        layout: &Layout,
+    ) -> bool {
+        let claims = Claims::settle(shares.iter().map(|share| Claim {
+            partitions: share.clone(),
+            generation: NO_GENERATION,
+        }));
+        let plan = self.plan(members, &claims, layout);
+        plan.iter()
+            .all(|(partition, owner)| shares[*owner].contains(partition))
+    }
+
+    /// Where each partition belongs in the end.
+    fn plan(
+        self,
+        members: &[Candidate],
+        claims: &Claims,
+        layout: &Layout,
+    ) -> Vec<(TopicPartition, usize)> {
+        let topics = subscribed_topics(members, layout);
+        let racks: Vec<_> = (members.iter())
+            .map(|member| member.subscription.rack.as_deref())
+            .collect();
+        let owners = match self {
+            Self::Range => range(&topics, &racks),
+            Self::RoundRobin => round_robin(&topics),
+            Self::Sticky | Self::CooperativeSticky => sticky(&topics, claims, &racks),
+            Self::CoPartitioned => co_partitioned(&topics, claims, &racks),
+        };
+        let partitions = topics.iter().flat_map(SubscribedTopic::partitions);
+        partitions.zip(owners).collect()
     }
 }
 
 /// A topic that exists and has at least one subscriber.
-struct SubscribedTopic {
+struct SubscribedTopic<'a> {
     name: Arc<str>,
     count: usize,
+    racks: &'a [Racks],
     /// Each subscriber's place in the dealing order, and its index among the members.
     subscribers: Vec<(usize, usize)>,
 }
 
-impl SubscribedTopic {
+impl SubscribedTopic<'_> {
     fn partitions(&self) -> impl Iterator<Item = TopicPartition> {
         (0..self.count).map(|number| self.partition(number))
     }
@@ -124,7 +173,7 @@ impl SubscribedTopic {
 }
 
 /// Static members are ordered by instance id, so that their shares survive a restart.
-fn subscribed_topics(members: &[Candidate], counts: &Counts) -> Vec<SubscribedTopic> {
+fn subscribed_topics<'a>(members: &[Candidate], layout: &'a Layout) -> Vec<SubscribedTopic<'a>> {
     let mut order: Vec<usize> = (0..members.len()).collect();
     order.sort_by_key(|&index| {
         let member = &members[index];
@@ -134,9 +183,10 @@ fn subscribed_topics(members: &[Candidate], counts: &Counts) -> Vec<SubscribedTo
             &member.member_id,
         )
     });
-    let topics = counts.iter().map(|(name, count)| SubscribedTopic {
+    let topics = layout.iter().map(|(name, racks)| SubscribedTopic {
         name: name.clone(),
-        count: usize::try_from(*count).unwrap_or(0),
+        count: racks.len(),
+        racks,
         subscribers: (order.iter().copied().enumerate())
             .filter(|(_, member)| members[*member].subscription.topics.contains(name))
             .collect(),
@@ -177,21 +227,48 @@ impl Claims {
     }
 }
 
-// Each strategy gives the owner of every partition, topic by topic.
-
-fn range(topics: &[SubscribedTopic]) -> Vec<usize> {
-    let mut owners = Vec::new();
-    for topic in topics {
-        let members = topic.subscribers.len();
-        for (index, (_, member)) in topic.subscribers.iter().enumerate() {
-            let share = topic.count / members + usize::from(index < topic.count % members);
-            owners.extend(std::iter::repeat_n(*member, share));
-        }
-    }
-    owners
+/// The partitions with this number in all of `topics`, which stay together.
+fn unit<'a>(topics: &[&SubscribedTopic<'a>], number: usize, previous: Option<usize>) -> Unit<'a> {
+    let racks = topics.iter().filter_map(|topic| topic.racks.get(number));
+    let mut racks: Vec<_> = racks.flatten().map(|rack| &**rack).collect();
+    racks.sort_unstable();
+    Unit { previous, racks }
 }
 
-fn round_robin(topics: &[SubscribedTopic]) -> Vec<usize> {
+// Each strategy gives the owner of every partition, topic by topic. `racks` has each member's.
+
+/// Departs from ranges only as far as that makes partitions local. Topics with the same subscribers
+/// and the same count are shared out alike.
+fn range(topics: &[SubscribedTopic<'_>], racks: &[Option<&str>]) -> Vec<usize> {
+    let mut alike: HashMap<_, Vec<_>> = HashMap::new();
+    for topic in topics {
+        let key = (&topic.subscribers, topic.count);
+        alike.entry(key).or_default().push(topic);
+    }
+    let mut owners = HashMap::new();
+    for (key @ (subscribers, count), topics) in alike {
+        let (share, extra) = (count / subscribers.len(), count % subscribers.len());
+        let ranges = subscribers
+            .iter()
+            .enumerate()
+            .flat_map(|(index, (_, member))| {
+                std::iter::repeat_n(*member, share + usize::from(index < extra))
+            });
+        let class = Class {
+            eligible: topics[0].members(),
+            units: (ranges.enumerate())
+                .map(|(number, member)| unit(&topics, number, Some(member)))
+                .collect(),
+        };
+        owners.insert(key, balance(&[class], racks).concat());
+    }
+    (topics.iter())
+        .flat_map(|topic| &owners[&(&topic.subscribers, topic.count)])
+        .copied()
+        .collect()
+}
+
+fn round_robin(topics: &[SubscribedTopic<'_>]) -> Vec<usize> {
     let mut owners = Vec::new();
     let mut turn = 0;
     for topic in topics {
@@ -207,17 +284,24 @@ fn round_robin(topics: &[SubscribedTopic]) -> Vec<usize> {
     owners
 }
 
-fn sticky(topics: &[SubscribedTopic], claims: &Claims, members: usize) -> Vec<usize> {
+fn sticky(topics: &[SubscribedTopic<'_>], claims: &Claims, racks: &[Option<&str>]) -> Vec<usize> {
     let classes = topics.iter().map(|topic| Class {
         eligible: topic.members(),
-        previous: topic.partitions().map(|p| claims.holder(&p)).collect(),
+        units: (0..topic.count)
+            .map(|number| unit(&[topic], number, claims.holder(&topic.partition(number))))
+            .collect(),
     });
-    balance(&classes.collect::<Vec<_>>(), members).concat()
+    balance(&classes.collect::<Vec<_>>(), racks).concat()
 }
 
 /// Shares out partition numbers among the members with the widest subscription, which is all of them
 /// except while a change to it is being rolled out. Topics outside it are simply dealt.
-fn co_partitioned(topics: &[SubscribedTopic], claims: &Claims, members: usize) -> Vec<usize> {
+fn co_partitioned(
+    topics: &[SubscribedTopic<'_>],
+    claims: &Claims,
+    racks: &[Option<&str>],
+) -> Vec<usize> {
+    let members = racks.len();
     let mut reads = vec![Vec::new(); members];
     for (index, topic) in topics.iter().enumerate() {
         for member in topic.members() {
@@ -227,23 +311,19 @@ fn co_partitioned(topics: &[SubscribedTopic], claims: &Claims, members: usize) -
     let Some(widest) = reads.iter().max_by_key(|reads| (reads.len(), *reads)) else {
         return Vec::new();
     };
-    let holder = |number| {
-        widest
-            .iter()
-            .find_map(|index| claims.holder(&topics[*index].partition(number)))
-    };
-    let numbers = widest
-        .iter()
-        .map(|index| topics[*index].count)
-        .max()
-        .unwrap_or(0);
+    let together: Vec<_> = widest.iter().map(|index| &topics[*index]).collect();
+    let holder =
+        |number| (together.iter()).find_map(|topic| claims.holder(&topic.partition(number)));
+    let numbers = together.iter().map(|topic| topic.count).max().unwrap_or(0);
     let class = Class {
         eligible: (0..members)
             .filter(|member| reads[*member] == *widest)
             .collect(),
-        previous: (0..numbers).map(holder).collect(),
+        units: (0..numbers)
+            .map(|number| unit(&together, number, holder(number)))
+            .collect(),
     };
-    let by_number = balance(&[class], members).concat();
+    let by_number = balance(&[class], racks).concat();
 
     let mut owners = Vec::new();
     for (index, topic) in topics.iter().enumerate() {

@@ -1,3 +1,5 @@
+mod racks;
+
 use super::*;
 
 const ALL: [Assignor; 5] = [
@@ -22,10 +24,10 @@ fn member(id: usize, topics: &[&str]) -> Candidate {
     }
 }
 
-fn counts(topics: &[(&str, i32)]) -> Counts {
+fn counts(topics: &[(&str, i32)]) -> Layout {
     topics
         .iter()
-        .map(|(name, n)| (Arc::from(*name), *n))
+        .map(|(name, n)| (Arc::from(*name), vec![Racks::new(); *n as usize]))
         .collect()
 }
 
@@ -38,13 +40,13 @@ fn hold(assignor: Assignor, member: &mut Candidate, partitions: Partitions, gene
         partitions,
         generation,
     };
-    member.subscription.user_data = assignor.user_data(&claim);
+    member.subscription.user_data = assignor.user_data(&claim, false);
     member.subscription.generation = generation;
     member.subscription.owned = claim.partitions;
 }
 
 /// Rebalances until nobody has to give anything up, checking each round. Returns the rounds taken.
-fn settle(assignor: Assignor, members: &mut [Candidate], counts: &Counts) -> i32 {
+fn settle(assignor: Assignor, members: &mut [Candidate], counts: &Layout) -> i32 {
     for round in 1..10 {
         let shares = assignor.assign(members, counts);
         let mut revoked = false;
@@ -134,7 +136,9 @@ fn every_partition_ends_with_one_subscriber_whatever_the_subscriptions() {
             settle(assignor, &mut members, &counts);
             for (name, count) in &counts {
                 let reads = |m: &&Candidate| m.subscription.topics.contains(name);
-                for partition in (0..*count).map(|n| TopicPartition::new(name.clone(), n)) {
+                for partition in
+                    (0..count.len() as i32).map(|n| TopicPartition::new(name.clone(), n))
+                {
                     let owners = members
                         .iter()
                         .filter(|m| m.subscription.owned.contains(&partition));
@@ -151,7 +155,7 @@ fn sticky_shares_are_even_and_only_the_newcomers_share_moves() {
     let mut rng = fastrand::Rng::with_seed(2);
     for assignor in [Assignor::Sticky, Assignor::CooperativeSticky].repeat(30) {
         let counts = counts(&[("a", rng.i32(1..30)), ("b", rng.i32(1..30))]);
-        let total = counts.values().sum::<i32>() as usize;
+        let total = counts.values().map(Vec::len).sum::<usize>();
         let mut members: Vec<Candidate> = Vec::new();
         for id in 0..7 {
             let before = members.clone();
@@ -196,4 +200,22 @@ fn co_partitioned_topics_stay_together_in_every_round() {
             assert!(members.iter().all(even));
         }
     }
+}
+
+#[test]
+fn sticky_shares_spread_each_topic() {
+    let (assignor, counts) = (Assignor::CooperativeSticky, counts(&[("a", 4), ("b", 2)]));
+    let mut members = vec![member(0, &["a", "b"])];
+    settle(assignor, &mut members, &counts);
+    members.push(member(1, &["a", "b"]));
+    settle(assignor, &mut members, &counts);
+    assert_eq!(
+        shown(&assignor.assign(&members, &counts)),
+        "[{a-0, a-1, b-0}, {a-2, a-3, b-1}]"
+    );
+    let fresh = [member(0, &["a", "b"]), member(1, &["a", "b"])];
+    assert_eq!(
+        shown(&assignor.assign(&fresh, &counts)),
+        "[{a-0, a-2, b-0}, {a-1, a-3, b-1}]"
+    );
 }

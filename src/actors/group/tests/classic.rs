@@ -5,10 +5,10 @@ use super::*;
 use crate::actors::group::classic::Classic;
 use crate::base::error::ErrorCode;
 use crate::base::types::TopicPartition;
-use crate::protocol::wire::member::{MemberSubscription, encode_assignment};
+use crate::protocol::wire::member::{MemberSubscription, decode_assignment, encode_assignment};
 use crate::protocol::wire::text;
 
-fn joined(assignor: Assignor, generation: i32) -> JoinGroupResponse {
+pub(super) fn joined(assignor: Assignor, generation: i32) -> JoinGroupResponse {
     JoinGroupResponse::default()
         .with_member_id(text("me"))
         .with_leader(text("another"))
@@ -16,15 +16,15 @@ fn joined(assignor: Assignor, generation: i32) -> JoinGroupResponse {
         .with_protocol_name(Some(text(assignor.protocol_name())))
 }
 
-fn synced(numbers: impl IntoIterator<Item = i32>) -> SyncGroupResponse {
+pub(super) fn synced(numbers: impl IntoIterator<Item = i32>) -> SyncGroupResponse {
     let share = numbers
         .into_iter()
         .map(|n| TopicPartition::new("t", n))
         .collect();
-    SyncGroupResponse::default().with_assignment(encode_assignment(&share))
+    SyncGroupResponse::default().with_assignment(encode_assignment(&share, false))
 }
 
-fn beat(code: ErrorCode) -> Reply {
+pub(super) fn beat(code: ErrorCode) -> Reply {
     Reply::Heartbeat(HeartbeatResponse::default().with_error_code(code.get()))
 }
 
@@ -55,7 +55,7 @@ impl Rig<Classic> {
         );
     }
 
-    fn start_heartbeat(&mut self) {
+    pub(super) fn start_heartbeat(&mut self) {
         self.now += INTERVAL;
         assert!(matches!(self.poll(), Some(Request::Heartbeat(_))));
     }
@@ -140,18 +140,12 @@ fn the_leader_rejoins_when_a_topic_grows() {
         .with_members(vec![me]);
     rig.answer(LineId::Rebalance, Ok(Reply::Join(elected)));
     assert!(matches!(rig.poll(), Some(Request::Describe(_))));
-    let shapes = [(
-        "t".into(),
-        TopicShape {
-            id: TOPIC_ID,
-            partitions: 4,
-        },
-    )];
-    rig.answer(LineId::Rebalance, Ok(Reply::Describe(shapes.into())));
+    rig.answer(LineId::Rebalance, Ok(Reply::Describe(shapes(TOPIC_ID, 4))));
     let Some(Request::Sync(sync)) = rig.poll() else {
         panic!("no sync")
     };
-    assert_eq!(sync.assignments[0].assignment, synced(0..4).assignment);
+    let share = decode_assignment(&sync.assignments[0].assignment).unwrap();
+    assert_eq!((share.partitions.len(), share.vouched), (4, true));
     rig.answer(LineId::Rebalance, Ok(Reply::Sync(synced(0..4))));
 
     rig.describe(TOPIC_ID, 4);

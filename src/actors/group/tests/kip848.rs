@@ -170,3 +170,19 @@ fn no_schedule_makes_it_report_less_than_it_holds_or_leaves_it_stranded() {
         });
     }
 }
+
+#[test]
+fn a_held_instance_id_is_waited_for_and_refused_after_two_sessions() {
+    let mut rig = Rig::fresh();
+    let start = rig.now;
+    let error = loop {
+        rig.beat();
+        let refusal = Ok(reply(ErrorCode::UNRELEASED_INSTANCE_ID, None));
+        match (rig.machine).handle_reply(rig.now, LineId::Heartbeat, refusal, &mut rig.holdings) {
+            Err(error) if error.is_fatal() => break error,
+            Err(_) => rig.now += INTERVAL,
+            Ok(()) => assert_eq!(rig.now, start),
+        }
+    };
+    assert_eq!(rig.now - start, SESSION * 2, "{error}");
+}

@@ -1,5 +1,6 @@
 //! The machines, driven by scripts and by seeded random schedules.
 
+mod choice;
 mod classic;
 mod commits;
 mod kip848;
@@ -10,7 +11,7 @@ use uuid::Uuid;
 
 use super::holdings::{Holdings, Notice};
 use super::machine::{LineId, Machine, Profile, Reply, Request};
-use super::shape::TopicShape;
+use super::shape::{Replica, Shapes, TopicShape};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::config::{Assignor, GroupSettings};
 
@@ -28,6 +29,11 @@ fn profile(assignor: Assignor) -> Profile {
         settings,
         rack: None,
     }
+}
+
+fn shapes(id: Uuid, partitions: usize) -> Shapes {
+    let partitions = vec![Vec::new(); partitions];
+    [("t".into(), TopicShape { id, partitions })].into()
 }
 
 fn broken() -> Result<Reply> {
@@ -52,10 +58,9 @@ impl<M: Machine> Rig<M> {
         rig
     }
 
-    fn describe(&mut self, id: Uuid, partitions: i32) {
-        let shapes = [("t".into(), TopicShape { id, partitions })];
+    fn describe(&mut self, id: Uuid, partitions: usize) {
         self.machine
-            .handle_topics(&["t".into()].into(), &shapes.into());
+            .handle_topics(&["t".into()].into(), &shapes(id, partitions));
     }
 
     fn poll(&mut self) -> Option<Request> {
