@@ -101,6 +101,8 @@ impl Directory {
         loop {
             let heard = self.counters.bytes_received.get();
             tokio::time::sleep(QUIET).await;
+            // A lookup may have added a topic since the last refresh.
+            vigil.review(&self.current());
             if vigil.awaits_leaders() {
                 return;
             }
