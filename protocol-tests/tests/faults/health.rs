@@ -224,7 +224,21 @@ async fn stuck_writes_rebalances_and_partitions_are_named_until_they_recover() {
         drop(rule);
         within(NOTICED, works(&subject.client)).await;
     };
-    tokio::join!(refused, frozen, rebalancing, leaderless);
+    let unknown = async {
+        let (subject, topic) = (Subject::of(kafka).await, unique("late"));
+        let lookups = kafka.proxy().on(&subject.id).api(ApiKey::Metadata);
+        let rule = lookups.inject(Fault::Reject(ErrorCode::UNKNOWN_SERVER_ERROR));
+        let mut member = subject.member(&topic);
+        tokio::join!(expect_member(&mut member, 0..1), async {
+            stuck(&subject.client, "Cannot look up a group's topics").await;
+            drop(rule);
+            stuck(&subject.client, "Cannot read a subscribed topic").await;
+            kafka.create_topic(&topic, 1, &[]).await;
+            write(&subject.producer(), &topic, 0..1).await;
+        });
+        works(&subject.client).await;
+    };
+    tokio::join!(refused, frozen, rebalancing, leaderless, unknown);
 }
 
 #[tokio::test]

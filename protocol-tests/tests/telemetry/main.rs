@@ -51,6 +51,7 @@ async fn the_standard_metrics_arrive_under_the_instance_id_and_end_with_the_clie
         ("consumer.connection.creation", "rate total"),
         ("consumer.node.request.latency", "avg max"),
         ("consumer.coordinator.commit.latency", "avg max"),
+        ("consumer.coordinator.rebalance.latency", "avg max total"),
         ("consumer.fetch.manager.fetch.latency", "avg max"),
     ] {
         for end in ends.split(' ') {
@@ -64,6 +65,7 @@ async fn the_standard_metrics_arrive_under_the_instance_id_and_end_with_the_clie
         70.0
     );
     assert!((2.0..=connections as f64).contains(&bed.sum("consumer.connection.creation.total")));
+    assert!(bed.sum("consumer.coordinator.rebalance.latency.total") > 0.0);
     let slowest = &bed.points("producer.node.request.latency.max")[0];
     assert!((300.0..60_000.0).contains(&slowest["value"].as_f64().unwrap()));
     assert_eq!(

@@ -18,8 +18,9 @@ use super::renewal::Renewal;
 use super::shared::{Closing, Command, Shared};
 use super::topics::{Discovered, TopicWatch, Topics};
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::health::Trouble;
 use crate::base::runtime::after;
-use crate::base::stats::Counters;
+use crate::base::stats::{Counters, Timed};
 use crate::client::Client;
 use crate::client::cluster::Cluster;
 use crate::config::GroupProtocol;
@@ -40,12 +41,14 @@ pub(super) struct Driver {
     holdings: Holdings,
     topics: TopicWatch,
     discovery: Ongoing<Result<Discovered>>,
+    discovery_trouble: Trouble,
     heartbeats: Line<Reply>,
     rebalances: Line<Reply>,
     commits: Line<OffsetCommitResponse>,
     renewal: Renewal,
 
     presence: Presence,
+    rebalancing_since: Option<Instant>,
     last_poll: Instant,
     next_tick: Instant,
     next_auto_commit: Instant,
@@ -93,11 +96,13 @@ impl Driver {
             holdings: Holdings::new(shared.driver.clone()),
             topics: TopicWatch::new(&cluster, topics),
             discovery: Ongoing::none(),
+            discovery_trouble: cluster.trouble(),
             heartbeats: Line::new(&cluster, &profile.group_id),
             rebalances: Line::new(&cluster, &profile.group_id),
             commits: Line::new(&cluster, &profile.group_id),
             renewal: Renewal::new(&cluster, &profile.group_id, now),
             presence: Presence::Present,
+            rebalancing_since: None,
             last_poll: now,
             next_tick: now,
             next_auto_commit: now,
@@ -151,6 +156,7 @@ impl Driver {
         self.step_exit(now);
         self.send_requests(now);
         self.publish();
+        self.time_rebalance(now);
         if self.send_commit(now) {
             self.shared.driver.notify_one();
         }
@@ -257,6 +263,19 @@ impl Driver {
             self.presence = Presence::Failed;
             self.machine.leave(error.clone(), &mut self.holdings);
             self.holdings.report(error);
+        }
+    }
+
+    fn time_rebalance(&mut self, now: Instant) {
+        let is_settled = self.shared.membership.lock().is_some()
+            && !self.machine.awaits(LineId::Rebalance)
+            && !self.holdings.is_revoking();
+        if self.presence != Presence::Present {
+            self.rebalancing_since = None;
+        } else if !is_settled {
+            self.rebalancing_since.get_or_insert(now);
+        } else if let Some(since) = self.rebalancing_since.take() {
+            self.counters.timings.record(Timed::Rebalance, now - since);
         }
     }
 
@@ -434,6 +453,7 @@ impl Driver {
     fn handle_discovery(&mut self, found: Result<Discovered>) {
         match found {
             Ok(found) => {
+                self.discovery_trouble.clear();
                 if let Err(mistake) = self.topics.handle_discovery(found) {
                     self.holdings.report(mistake);
                 }
@@ -445,7 +465,10 @@ impl Driver {
                     );
                 }
             }
-            Err(error) if error.is_retriable() => self.discover(MAX_TICK),
+            Err(error) if error.is_retriable() => {
+                (self.discovery_trouble).holds(Instant::now(), "look up a group's topics", &error);
+                self.discover(MAX_TICK);
+            }
             Err(error) => self.fail(error.fatal()),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio::sync::watch;
 use uuid::Uuid;
@@ -10,6 +11,7 @@ use super::machine::TopicNames;
 use super::shape::{Shapes, shapes};
 use crate::base::clock::epoch_millis;
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
+use crate::base::health::Trouble;
 use crate::base::pattern::TopicPattern;
 use crate::client::cluster::{Cluster, ClusterSnapshot, Interest, TopicMetadata};
 use crate::protocol::wire::member::MAX_TOPIC_NAME;
@@ -105,6 +107,7 @@ pub(super) struct TopicWatch {
     interests: HashMap<Arc<str>, Interest>,
     /// Named topics whose trouble the application has been told of.
     reported: TopicNames,
+    unreadable: Trouble,
     pub outset: Option<Arc<Outset>>,
 }
 
@@ -118,6 +121,7 @@ impl TopicWatch {
             led: TopicNames::new(),
             interests: HashMap::new(),
             reported: TopicNames::new(),
+            unreadable: cluster.trouble(),
             outset: None,
         }
     }
@@ -191,6 +195,12 @@ impl TopicWatch {
         let snapshot = self.cluster.snapshot();
         self.reported
             .retain(|name| snapshot.topic_error(name).is_some());
+        match (self.topics.names.iter()).find_map(|name| snapshot.topic_error(name)) {
+            Some(error) => {
+                (self.unreadable).holds(Instant::now(), "read a subscribed topic", error)
+            }
+            None => self.unreadable.clear(),
+        }
         let errors = self.topics.names.iter().filter_map(|name| {
             let error = snapshot.topic_error(name)?;
             if let Some(outset) = self
