@@ -1,7 +1,8 @@
 //! A record that the broker refuses fails alone.
 
+use handover::Isolation::ReadCommitted;
 use handover::{Compression, Delivery, Error, ErrorCode, ErrorKind};
-use protocol_tests::proxy::{Fault, OLD_VERSIONS};
+use protocol_tests::proxy::{Fault, OLD_VERSIONS, old_versions_for_all};
 
 use super::*;
 
@@ -83,10 +84,17 @@ async fn a_refusal_after_a_lost_reply_costs_no_other_record() {
     let _cut = bench.on_produce().skip(1).times(1).inject(Fault::CutAfter);
     let receipts = send_flawed(&topic, 40, &[7], &[]).await;
     within(PATIENCE, producer.flush()).await.unwrap_err();
-    let failed = outcomes(receipts).await.into_iter().map(|o| o.is_err());
-    assert!(failed.eq((0..40).map(|number| number == 7)));
-    let expected: Vec<_> = (0..40).filter(|number| *number != 7).collect();
-    assert_eq!(bench.numbers(0).await, expected);
+    let mut written = Vec::new();
+    for (outcome, number) in outcomes(receipts).await.into_iter().zip(0..) {
+        match outcome {
+            Ok(_) => written.push(number),
+            Err(error) if number == 7 => assert_eq!(error.code(), Some(ErrorCode::INVALID_RECORD)),
+            // Halving cannot show that the lost attempt failed, so what was in flight stays unknown.
+            Err(error) => assert!(old_versions_for_all() && error.may_be_written(), "{error}"),
+        }
+    }
+    assert!(!written.contains(&7));
+    assert_eq!(bench.numbers(0).await, written);
 }
 
 #[tokio::test]
@@ -135,6 +143,11 @@ async fn in_a_transaction_only_the_refused_record_is_blamed_and_the_next_one_com
     let error = producer.commit_transaction().await.unwrap_err();
     assert!(error.must_abort() && error.code() == Some(ErrorCode::INVALID_TIMESTAMP));
     for (outcome, number) in outcomes(receipts).await.into_iter().zip(0..) {
+        // Halving writes the records ahead of the refused one, and the abort takes them back.
+        if old_versions_for_all() && number < 3 {
+            assert!(outcome.is_ok());
+            continue;
+        }
         let error = outcome.unwrap_err();
         assert!(error.must_abort(), "{error}");
         assert_eq!(error.code().is_some(), number == 3, "{error}");
@@ -144,5 +157,7 @@ async fn in_a_transaction_only_the_refused_record_is_blamed_and_the_next_one_com
     producer.begin_transaction().unwrap();
     send_flawed(&topic, 3, &[], &[]).await;
     producer.commit_transaction().await.unwrap();
-    assert_eq!(bench.numbers(0).await, up_to(3));
+    let java = bench.kafka.java().await;
+    let visible = async || numbers_in(&java.dump(&bench.topic, ReadCommitted).await, 0);
+    protocol_tests::eventually(PATIENCE, async || visible().await == up_to(3)).await;
 }
