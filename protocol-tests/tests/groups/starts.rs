@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use handover::{
     Admin, Checkpoint, Client, ErrorKind, Event, GroupConsumer, GroupConsumerBuilder,
-    GroupProtocol, OffsetReset, Start, Step, Transformer,
+    GroupProtocol, OffsetReset, Producer, Start, Step, Transformer,
 };
 use protocol_tests::proxy::{ApiKey, Fault};
 use protocol_tests::{
@@ -209,7 +209,7 @@ async fn the_offsets_of_quiet_partitions_outlive_the_retention() {
         .start()
         .await;
     let mut beds = Vec::new();
-    for _ in 0..5 {
+    for _ in 0..6 {
         let bed = Bed::on(&kafka, GroupProtocol::Consumer, 1).await;
         bed.write([0], 3).await;
         let offsets = [(bed.partition(0), Checkpoint::new(3).with_metadata("kept"))];
@@ -217,7 +217,15 @@ async fn the_offsets_of_quiet_partitions_outlive_the_retention() {
         admin.set_group_offsets(&bed.group, offsets).await.unwrap();
         beds.push(bed);
     }
-    let [automatic, manual, transactional, at_least_once, abandoned] = &beds[..] else {
+    let [
+        automatic,
+        manual,
+        transactional,
+        at_least_once,
+        by_hand,
+        abandoned,
+    ] = &beds[..]
+    else {
         unreachable!()
     };
     // The last group's offset is the youngest, so all would be gone when it is.
@@ -251,7 +259,27 @@ async fn the_offsets_of_quiet_partitions_outlive_the_retention() {
         tokio::select! { () = polling => {}, () = expired() => {} }
         stage.close(PATIENCE).await.unwrap();
     };
+    let transact = async |bed: &Bed<'_>| {
+        let mut consumer = bed.builder("a").await.auto_commit(false).build().unwrap();
+        hold(&mut consumer, 1).await;
+        bed.write([0], 1).await;
+        let batch = next_batch(&mut consumer).await;
+        let producer = Producer::builder(&bed.client).transactional_id(&bed.group);
+        let producer = producer.build().unwrap();
+        producer.init_transactions().await.unwrap();
+        producer.begin_transaction().unwrap();
+        let offsets = [(bed.partition(0), batch.checkpoint().with_metadata("kept"))];
+        let member = consumer.membership().unwrap();
+        producer.send_offsets(&member, offsets).await.unwrap();
+        producer.commit_transaction().await.unwrap();
+        let worker = bed.run(consumer, false);
+        expired().await;
+        let commits = kafka.proxy().requests(&bed.id("a"), ApiKey::OffsetCommit);
+        assert!(commits.len() >= 2);
+        worker.close().await;
+    };
     tokio::join!(
+        transact(by_hand),
         consume(automatic, true),
         consume(manual, false),
         transform(transactional, true),
@@ -263,11 +291,11 @@ async fn the_offsets_of_quiet_partitions_outlive_the_retention() {
     let admin = Admin::new(&abandoned.client);
     admin.set_group_offsets(group, offsets).await.unwrap();
     kafka.expire_offsets(group, topic, &[0]).await;
-    for (number, bed) in beds[..4].iter().enumerate() {
+    for (number, bed) in beds[..5].iter().enumerate() {
         let offsets = kafka.committed(&bed.group, &bed.topic).await;
         assert_eq!(
             offsets.get(&0),
-            Some(&(3, "kept".into())),
+            Some(&(3 + i64::from(number == 4), "kept".into())),
             "member {number}"
         );
     }

@@ -136,7 +136,10 @@ impl Driver {
                     let outcome = self.shared.commits.lock().handle_reply(reply);
                     self.commits.settle(&outcome);
                 }
-                () = self.renewal.check.done() => self.renew(),
+                () = self.renewal.check.done() => {
+                    self.shared.offsets_found.store(true, Ordering::Release);
+                    self.renew();
+                }
                 found = self.discovery.done() => self.handle_discovery(found),
                 Ok(()) = self.topics.snapshots.changed() => self.handle_metadata(),
                 () = self.shared.driver.notified() => {}
@@ -335,7 +338,9 @@ impl Driver {
         let offsets = due(self.holdings.tenures(), false, self.shared.may_renew());
         if !offsets.is_empty() && commits.is_empty() && self.exit.is_none() {
             // One that is refused must not be sent again at every tick.
-            offsets.iter().for_each(|(tenure, _)| tenure.confirm(None));
+            offsets
+                .iter()
+                .for_each(|(tenure, _)| tenure.set_found(None));
             drop(commits.push(offsets, after(MAX_TICK)));
         }
     }

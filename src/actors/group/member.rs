@@ -1,5 +1,6 @@
 //! The application's end of a membership.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Waker;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::commit::due;
+use super::commit::{Offsets, due};
 use super::driver::Driver;
 use super::holdings::{Notice, Tenures};
 use super::machine::Profile;
@@ -21,6 +22,9 @@ use crate::client::Client;
 
 /// How long a dropped member goes on trying to commit and leave.
 const LINGER: Duration = Duration::from_secs(5);
+
+/// The outcome of a commit, which goes on if this is dropped.
+pub(crate) type Queued = Pin<Box<dyn Future<Output = Result<()>> + Send + Sync>>;
 
 /// It joins at the first [`poll_notice`](Self::poll_notice), so that it holds no partitions while
 /// the application is still starting.
@@ -78,9 +82,13 @@ impl Member {
         self.shared.membership.lock().clone()
     }
 
-    /// From now on, offsets that do not move are renewed only by the caller's transactions.
+    /// From now on, the caller renews the offsets that do not move.
     pub fn commits_in_transactions(&self) {
         self.shared.transactional.store(true, Ordering::SeqCst);
+    }
+
+    pub fn renews_by_itself(&self) -> bool {
+        self.shared.may_renew()
     }
 
     /// What the member found when it first looked for its topics. It has by the time it has partitions.
@@ -93,23 +101,35 @@ impl Member {
         let _ = self.commands.send(Command::Subscribe(topics));
     }
 
-    /// Queues a commit of what is processed in `tenures` at once; it goes on if the future is dropped.
-    pub fn commit(&self, tenures: Tenures) -> impl Future<Output = Result<()>> + Send + use<> {
-        let deadline = after(self.client.settings().client.api_timeout);
+    /// Queues a commit of what is processed in `tenures` at once.
+    pub fn commit(&self, tenures: Tenures) -> Queued {
+        let limit = self.client.settings().client.api_timeout;
+        self.queue(|| due(&tenures, true, self.shared.may_renew()), limit)
+    }
+
+    /// Whether the tenures have been told what the broker has since this was last asked.
+    pub fn take_offsets_found(&self) -> bool {
+        let found = &self.shared.offsets_found;
+        found.load(Ordering::Relaxed) && found.swap(false, Ordering::Acquire)
+    }
+
+    /// Queues a commit that is retried for at most `limit`.
+    pub fn queue(&self, offsets: impl FnOnce() -> Offsets, limit: Duration) -> Queued {
+        let deadline = after(limit);
         let mut commits = self.shared.commits.lock();
-        let offsets = due(&tenures, true, self.shared.may_renew());
+        let offsets = offsets();
         // An empty commit still waits for earlier ones.
         let idle = offsets.is_empty() && commits.is_empty();
         let outcome = (!idle).then(|| commits.push(offsets, deadline));
         self.shared.driver.notify_one();
-        async move {
+        Box::pin(async move {
             match outcome {
                 Some(outcome) => outcome
                     .await
                     .unwrap_or_else(|_| Err(Error::closed("group member"))),
                 None => Ok(()),
             }
-        }
+        })
     }
 
     /// Gives up every partition without a commit, and joins again.

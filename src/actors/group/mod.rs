@@ -32,7 +32,7 @@ pub(crate) use assignor::{Candidate, Layout};
 pub(crate) use commit::{Offsets, due, not_assigned};
 pub(crate) use holdings::{Notice, Tenures};
 pub(crate) use machine::Profile;
-pub(crate) use member::{Member, Pulse};
+pub(crate) use member::{Member, Pulse, Queued};
 pub(crate) use tenure::Tenure;
 pub(crate) use topics::{Outset, Topics};
 

@@ -13,7 +13,7 @@ use crate::client::cluster::{Cluster, CommittedQuery, Coordinator};
 /// An offset is renewed within two of these. The shortest retention that a broker takes is a minute.
 const ROUND: Duration = Duration::from_secs(10);
 
-/// Finds the offsets that are due, and marks their tenures as stale.
+/// Tells the tenures of quiet partitions what the broker has for them.
 pub(super) struct Renewal {
     pub check: Ongoing<()>,
     coordinator: Coordinator,
@@ -51,10 +51,9 @@ impl Renewal {
                 require_stable: true,
             };
             match query.ask(&coordinator).await {
-                Ok(found) => {
+                Ok(mut found) => {
                     for tenure in quiet {
-                        let theirs = found.get(tenure.partition()).and_then(Option::as_ref);
-                        tenure.confirm(theirs.map(|checkpoint| checkpoint.offset()));
+                        tenure.set_found(found.remove(tenure.partition()).flatten());
                     }
                 }
                 Err(error) => tracing::debug!(%error, "offsets will be renewed in the next round"),

@@ -31,6 +31,8 @@ pub(super) struct Shared {
     pub commits: Mutex<CommitQueue>,
     /// The application commits in transactions. A plain commit could overtake one and undo it.
     pub transactional: AtomicBool,
+    /// Set after each round of renewals, and cleared when the application looks.
+    pub offsets_found: AtomicBool,
     /// Set before the member joins.
     pub outset: Mutex<Option<Arc<Outset>>>,
     pub driver: Arc<Notify>,

@@ -28,8 +28,8 @@ struct State {
     committed: Option<Checkpoint>,
     /// Whether something has been committed since the last round of renewals.
     fresh: bool,
-    /// Whether what is committed should be committed again.
-    stale: bool,
+    /// What the broker had in that round, until it has been committed again.
+    found: Option<Checkpoint>,
     stamp: String,
     /// The records that can still be acknowledged, with their leader epochs.
     running: BTreeMap<Ticket, Option<i32>>,
@@ -146,26 +146,29 @@ impl Tenure {
 
     pub fn set_committed(&self, checkpoint: Checkpoint) {
         let mut state = self.state.lock();
-        (state.committed, state.fresh, state.stale) = (Some(checkpoint), true, false);
+        (state.committed, state.fresh, state.found) = (Some(checkpoint), true, None);
     }
 
-    /// Whether it has an offset, and has committed none since this was last asked.
+    /// Whether this member has committed nothing for it since this was last asked.
     pub fn take_quiet(&self) -> bool {
-        let mut state = self.state.lock();
-        !std::mem::take(&mut state.fresh) && state.committed.is_some()
+        !std::mem::take(&mut self.state.lock().fresh)
     }
 
-    /// The broker has this offset, of unknown age. If it is ours, it is due to be renewed.
-    pub fn confirm(&self, offset: Option<i64>) {
-        let mut state = self.state.lock();
-        state.stale = state.committed.as_ref().map(Checkpoint::offset) == offset;
+    /// The broker has this offset, of unknown age.
+    pub fn set_found(&self, checkpoint: Option<Checkpoint>) {
+        self.state.lock().found = checkpoint;
     }
 
-    /// The committed offset, if it should be committed again and no other is on its way.
+    pub fn take_found(&self) -> Option<Checkpoint> {
+        self.state.lock().found.take()
+    }
+
+    /// The committed offset, if the broker was found to have it and no other is on its way.
     pub fn renewal(&self) -> Option<Checkpoint> {
         let state = self.state.lock();
-        let due = state.stale && state.submitted == state.committed;
-        state.committed.as_ref().filter(|_| due).cloned()
+        let (found, committed) = state.found.as_ref().zip(state.committed.as_ref())?;
+        let due = found.offset() == committed.offset() && state.submitted == state.committed;
+        due.then(|| committed.clone())
     }
 
     /// Sets the metadata of commits that have none of their own.

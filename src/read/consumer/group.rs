@@ -211,9 +211,6 @@ impl GroupConsumer {
 
     /// The standing to pass to [`Producer::send_offsets`](crate::Producer::send_offsets). `None` outside
     /// the group, and from when partitions are lost until [`Event::Lost`] has said so.
-    ///
-    /// From the first call on, the member no longer commits the offsets of quiet partitions again to
-    /// keep them from expiring, since that could undo a transaction's. Send all of them in yours.
     pub fn membership(&self) -> Option<GroupMembership> {
         self.feed.commits_in_transactions();
         self.feed.membership().ok().flatten()

@@ -42,6 +42,8 @@ pub(crate) struct Overrides {
     pub time_limit: Option<Duration>,
     /// The layer can stop between any two records, so batches come whole.
     pub whole_batches: bool,
+    /// The layer commits in transactions, and puts the offsets that are due to be renewed in them.
+    pub renews_offsets: bool,
 }
 
 impl GroupConsumer {
@@ -200,6 +202,7 @@ impl GroupConsumerBuilder {
                 .look_up
                 .unwrap_or_else(|| group_offsets(&client, &id)),
             stop: self.stop,
+            is_renewed_above: overrides.renews_offsets,
             id,
         };
         Ok(feed.in_group(link, progress))

@@ -3,14 +3,14 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::Feed;
-use super::origin::{Inquiry, Origin};
+use super::origin::{Inquiry, Origin, remove_stamp};
 use super::starts::{LookUp, Starts};
 use crate::actors::fetch::{Assignment, Event, Hold};
-use crate::actors::group::{Member, Notice, Pulse, Tenure, Tenures, Topics, not_assigned};
+use crate::actors::group::{Member, Notice, Pulse, Queued, Tenure, Tenures, Topics, not_assigned};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::Task;
 use crate::base::types::{Checkpoint, GroupMembership, OffsetReset, Start, Stop, TopicPartition};
@@ -25,6 +25,8 @@ pub(crate) struct GroupLink {
     pub look_up: LookUp,
     /// Where each partition ends.
     pub stop: Stop,
+    /// The layer above puts renewals into its transactions.
+    pub is_renewed_above: bool,
 }
 
 #[derive(Default)]
@@ -43,6 +45,8 @@ pub(super) struct Group {
     unplaced: Vec<TopicPartition>,
     /// The subscription, once it has been changed. The group takes a while to follow.
     subscription: Option<Topics>,
+    /// A renewal between the application's own transactions.
+    renewing: Option<Queued>,
     errors: VecDeque<Error>,
     last_loss: Option<Error>,
 }
@@ -160,7 +164,7 @@ impl Feed {
         self.group.subscription = Some(topics);
     }
 
-    /// From now on, offsets that do not move are renewed only by the caller's transactions.
+    /// From now on, no offset is renewed behind the back of the caller's transactions.
     pub fn commits_in_transactions(&self) {
         self.link()
             .inspect(|link| link.member.commits_in_transactions());
@@ -234,7 +238,7 @@ impl Feed {
             {
                 return Poll::Ready(Ok(Event::Finished));
             }
-            let event = match read {
+            let event = match self.poll_renewal(cx).is_ready() && read {
                 true => self.poll_reader(cx),
                 false if self.wakeup_handle().take_or_register(cx) => {
                     Poll::Ready(Ok(Event::Wakeup))
@@ -264,6 +268,25 @@ impl Feed {
                 Poll::Pending => {}
             }
         }
+    }
+
+    /// For an application with transactions of its own, which a plain commit could overtake and undo.
+    /// So only offsets that it is done with are renewed, and it gets no record meanwhile.
+    fn poll_renewal(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(link) = self.link()
+            && link.member.take_offsets_found()
+            && !(link.is_renewed_above || link.member.renews_by_itself())
+        {
+            let mut settled = self.progress.take_settled(|p| self.status(p)?.position);
+            settled.iter_mut().for_each(|(_, at)| remove_stamp(at));
+            self.group.renewing = Some(link.member.queue(|| settled, AFTER_REFUSAL));
+        }
+        if let Some(renewing) = &mut self.group.renewing {
+            // If it failed, the next round tries again.
+            let _ = ready!(renewing.as_mut().poll(cx));
+            self.group.renewing = None;
+        }
+        Poll::Ready(())
     }
 
     fn handle_notice(&mut self, notice: Notice) -> Option<Event> {

@@ -12,13 +12,13 @@ use std::time::Duration;
 use crate::actors::fetch::{Assignment, Replay};
 use crate::actors::group::{Outset, unique_id};
 use crate::base::error::{ErrorKind, Result};
-use crate::base::types::{Isolation, Start, Stop, TopicPartition};
+use crate::base::types::{Checkpoint, Isolation, Start, Stop, TopicPartition};
 use crate::client::Client;
 use crate::client::cluster::{Committed, CommittedQuery, Coordinator, OffsetQuery};
 use crate::config::ConsumerSettings;
 
 /// What the stamps of all versions begin with.
-pub(super) const STAMP_TAG: &str = "handover-origin:";
+const STAMP_TAG: &str = "handover-origin:";
 
 /// How long partitions that have their offsets wait for a stamp.
 const BRIEFLY: Duration = Duration::from_secs(5);
@@ -62,6 +62,13 @@ impl fmt::Display for Origin {
             "{STAMP_TAG}1:{subscription:08x}:{since}:{}",
             self.partitions
         )
+    }
+}
+
+/// Stamps are not the application's metadata.
+pub(super) fn remove_stamp(checkpoint: &mut Checkpoint) {
+    if checkpoint.metadata().starts_with(STAMP_TAG) {
+        *checkpoint = checkpoint.clone().with_metadata("");
     }
 }
 

@@ -37,6 +37,8 @@ struct Owned {
     /// The first position in this tenure. A rewind with nothing committed comes back here, since
     /// looking up "latest" again would skip records.
     origin: Option<i64>,
+    /// The end of the last batch.
+    delivered_to: Option<i64>,
 }
 
 impl Progress {
@@ -122,17 +124,38 @@ impl Progress {
         self.owned.values().map(|owned| &owned.tenure)
     }
 
+    /// The offsets found at the broker that cover all that was delivered, and that lie no further
+    /// than `position`. The application has no reason to commit another for those partitions.
+    pub(super) fn take_settled(
+        &self,
+        position: impl Fn(&TopicPartition) -> Option<i64>,
+    ) -> Offsets {
+        let settled = self.owned.iter().filter_map(|(partition, owned)| {
+            let found = owned.tenure.take_found()?;
+            let at = Some(found.offset());
+            (owned.delivered_to <= at && at <= position(partition))
+                .then(|| (owned.tenure.clone(), found))
+        });
+        settled.collect()
+    }
+
     pub(super) fn owns(&self, partition: &TopicPartition) -> bool {
         self.owned.contains_key(partition)
     }
 
     pub(super) fn add(&mut self, tenure: Arc<Tenure>, committed: Option<Checkpoint>) {
         let origin = committed.as_ref().map(Checkpoint::offset);
-        tenure.restart(committed);
+        tenure.restart(committed.clone());
         // A member that never lives long enough for a round of renewals must still keep it alive.
-        tenure.confirm(origin);
-        self.owned
-            .insert(tenure.partition().clone(), Owned { tenure, origin });
+        tenure.set_found(committed);
+        self.owned.insert(
+            tenure.partition().clone(),
+            Owned {
+                tenure,
+                origin,
+                delivered_to: None,
+            },
+        );
     }
 
     pub(super) fn remove(&mut self, partition: &TopicPartition) {
@@ -163,7 +186,7 @@ impl Progress {
         partition: &TopicPartition,
         committed: Option<Checkpoint>,
     ) -> Option<Checkpoint> {
-        let Owned { tenure, origin } = self.owned.get(partition)?;
+        let Owned { tenure, origin, .. } = self.owned.get(partition)?;
         tenure.restart(committed.clone());
         let start = committed.or(origin.map(Checkpoint::new))?;
         tenure.mark(start.clone());
@@ -195,7 +218,12 @@ impl Progress {
             } => (partition, *position),
             _ => return,
         };
-        let Some(Owned { tenure, origin }) = self.owned.get_mut(partition) else {
+        let Some(Owned {
+            tenure,
+            origin,
+            delivered_to,
+        }) = self.owned.get_mut(partition)
+        else {
             return;
         };
         if matches!(event, Event::Reset { cause, .. } if *cause == ResetCause::Recreated) {
@@ -216,6 +244,7 @@ impl Progress {
         }
         if let Event::Records(batch) = event {
             self.delivered = Some((tenure.clone(), batch.checkpoint()));
+            *delivered_to = Some(batch.next_offset());
             self.timing = Some((batch.len(), Instant::now()));
         } else if !self.explicit_marks {
             tenure.mark(Checkpoint::new(from).with_leader_epoch(leader_epoch(partition)));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use super::origin::{Origins, STAMP_TAG};
+use super::origin::{Origins, remove_stamp};
 use crate::base::error::Result;
 use crate::base::types::TopicPartition;
 use crate::client::Client;
@@ -53,11 +53,11 @@ pub(crate) fn group_offsets(client: &Client, group_id: &str) -> LookUp {
                 let attempt = || cluster.retry("read committed offsets", ask);
                 starts.committed = cluster.insist(attempt).await?;
             }
-            for checkpoint in starts.committed.values_mut().flatten() {
-                if checkpoint.metadata().starts_with(STAMP_TAG) {
-                    *checkpoint = checkpoint.clone().with_metadata("");
-                }
-            }
+            starts
+                .committed
+                .values_mut()
+                .flatten()
+                .for_each(remove_stamp);
             Ok(starts)
         })
     })
