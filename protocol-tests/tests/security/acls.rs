@@ -1,8 +1,10 @@
 //! A user who may see a topic, and do nothing else with it.
 
+use std::time::Duration;
+
 use handover::{
-    Client, Consumer, Error, ErrorKind, Event, GroupConsumer, GroupProtocol, Message, Producer,
-    Sasl, Start, Stop, TopicPartition,
+    Client, Consumer, Error, ErrorKind, Event, GroupConsumer, GroupProtocol, Message, OffsetReset,
+    Producer, Sasl, Start, Stop, TopicPartition,
 };
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::{CreateAclsRequest, DescribeAclsRequest};
@@ -144,5 +146,44 @@ async fn a_member_reports_a_forbidden_topic_once_reads_the_rest_and_reads_it_whe
         assert_refused(async { errors.remove(0) }, "topic", &hidden).await;
         assert_eq!(read, [open, hidden]);
         member.close(PATIENCE).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_topic_that_is_allowed_late_starts_where_the_setting_says() {
+    let kafka = secured().await;
+    for by_pattern in [false, true] {
+        let (open, late, group) = (
+            topic_allowing(READ).await,
+            kafka.topic(1).await,
+            unique("late"),
+        );
+        let old = [JavaRecord::value("old")];
+        kafka.java().await.produce(&late, &[], &old).await;
+        allow(READ, GROUP, &group).await;
+        let client = client("SASL").await.sasl(Sasl::plain("nobody", PASSWORD));
+        let client = client.metadata_max_age(Duration::from_millis(200));
+        let member = GroupConsumer::builder(&client.connect().await.unwrap(), &group);
+        let member = match by_pattern {
+            true => member.pattern(format!("{open}|{late}")),
+            false => member.topics([&open, &late]),
+        };
+        let mut member = member.offset_reset(OffsetReset::Latest).build().unwrap();
+        let mut start_of = async |topic: &str| loop {
+            match within(PATIENCE, member.poll()).await {
+                Ok(Event::Progress {
+                    partition,
+                    position,
+                    ..
+                }) if partition.topic() == topic => {
+                    break position;
+                }
+                Err(error) => assert_eq!(error.kind(), ErrorKind::Authorization, "{error}"),
+                Ok(event) => assert!(!matches!(event, Event::Records(_))),
+            }
+        };
+        start_of(&open).await;
+        allow(READ, TOPIC, &late).await;
+        assert_eq!(start_of(&late).await, 1);
     }
 }
