@@ -1,7 +1,6 @@
 //! Static members that crash, or come back to a group that has changed.
 
-use handover::{Assignor, ErrorCode, GroupConsumer, GroupConsumerBuilder, GroupProtocol};
-use kafka_protocol::messages::ConsumerGroupHeartbeatRequest;
+use handover::{Assignor, GroupConsumer, GroupConsumerBuilder, GroupProtocol};
 use protocol_tests::proxy::{ApiKey, Fault, Rule};
 use protocol_tests::{PATIENCE, eventually};
 
@@ -134,23 +133,21 @@ async fn a_return_to_an_unchanged_eager_group_starts_no_rebalance() {
 }
 
 #[tokio::test]
-async fn after_a_crash_under_kip848_the_old_session_is_waited_out() {
+async fn after_a_crash_under_kip848_the_old_session_is_reported_and_waited_out() {
     let bed = Bed::new(GroupProtocol::Consumer, 1).await;
     let bed = bed.with_short_session().await;
     let mut first = instance(&bed, "first", "a").await.build().unwrap();
     hold(&mut first, 1).await;
-    let second = instance(&bed, "second", "a").await;
-    let second = run(&bed, second.session_timeout(PATIENCE));
-    eventually(PATIENCE, async || {
-        let proxy = bed.kafka.proxy();
-        let beats = proxy.requests(&bed.id("second"), ApiKey::ConsumerGroupHeartbeat);
-        let replies = beats
-            .iter()
-            .filter_map(|b| b.reply::<ConsumerGroupHeartbeatRequest>());
-        let code = ErrorCode::UNRELEASED_INSTANCE_ID.get();
-        replies.filter(|reply| reply.error_code == code).count() >= 2
-    })
-    .await;
+    let second = GroupConsumer::builder(&bed.client, &bed.group).topics([&bed.topic]);
+    let second = run(&bed, second.protocol(bed.protocol).instance_id("a"));
+    let is_reported = || {
+        bed.client
+            .health()
+            .to_string()
+            .contains("group.instance.id")
+    };
+    eventually(PATIENCE, async || is_reported()).await;
     let _dead = kill(&bed, "first", first);
     second.holds(1).await;
+    eventually(PATIENCE, async || !is_reported()).await;
 }
