@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::layout::{TopicState, TrayIndexes};
-use super::shared::Shared;
 use super::tray::Tray;
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::runtime::after;
@@ -27,7 +26,8 @@ pub(super) struct Catalogue {
     /// When a topic last turned out to be missing.
     last_miss: Mutex<Option<Instant>>,
     missing_topic_timeout: Duration,
-    api_timeout: Duration,
+    lookup_timeout: Duration,
+    batch_limit: usize,
     auto_create_topics: bool,
 }
 
@@ -41,14 +41,15 @@ struct Entry {
 }
 
 impl Catalogue {
-    pub fn new(settings: &ClientSettings) -> Self {
+    pub fn new(settings: &ClientSettings, max_block: Option<Duration>, batch_limit: usize) -> Self {
         Self {
             topics: Mutex::default(),
             indexes: Arc::default(),
             needs_sweep: AtomicBool::new(false),
             last_miss: Mutex::new(None),
             missing_topic_timeout: settings.missing_topic_timeout,
-            api_timeout: settings.api_timeout,
+            lookup_timeout: max_block.unwrap_or_default().max(settings.api_timeout),
+            batch_limit,
             auto_create_topics: settings.auto_create_topics,
         }
     }
@@ -63,7 +64,7 @@ impl Catalogue {
 
     pub async fn open(
         &self,
-        shared: &Shared,
+        cluster: &Cluster,
         name: &str,
         for_a_send: bool,
     ) -> Result<Arc<TopicState>> {
@@ -75,13 +76,12 @@ impl Catalogue {
             );
             return Err(Error::broker(ErrorCode::INVALID_TOPIC_EXCEPTION, action).advise(size));
         }
-        let what = || format!("the metadata of topic `{name}`");
-        let (count, interest) = shared.block_for(what, self.find(shared, name)).await??;
+        let (count, interest) = self.find(cluster, name).await?;
         let mut topics = self.topics.lock();
         let entry = topics.entry(name.into()).or_insert_with(|| {
             let indexes = self.indexes.clone();
-            let state = TopicState::new(name, count, shared.batch_limit, indexes, interest);
-            state.follow(&shared.cluster);
+            let state = TopicState::new(name, count, self.batch_limit, indexes, interest);
+            state.follow(cluster);
             Entry {
                 state: Arc::new(state),
                 named: false,
@@ -93,8 +93,7 @@ impl Catalogue {
     }
 
     /// The topic's partition count.
-    async fn find(&self, shared: &Shared, name: &str) -> Result<(usize, Interest)> {
-        let cluster = &shared.cluster;
+    async fn find(&self, cluster: &Cluster, name: &str) -> Result<(usize, Interest)> {
         // What the client remembers is never older than the metadata of a topic that stayed open.
         if let Some(count) = cluster.snapshot().topic(name).map(|t| t.partitions().len()) {
             return Ok((count, cluster.resume(name)));
@@ -107,12 +106,7 @@ impl Catalogue {
             .lock()
             .is_some_and(|at| at.elapsed() < timeout);
         let haste = (in_a_run && !self.auto_create_topics).then_some(timeout / HASTE);
-        let limit = shared
-            .settings
-            .max_block
-            .unwrap_or_default()
-            .max(self.api_timeout);
-        let found = cluster.search(name, haste, limit).await;
+        let found = cluster.search(name, haste, self.lookup_timeout).await;
         if found
             .as_ref()
             .is_err_and(|error| error.kind() == ErrorKind::UnknownTopic)

@@ -147,17 +147,19 @@ impl Shared {
         let full = format!(
             "the producer's buffer of {budget} bytes is full; try again, use send, or raise buffer_bytes"
         );
+        let batch_limit = limits.batch_bytes.saturating_sub(BatchHeader::SIZE);
+        let topics = Catalogue::new(&client.settings().client, settings.max_block, batch_limit);
         Arc::new(Self {
             accepting: AtomicBool::new(gate.is_accepting()),
             largest_record: limits.record_bytes.saturating_sub(BatchHeader::SIZE),
-            batch_limit: limits.batch_bytes.saturating_sub(BatchHeader::SIZE),
+            batch_limit,
             settings,
             limits,
             partitioner,
             cluster: client.cluster().clone(),
             counters: client.counters().clone(),
             pool: Pool::new(budget, stretches, client.counters().clone()),
-            topics: Catalogue::new(&client.settings().client),
+            topics,
             full: Error::new(ErrorKind::BufferFull, full).retriable(true),
             inbox: Mutex::new(SenderInbox {
                 gate,

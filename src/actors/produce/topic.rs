@@ -58,7 +58,7 @@ impl Producer {
         let shared = self.shared();
         let state = match shared.topics.get(name, false) {
             Some(state) => state,
-            None => Box::pin(shared.topics.open(shared, name, false)).await?,
+            None => Box::pin(self.open(name, false)).await?,
         };
         Ok(self.handle(state))
     }
@@ -84,12 +84,18 @@ impl Producer {
         self.send(topic, message).await?.await
     }
 
+    async fn open(&self, name: &str, for_a_send: bool) -> Result<Arc<TopicState>> {
+        let (shared, what) = (self.shared(), || format!("the metadata of topic `{name}`"));
+        let opening = shared.topics.open(&shared.cluster, name, for_a_send);
+        shared.block_for(what, opening).await?
+    }
+
     /// A failure here is a failed send. Unlike a service that is starting, a record cannot wait for
     /// the cluster for ever.
     async fn open_for_a_send(&self, name: &str) -> Result<Topic> {
         let (shared, limit) = (self.shared(), self.shared().limits.delivery_timeout);
         shared.inbox.lock().gate.admit()?;
-        let opening = shared.topics.open(shared, name, true);
+        let opening = self.open(name, true);
         let late = || {
             let message =
                 format!("no metadata for topic `{name}` within delivery.timeout.ms ({limit:?})");

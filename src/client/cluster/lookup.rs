@@ -1,23 +1,13 @@
 //! Asking about a few topics between two refreshes, so that a new one does not cost all the others.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 
-use super::worker::Directory;
 use super::{Cluster, ClusterSnapshot, Interest, TopicMetadata};
 use crate::base::error::{Error, ErrorCode, Result};
-
-/// The topics to ask about next. Where a reply is dropped, the next refresh answers instead.
-#[derive(Default)]
-pub(super) struct Lookups {
-    waiting: Mutex<Vec<(Arc<str>, oneshot::Sender<()>)>>,
-    arrived: Notify,
-}
 
 impl Cluster {
     /// A topic's metadata from a request that begins after this call. With `haste`, denials that
@@ -83,43 +73,6 @@ impl Cluster {
         tokio::select! {
             Ok(()) = self.ask_about(interest) => self.snapshot(),
             snapshot = self.after_round(begun) => snapshot,
-        }
-    }
-}
-
-impl Directory {
-    /// Serves lookups until one fails, which calls for a refresh. So does cancelling it.
-    pub(super) async fn serve_lookups(&self) {
-        loop {
-            self.lookups.arrived.notified().await;
-            let waiting = std::mem::take(&mut *self.lookups.waiting.lock());
-            if waiting.is_empty() {
-                continue;
-            }
-            // Attempts to reach a cluster that is down are paced.
-            if self.current().failure.is_some() {
-                self.stale.notify_one();
-                continue;
-            }
-            let names: HashSet<_> = waiting.iter().map(|(name, _)| name.clone()).collect();
-            let asked = Vec::from_iter(names);
-            let create = self.settings.auto_create_topics;
-            let Ok(reply) = self.describe(Some(&asked), create).await else {
-                return;
-            };
-            self.snapshot.send_modify(|snapshot| {
-                let patience = self.settings.missing_topic_timeout;
-                if Arc::make_mut(snapshot)
-                    .amend(&asked, &reply, Instant::now(), patience)
-                    .doubted
-                {
-                    self.any.rotate();
-                    self.stale.notify_one();
-                }
-            });
-            for (_, reply) in waiting {
-                let _ = reply.send(());
-            }
         }
     }
 }

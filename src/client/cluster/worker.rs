@@ -1,6 +1,6 @@
 //! The task that refreshes metadata, for the topics in use and no others.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -9,10 +9,9 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, oneshot, watch};
 
 use super::any::AnyBroker;
-use super::lookup::Lookups;
 use super::metadata::BrokerMetadata;
 use super::snapshot::{ClusterSnapshot, Effect};
 use super::vigil::Vigil;
@@ -248,4 +247,48 @@ async fn ask(
         }
     }
     Ok(reply)
+}
+
+/// The topics to ask about next. Where a reply is dropped, the next refresh answers instead.
+#[derive(Default)]
+pub(super) struct Lookups {
+    pub waiting: Mutex<Vec<(Arc<str>, oneshot::Sender<()>)>>,
+    pub arrived: Notify,
+}
+
+impl Directory {
+    /// Serves lookups until one fails, which calls for a refresh. So does cancelling it.
+    async fn serve_lookups(&self) {
+        loop {
+            self.lookups.arrived.notified().await;
+            let waiting = std::mem::take(&mut *self.lookups.waiting.lock());
+            if waiting.is_empty() {
+                continue;
+            }
+            // Attempts to reach a cluster that is down are paced.
+            if self.current().failure.is_some() {
+                self.stale.notify_one();
+                continue;
+            }
+            let names: HashSet<_> = waiting.iter().map(|(name, _)| name.clone()).collect();
+            let asked = Vec::from_iter(names);
+            let create = self.settings.auto_create_topics;
+            let Ok(reply) = self.describe(Some(&asked), create).await else {
+                return;
+            };
+            self.snapshot.send_modify(|snapshot| {
+                let patience = self.settings.missing_topic_timeout;
+                if Arc::make_mut(snapshot)
+                    .amend(&asked, &reply, Instant::now(), patience)
+                    .doubted
+                {
+                    self.any.rotate();
+                    self.stale.notify_one();
+                }
+            });
+            for (_, reply) in waiting {
+                let _ = reply.send(());
+            }
+        }
+    }
 }
