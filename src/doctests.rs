@@ -44,3 +44,6 @@ mod groups {}
 
 #[doc = include_str!("../docs/transactions.md")]
 mod transactions {}
+
+#[doc = include_str!("../docs/runner.md")]
+mod runner {}

@@ -334,3 +334,52 @@ async fn a_runner_outlasts_a_topic_that_vanishes_and_reads_one_that_grows() {
         (Some(5), Some(5))
     );
 }
+
+#[tokio::test]
+async fn a_hot_key_does_not_outlast_the_drain() {
+    let bed = Bed::new(GroupProtocol::Classic, 1).await;
+    let producer = Producer::builder(&bed.client).build().unwrap();
+    for number in 0..2000 {
+        let key = (number % 2 * number).to_string();
+        let sent = producer.send(&bed.topic, Message::new().key(&key));
+        sent.await.unwrap();
+    }
+    producer.close(PATIENCE).await.unwrap();
+    let runner = runner(&bed, "a").await.concurrency(256);
+    let runner = runner
+        .consumer(|c| c.drain_timeout(6000 * QUICK))
+        .build()
+        .unwrap();
+    let (wakeup, handled) = (&runner.wakeup_handle(), &AtomicUsize::new(0));
+    let run = runner.run(|record| async move {
+        tokio::time::sleep(100 * QUICK).await;
+        handled.fetch_add(1, SeqCst);
+        if record.offset() == 10 {
+            wakeup.wakeup();
+        }
+        io::Result::Ok(())
+    });
+    within(PATIENCE, run).await.unwrap();
+    assert_eq!(bed.committed(0).await, Some(handled.load(SeqCst) as i64));
+}
+
+#[tokio::test]
+async fn a_dead_letter_may_be_as_large_as_its_topic_allows() {
+    let mut bed = Bed::new(GroupProtocol::Classic, 1).await;
+    let roomy = [("max.message.bytes", "4000000")];
+    bed.topic = bed.kafka.topic_with(1, &roomy).await;
+    let letters = bed.kafka.topic_with(1, &roomy).await;
+    let producer = Producer::builder(&bed.client).max_request_bytes(4_000_000);
+    let (producer, value) = (producer.build().unwrap(), vec![7; 2_000_000]);
+    let sent = producer.send_and_wait(&bed.topic, Message::new().value(&value));
+    sent.await.unwrap();
+    let runner = bounded(&bed).await.retries(0).dead_letters(&letters);
+    let run = runner.build().unwrap().run(|_| async { Err("too much") });
+    within(PATIENCE, run).await.unwrap();
+    assert_eq!(
+        bed.kafka
+            .end_offsets(&letters, Isolation::ReadCommitted)
+            .await,
+        [1]
+    );
+}

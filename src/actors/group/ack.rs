@@ -48,7 +48,7 @@ impl Unacked {
             tenure: tenure.clone(),
             unacked: self.clone(),
             ticket,
-            fate: Fate::Dropped,
+            fate: Fate::Dropped { warn: true },
         });
         acks.collect()
     }
@@ -77,6 +77,12 @@ impl Ack {
     /// rewind has gone back over the record. It is then read again, and the work can be given up.
     pub fn is_current(&self) -> bool {
         self.tenure.awaits(self.ticket)
+    }
+
+    /// For a holder that drops it only when it is about to close.
+    pub(crate) fn quiet(mut self) -> Self {
+        self.fate = Fate::Dropped { warn: false };
+        self
     }
 
     /// Leaves the record to the next owner. Nothing more of the partition may be marked afterwards.

@@ -49,7 +49,9 @@ pub(super) struct Ticket {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fate {
     Processed,
-    Dropped,
+    Dropped {
+        warn: bool,
+    },
     /// Left to the next owner on purpose.
     GivenBack,
 }
@@ -216,11 +218,11 @@ impl Tenure {
             return;
         };
         let at = || Checkpoint::new(ticket.offset).with_leader_epoch(epoch);
-        let is_first_drop = fate == Fate::Dropped && state.dropped.is_none();
+        let is_first_drop = fate == (Fate::Dropped { warn: true }) && state.dropped.is_none();
         match fate {
             Fate::Processed => {}
             Fate::GivenBack => state.marked = earlier(state.marked.take(), Some(at())),
-            Fate::Dropped => {
+            Fate::Dropped { .. } => {
                 state.dropped = earlier(state.dropped.take(), Some(at()));
                 state.drops += 1;
             }

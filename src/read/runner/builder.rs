@@ -98,7 +98,11 @@ impl RunnerBuilder {
                 )));
             }
             Some(topic) => Some(DeadLetters {
-                producer: Producer::builder(&client).for_internal_use().build()?,
+                producer: {
+                    // Whatever could be read can be a dead letter, if that topic takes it.
+                    let producer = Producer::builder(&client).for_internal_use();
+                    producer.max_request_bytes(usize::MAX).build()?
+                },
                 client: client.clone(),
                 topic,
             }),

@@ -5,7 +5,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_core::Stream;
 use futures_util::stream::FuturesUnordered;
@@ -75,6 +75,7 @@ impl Runner {
             shares: self.shares,
             schedule: Schedule::new(self.order),
             drain_timeout: self.drain_timeout,
+            call_time: Duration::ZERO,
             finished: false,
             broken: false,
             deadline: None,
@@ -97,8 +98,8 @@ impl Runner {
         };
         let mut call = |mut turn: Turn<Work>| {
             turn.item.attempts = turn.item.attempts.saturating_add(1);
-            let handling = handler(turn.item.record.clone());
-            async move { (handling.await.map_err(Error::application), turn) }
+            let (began, handling) = (Instant::now(), handler(turn.item.record.clone()));
+            async move { (handling.await.map_err(Error::application), began, turn) }
         };
         let policy = &policy;
         let recover = |turn: Turn<Work>, why| async move {
@@ -107,7 +108,9 @@ impl Runner {
         // A record that waits for its retry takes no handler's place.
         let (mut calls, mut recoveries) = (FuturesUnordered::new(), FuturesUnordered::new());
         poll_fn(|cx| {
-            while let Poll::Ready(Some((result, turn))) = Pin::new(&mut calls).poll_next(cx) {
+            while let Poll::Ready(Some((result, began, turn))) = Pin::new(&mut calls).poll_next(cx)
+            {
+                intake.observe(began);
                 match result {
                     Ok(()) => intake.settle(turn, Outcome::Finished),
                     Err(why) => recoveries.push(recover(turn, why)),
@@ -155,6 +158,8 @@ struct Intake {
     shares: Shares,
     schedule: Schedule<Work>,
     drain_timeout: Duration,
+    /// How long a call takes. It follows slow ones at once, and quick ones by and by.
+    call_time: Duration,
     /// The input has reached its stop.
     finished: bool,
     /// The feed would only repeat a fatal error.
@@ -232,7 +237,7 @@ impl Intake {
             bytes += size(&record);
             let work = Work {
                 record,
-                ack,
+                ack: ack.quiet(),
                 attempts: 0,
             };
             self.schedule.push(partition, line, work);
@@ -253,6 +258,12 @@ impl Intake {
             let work = self.schedule.finish(turn);
             self.give_back([work]);
         }
+    }
+
+    /// Keeps the longest line to what a sixth of a drain can work off.
+    fn observe(&mut self, began: Instant) {
+        self.call_time = began.elapsed().max(self.call_time - self.call_time / 64);
+        self.schedule.depth = (self.drain_timeout / 6).div_duration_f64(self.call_time) as usize;
     }
 
     fn settle(&mut self, turn: Turn<Work>, outcome: Outcome) {

@@ -32,9 +32,14 @@ pub(super) struct Turn<T> {
 
 /// The oldest record that is free to go goes first, which keeps the committed offset moving.
 pub(super) struct Schedule<T> {
+    /// The most records that may wait in one line. A drain has to finish them one after another, so
+    /// a partition's later records are not let in until there is room.
+    pub depth: usize,
     order: Order,
     hasher: RandomState,
     serial: u64,
+    /// Each partition's records from the first that has not been let in.
+    outside: HashMap<TopicPartition, VecDeque<Turn<T>>>,
     ready: BTreeMap<u64, Turn<T>>,
     /// For each line whose first record is ready or out, the records behind it. A line outlives a
     /// rebalance, so a partition that comes back waits for a handler from its last stay.
@@ -46,9 +51,11 @@ pub(super) struct Schedule<T> {
 impl<T> Schedule<T> {
     pub fn new(order: Order) -> Self {
         Self {
+            depth: 2,
             order,
             hasher: RandomState::new(),
             serial: 0,
+            outside: HashMap::new(),
             ready: BTreeMap::new(),
             lines: HashMap::new(),
             newest_begun: HashMap::new(),
@@ -72,12 +79,9 @@ impl<T> Schedule<T> {
             serial: self.serial,
             line: line.map(|line| (partition.clone(), line)),
         };
-        match turn.line.clone().map(|line| self.lines.entry(line)) {
-            Some(Entry::Occupied(line)) => return line.into_mut().push_back(turn),
-            Some(Entry::Vacant(line)) => drop(line.insert(VecDeque::new())),
-            None => {}
-        }
-        self.again(turn);
+        let outside = self.outside.entry(partition.clone()).or_default();
+        outside.push_back(turn);
+        self.let_in(partition);
     }
 
     /// Its line waits until it is given to [`finish`](Self::finish) or [`abandon`](Self::abandon).
@@ -90,6 +94,7 @@ impl<T> Schedule<T> {
 
     /// Makes a record that has begun ready for another attempt.
     pub fn again(&mut self, turn: Turn<T>) {
+        self.let_in(&turn.partition);
         self.ready.insert(turn.serial, turn);
     }
 
@@ -100,10 +105,12 @@ impl<T> Schedule<T> {
                 None => drop(line.remove()),
             }
         }
+        self.let_in(&turn.partition);
         turn.item
     }
 
-    /// Takes out a record that will not be finished, and those that wait for it.
+    /// Takes out a record that will not be finished, and those that wait for it. It must follow a
+    /// [`cut`](Self::cut) of the partition.
     pub fn abandon(&mut self, turn: Turn<T>) -> Vec<T> {
         let behind = turn.line.as_ref().and_then(|line| self.lines.remove(line));
         let all = [turn].into_iter().chain(behind.into_iter().flatten());
@@ -117,7 +124,8 @@ impl<T> Schedule<T> {
         let is_cut = |turn: &Turn<T>| {
             leaving(&turn.partition) && newest.get(&turn.partition) < Some(&turn.serial)
         };
-        let mut cut = Vec::new();
+        let outside = self.outside.extract_if(|partition, _| leaving(partition));
+        let mut cut = Vec::from_iter(outside.flat_map(|(_, turns)| turns).map(|turn| turn.item));
         for behind in self.lines.values_mut() {
             let kept = behind.partition_point(|turn| !is_cut(turn));
             cut.extend(behind.drain(kept..).map(|turn| turn.item));
@@ -127,6 +135,25 @@ impl<T> Schedule<T> {
             cut.push(turn.item);
         }
         cut
+    }
+
+    fn let_in(&mut self, partition: &TopicPartition) {
+        let Some(outside) = self.outside.get_mut(partition) else {
+            return;
+        };
+        let has_room = |lines: &HashMap<Line, VecDeque<_>>, turn: &Turn<T>| {
+            let behind = turn.line.as_ref().and_then(|line| lines.get(line));
+            behind.is_none_or(|behind| behind.len() < self.depth)
+        };
+        while let Some(turn) = outside.pop_front_if(|turn| has_room(&self.lines, turn)) {
+            match turn.line.clone().map(|line| self.lines.entry(line)) {
+                Some(Entry::Occupied(line)) => line.into_mut().push_back(turn),
+                free => {
+                    free.map(Entry::or_default);
+                    self.ready.insert(turn.serial, turn);
+                }
+            }
+        }
     }
 }
 
@@ -150,6 +177,7 @@ mod tests {
                 Order::Unordered => false,
             };
             let mut schedule = Schedule::<Item>::new(order);
+            schedule.depth = rng.usize(0..8);
             let mut unfinished = BTreeSet::new();
             for offset in 0..60 {
                 let item = (rng.i32(0..3), offset, Some(rng.u8(0..5)).filter(|k| *k > 0));
