@@ -32,7 +32,7 @@
 //! | A cluster | [`kafka`], [`Shared`], [`ClusterBuilder`] |
 //! | Topics, leaders, offsets, quotas, killing brokers | methods of [`Cluster`]; [`Cluster::call`] for any other request |
 //! | Faults on the wire, old versions, the requests sent | [`Cluster::proxy`] and the [`proxy`] module |
-//! | Other clients | [`Cluster::java`], [`Cluster::tool`], [`Cluster::kcat`] |
+//! | Other clients | [`Cluster::java`], [`Cluster::tool`], [`Cluster::kcat`], [`python`] |
 //! | Programs to run, kill and freeze | [`Process`], [`handover_cli`], [`example`] |
 //! | Other Java programs | [`maven_classpath`], [`compile_java`], [`QUICK_JVM`] |
 //! | Judging a run for loss, duplicates and order | [`history`]; [`chaos`] makes one under random faults |
@@ -51,6 +51,7 @@ mod jvm;
 mod log;
 mod process;
 pub mod proxy;
+mod python;
 pub mod raw;
 mod wait;
 
@@ -62,6 +63,7 @@ pub use java::{Java, JavaProducer, JavaRecord, java_class};
 pub use jvm::{QUICK_JVM, compile_java};
 pub use log::CapturedLog;
 pub use process::{Output, Process, example, handover_cli};
+pub use python::python;
 pub use wait::{PATIENCE, eventually, eventually_some, within};
 
 /// A name for a topic, group or client that no other test uses.

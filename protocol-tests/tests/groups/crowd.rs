@@ -5,7 +5,6 @@
 //! with a partition, `read` with a value, `fail`, `stop` or, first of all, `ready`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -13,7 +12,7 @@ use handover::{Event, GroupConsumer, TopicPartition, WakeupHandle};
 use kafka_protocol::messages::{DescribeGroupsRequest, GroupId};
 use parking_lot::Mutex;
 use protocol_tests::raw::text;
-use protocol_tests::{PATIENCE, Process, cached, eventually, java_class};
+use protocol_tests::{PATIENCE, Process, eventually, java_class, python};
 
 use crate::bed::Bed;
 
@@ -24,22 +23,6 @@ const FLUSH: Duration = Duration::from_millis(200);
 pub enum Peer {
     Java,
     Librdkafka,
-}
-
-/// A script in `python`, with a librdkafka that is newer than that of Debian's kcat.
-pub async fn python(script: &str) -> Command {
-    const WHEEL: &str = "confluent-kafka==2.16.0";
-    let version = Process::run_tool(Command::new("python3").arg("--version")).await;
-    let packages = cached("confluent-kafka", (WHEEL, version), async |dir| {
-        let mut pip = Command::new("python3");
-        pip.args(["-m", "pip", "install", "--quiet", "--only-binary=:all:"]);
-        Process::run_tool(pip.args([WHEEL, "--target"]).arg(dir)).await;
-    })
-    .await;
-    let mut python = Command::new("python3");
-    python.env("PYTHONPATH", packages);
-    python.arg(format!("{}/python/{script}", env!("CARGO_MANIFEST_DIR")));
-    python
 }
 
 pub struct Crowd<'a> {

@@ -6,10 +6,9 @@ use std::process::Command;
 use handover::{Admin, Assignor, GroupProtocol};
 use kafka_protocol::messages::JoinGroupRequest;
 use protocol_tests::proxy::ApiKey;
-use protocol_tests::{PATIENCE, Process, eventually};
+use protocol_tests::{PATIENCE, Process, eventually, python};
 
 use crate::bed::{Bed, Worker};
-use crate::crowd::python;
 
 const PARTITIONS: i32 = 6;
 

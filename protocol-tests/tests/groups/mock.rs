@@ -5,10 +5,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use handover::{Client, Event, GroupConsumer, GroupProtocol};
-use protocol_tests::{PATIENCE, Process, eventually_some, init_tracing, within};
+use protocol_tests::{PATIENCE, Process, eventually_some, init_tracing, python, within};
 
 use crate::bed::{hold, next_batch};
-use crate::crowd::python;
 
 const TOPIC: &str = "orders";
 /// What the mock gives a topic that it creates on demand.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Command;
 
 use base64::Engine;
-use protocol_tests::{Process, QUICK_JVM, cached, compile_java, maven_classpath};
+use protocol_tests::{Process, QUICK_JVM, compile_java, maven_classpath, python};
 use serde_json::Value;
 
 /// The settings that a client ends up with, or `None` if it refuses the file.
@@ -72,21 +72,9 @@ pub async fn java_reads(files: &[Vec<u8>]) -> Vec<Reading> {
 
 /// `python/configs.py`.
 async fn librdkafka(mode: &str, input: String) -> String {
-    const WHEEL: &str = "confluent-kafka==2.16.0";
-    let python = Process::run_tool(Command::new("python3").arg("--version")).await;
-    let packages = cached("confluent-kafka", (WHEEL, python), async |dir| {
-        let mut pip = Command::new("python3");
-        pip.args(["-m", "pip", "install", "--quiet", "--only-binary=:all:"]);
-        Process::run_tool(pip.args([WHEEL, "--target"]).arg(dir)).await;
-    })
-    .await;
-    let mut python = Command::new("python3");
-    python.env("PYTHONPATH", packages);
-    python.args([
-        concat!(env!("CARGO_MANIFEST_DIR"), "/python/configs.py"),
-        mode,
-    ]);
-    Process::run(&python, input).await.success()
+    Process::run(python("configs.py").await.arg(mode), input)
+        .await
+        .success()
 }
 
 /// Reads the table that librdkafka prints. Its topic keys come twice, once with their prefix.
