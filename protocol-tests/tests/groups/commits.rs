@@ -20,6 +20,7 @@ under_both_protocols! {
     a_process_killed_in_mid_batch_has_committed_only_what_it_finished,
     a_commit_while_revoking_reaches_the_next_owner_with_its_metadata,
     a_revocation_waits_for_acks_and_commits_their_contiguous_prefix,
+    closing_in_a_revocation_survives_a_commit_that_is_retried,
     a_late_ack_or_commit_cannot_rewind_a_partition_that_came_back,
     a_failed_offset_lookup_is_never_taken_for_no_offset,
     a_commit_is_retried_in_order_and_leaves_the_membership_alone,
@@ -403,4 +404,33 @@ async fn marks_seeks_and_rewinds_decide_what_is_read_again() {
     assert_eq!(elsewhere.unwrap_err().kind(), ErrorKind::NotAssigned);
     consumer.close(PATIENCE).await.unwrap();
     assert_eq!(bed.committed(0).await, Some(6));
+}
+
+async fn closing_in_a_revocation_survives_a_commit_that_is_retried(protocol: GroupProtocol) {
+    let bed = Bed::new(protocol, 4).await;
+    let first = bed
+        .builder("first")
+        .await
+        .auto_commit_interval(PATIENCE * 10);
+    let mut first = first.build().unwrap();
+    hold(&mut first, 4).await;
+    bed.write(0..4, 1).await;
+    for _ in 0..4 {
+        next_batch(&mut first).await;
+    }
+    let other = bed.worker("other").await;
+    revoking(&mut first).await;
+    // The revocation's own commit goes through, and must not take the partitions from under the next.
+    let commits = bed
+        .kafka
+        .proxy()
+        .on(&bed.id("first"))
+        .api(ApiKey::OffsetCommit);
+    let _refusal = commits
+        .skip(1)
+        .times(1)
+        .inject(Fault::Reject(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS));
+    first.close(PATIENCE).await.unwrap();
+    other.holds(4).await;
+    assert!(other.close().await.records.is_empty());
 }

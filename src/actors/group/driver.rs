@@ -357,6 +357,11 @@ impl Driver {
     }
 
     fn step_revocation(&mut self, now: Instant) {
+        // The closing commit covers these partitions too, and would fail if they went under it.
+        let closing = self.exit.as_ref().and_then(|exit| exit.handoff.as_ref());
+        if closing.is_some_and(Handoff::is_committing) {
+            return;
+        }
         // Losing the partitions ends their revocation.
         self.revocation
             .take_if(|handoff| !handoff.tenures.iter().all(|tenure| tenure.is_live()));

@@ -28,6 +28,10 @@ impl Handoff {
         }
     }
 
+    pub fn is_committing(&self) -> bool {
+        self.commit.is_some()
+    }
+
     /// The result of the commit, once it is known. Even with nothing to commit, it waits for the
     /// commits that are queued already.
     pub fn step(&mut self, now: Instant, shared: &Shared, auto_commit: bool) -> Option<Result<()>> {
