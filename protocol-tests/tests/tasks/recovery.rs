@@ -74,7 +74,8 @@ async fn a_restart_catches_up_from_its_checkpoint_in_either_mode(how: Rebalancin
             Job::new(how, 2).await,
             [tempdir().unwrap(), tempdir().unwrap()],
         );
-        let mut restored = Vec::new();
+        // For each directory and task, how much of the changelog it has.
+        let (mut known, mut written, mut lives) = ([[0; 2]; 2], [0; 2], Vec::new());
         // In the third life, task 1 has no input. Its store stays shut, and keeps its checkpoint.
         for (directory, tasks) in [(0, 0..2), (1, 0..2), (0, 0..1), (0, 0..2), (0, 0..2)] {
             let builder = job
@@ -85,10 +86,25 @@ async fn a_restart_catches_up_from_its_checkpoint_in_either_mode(how: Rebalancin
             job.check(0..2).await;
             let stats = copy.close().await;
             assert_eq!((stats.opens(), stats.rebuilds()), (tasks.len() as u64, 0));
-            restored.push(stats.restored_bytes());
+            let lacking = tasks
+                .clone()
+                .map(|t| written[t as usize] - known[directory][t as usize]);
+            assert_eq!(stats.restored_bytes(), lacking.sum::<u64>());
+            lives.push(stats.restored_bytes() > 0);
+
+            // How many records a round writes depends on where its commits fall.
+            let java = job.kafka.java().await;
+            written = [0; 2];
+            for change in java
+                .dump(&job.changelog(), Isolation::ReadUncommitted)
+                .await
+            {
+                let size = change.key.unwrap().len() + change.value.unwrap().len();
+                written[change.partition.unwrap() as usize] += size as u64;
+            }
+            tasks.for_each(|task| known[directory][task as usize] = written[task as usize]);
         }
-        // Each round writes two keys of each task once, with a count of one digit and later of two.
-        assert_eq!(restored, [0, 24, 14, 14, 0]);
+        assert_eq!(lives, [false, true, true, true, false]);
     }
 }
 
