@@ -18,6 +18,9 @@ ALLOWED = {
     "bytes::Bytes": "1",
     "futures_core::Stream": "0.3",
     "rustls::ClientConfig": "0.23",
+    "serde_core::DeserializeOwned": "1",
+    "serde_core::Serialize": "1",
+    "serde_json::Value": "1",
 }
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -100,7 +103,8 @@ def leaks(surface: Surface) -> list[str]:
             problems.append(f"`{name}` is another crate's, and is exposed by {', '.join(sorted(users))}")
     dependencies = {k.replace("-", "_"): v for k, v in manifest(ROOT)["dependencies"].items()}
     for name, series in ALLOWED.items():
-        dependency = dependencies[name.partition("::")[0]]
+        # serde's traits are defined in serde_core, which has the same versions.
+        dependency = dependencies[name.partition("::")[0].replace("serde_core", "serde")]
         version = dependency if isinstance(dependency, str) else dependency["version"]
         if not f"{version}.".startswith(f"{series}."):
             problems.append(f"`{name}` is promised from release {series}, and Cargo.toml has {version}")

@@ -47,3 +47,6 @@ mod transactions {}
 
 #[doc = include_str!("../docs/runner.md")]
 mod runner {}
+
+#[doc = include_str!("../docs/jobs.md")]
+mod jobs {}

@@ -4,6 +4,7 @@
 //!
 //! | To | Use |
 //! |---|---|
+//! | Count, window and join streams, exactly once | [`stream`] |
 //! | Write records | [`Producer`] |
 //! | Read partitions of your choice | [`Consumer`] |
 //! | Share partitions in a group | [`GroupConsumer`] |
@@ -19,7 +20,8 @@
 //! none through [`block_on`]. The manual is in the repository's `docs` folder.
 //!
 //! The only foreign types in the API are `Bytes` from bytes 1, the `Stream` trait of futures-core
-//! 0.3 and, with the `rustls-023` feature, that release's `ClientConfig`.
+//! 0.3, serde 1's traits and serde_json's `Value` with the `json` feature and, with the `rustls-023` feature, that release's
+//! `ClientConfig`.
 
 #![warn(missing_debug_implementations, unnameable_types)]
 
@@ -31,7 +33,7 @@ mod config;
 mod doctests;
 mod protocol;
 mod read;
-mod stream;
+pub mod stream;
 #[cfg(feature = "testing")]
 pub mod testing;
 #[cfg(feature = "unstable")]
@@ -40,6 +42,7 @@ pub mod unstable;
 
 pub use base::sync;
 pub use read::{align, source, time};
+#[doc(inline)]
 pub use stream::{shuffle, task};
 
 pub use actors::admin::{
@@ -51,7 +54,7 @@ pub use actors::produce::{
     Delivery, Message, OwnedMessage, PartitionContext, Partitioner, Producer, ProducerBuilder,
     Receipt, Topic,
 };
-pub use base::error::{Error, ErrorCode, ErrorKind, Result};
+pub use base::error::{BoxError, Error, ErrorCode, ErrorKind, Result};
 pub use base::health::Health;
 pub use base::runtime::block_on;
 pub use base::stats::{Latency, Stats};

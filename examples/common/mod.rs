@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each example uses a part")]
 
+pub mod job;
+
 use std::time::Duration;
 
 use handover::testing::Cluster;

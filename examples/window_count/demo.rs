@@ -6,10 +6,12 @@ use std::time::Instant;
 
 use clap::Parser;
 use handover::testing::Cluster;
-use handover::{Client, Consumer, Error, Event, Message, Producer, Result, Start, Stop};
-use serde_json::{Value, json};
+use handover::{Client, Error, Message, Producer, Result};
+use serde_json::json;
 
 use crate::args::Args;
+use crate::common::CLOSE_TIMEOUT;
+use crate::common::job::read_results;
 
 const HOUR: i64 = 3_600_000;
 const DAYS: i64 = 7;
@@ -45,7 +47,15 @@ pub async fn run() -> Result<()> {
     .await?;
     let took = began.elapsed();
 
-    let results = read_results(&client).await?;
+    let results = Vec::from_iter(read_results(&client, "counts").await?.iter().map(|result| {
+        let (key, number) = (result["key"].as_str(), |name| {
+            result[name].as_i64().unwrap_or_default()
+        });
+        (
+            (key.unwrap_or_default().to_owned(), number("window_start")),
+            number("count"),
+        )
+    }));
     if results.len() != expected.len() || Counts::from_iter(results.iter().cloned()) != expected {
         return Err(Error::application(format!(
             "the {} results differ from the {} expected",
@@ -95,34 +105,6 @@ async fn generate(client: &Client) -> Result<Counts> {
                 .await?;
         }
     }
-    producer.close(crate::CLOSE_TIMEOUT).await?;
+    producer.close(CLOSE_TIMEOUT).await?;
     Ok(expected)
-}
-
-async fn read_results(client: &Client) -> Result<Vec<((String, i64), i64)>> {
-    let mut consumer = Consumer::builder(client).build()?;
-    consumer
-        .assign_topic("counts", Start::Earliest, Stop::Latest)
-        .await?;
-    let mut results = Vec::new();
-    loop {
-        match consumer.poll().await? {
-            Event::Records(batch) => {
-                for record in &batch {
-                    let result: Value = serde_json::from_slice(record.value().unwrap_or_default())
-                        .map_err(Error::application)?;
-                    let number = |name| result[name].as_i64().unwrap_or_default();
-                    results.push((
-                        (
-                            result["key"].as_str().unwrap_or_default().into(),
-                            number("window_start"),
-                        ),
-                        number("count"),
-                    ));
-                }
-            }
-            Event::Finished => return Ok(results),
-            _ => {}
-        }
-    }
 }

@@ -34,7 +34,7 @@
 //! | Faults on the wire, old versions, the requests sent | [`Cluster::proxy`] and the [`proxy`] module |
 //! | Other clients | [`Cluster::java`], [`Cluster::tool`], [`Cluster::kcat`], [`python`] |
 //! | Programs to run, kill and freeze | [`Process`], [`handover_cli`], [`example`] |
-//! | Other Java programs | [`maven_classpath`], [`compile_java`], [`QUICK_JVM`] |
+//! | Other Java programs | [`flink_job`], [`maven_classpath`], [`compile_java`], [`QUICK_JVM`] |
 //! | Judging a run for loss, duplicates and order | [`history`]; [`chaos`] makes one under random faults |
 //! | Waiting | [`eventually`], [`eventually_some`], [`within`], [`PATIENCE`] |
 //!
@@ -45,6 +45,7 @@ mod builder;
 mod cache;
 pub mod chaos;
 mod cluster;
+mod flink;
 pub mod history;
 mod java;
 mod jvm;
@@ -59,6 +60,7 @@ pub use admin::metadata_request;
 pub use builder::{ClusterBuilder, KafkaVersion, Shared, kafka};
 pub use cache::{Port, cache_dir, cached, maven_classpath};
 pub use cluster::Cluster;
+pub use flink::flink_job;
 pub use java::{Java, JavaProducer, JavaRecord, java_class};
 pub use jvm::{QUICK_JVM, compile_java};
 pub use log::CapturedLog;

@@ -1,8 +1,31 @@
-//! The commit engine, and the transformer, the shuffle and the tasks that run on it.
+//! Typed stream jobs: windows, joins and tables over Kafka topics, exactly once.
+//!
+//! Start with [`Job`]. Its results are final, in event time, and the same for any interleaving of
+//! partitions, any number of copies and any crash. `docs/jobs.md` is the guide.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Read and write topics | [`Job::source`], [`Stream::sink`], and a [`Codec`] |
+//! | Change values one by one | [`Stream`] |
+//! | Keep state by key | [`Keyed`], with [`Windows`] or as a [`Table`] |
+//! | Test a job with no broker | [`TestDriver`] |
+//!
+//! A job runs on the [`shuffle`] and on [`task`]s, which are there for what it cannot express.
 
 pub(crate) mod engine;
+mod job;
 pub mod shuffle;
 #[cfg(test)]
 mod simulation;
 pub mod task;
 pub(crate) mod transform;
+
+#[cfg(feature = "json")]
+pub use job::{AsJson, Json};
+pub use job::{
+    BadRecords, Binary, Codec, Data, GlobalTable, Inner, Job, JobMonitor, JobStats, JoinKind,
+    Keyed, Left, Outer, PerKey, Raw, RunningJob, Stream, Table, TestDriver, Text, Trigger, Window,
+    Windowed, Windows,
+};
+#[doc(no_inline)]
+pub use task::TimeDomain;

@@ -6,11 +6,13 @@ use std::path::Path;
 use protocol_tests::{Process, example};
 
 /// Each example, with how many lines it prints and the text of one.
-const EXAMPLES: [(&str, usize, &str); 9] = [
+const EXAMPLES: [(&str, usize, &str); 11] = [
     ("aligned_backfill", 3, "skew with alignment"),
     ("checkpointed_source", 9, "green beans"),
     ("concurrent_handlers", 9, "@2 handled"),
     ("exactly_once", 1, "copied 9 records"),
+    ("nexmark", 7, "asof   3000 results are right"),
+    ("plain_tasks", 3, "lin: green tea/fried rice/green beans"),
     ("produce_consume", 3, "fr = bonjour"),
     ("replay", 9, "1704067360000\tgreen beans"),
     ("shuffle", 6, "1704067260000 rice 3"),

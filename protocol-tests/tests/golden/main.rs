@@ -84,7 +84,7 @@ async fn an_endless_window_count_goes_on(state: State) {
     job.write(kafka, &closing).await;
     await_windows(kafka, job).await;
     copy.signal("TERM");
-    let report = "1 late; 1 came after their window had closed";
+    let report = "0 far-future, 1 late";
     check_windows(kafka, job, &copy, report).await;
 }
 

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::process::Command;
 
 use handover::shuffle::{ShuffleEvent, ShuffleReader, ShuffleTopic, ShuffleWriter, flink};
-use protocol_tests::{Process, QUICK_JVM, compile_java, kafka, maven_classpath};
+use protocol_tests::{Process, flink_job, kafka};
 
 use crate::support::{client, new_topic, next};
 
@@ -70,33 +69,8 @@ fn expected(topic: &ShuffleTopic) -> Counts {
 
 /// Runs one half of `ShuffleJob.java` to its end, and returns what it printed.
 async fn run_flink(half: &str, topic: &ShuffleTopic, argument: &str) -> String {
-    // Flink needs its own kafka-clients, so these stay apart from the broker's jars.
-    let jars = [
-        "connector-kafka:3.4.0-1.20",
-        "streaming-java:1.20.5",
-        "clients:1.20.5",
-        "connector-base:1.20.5",
-    ];
-    let jars = maven_classpath(&jars.map(|jar| format!("org.apache.flink:flink-{jar}"))).await;
-    let source = (
-        "ShuffleJob.java",
-        include_str!("../../java/ShuffleJob.java"),
-    );
-    let job = compile_java(&[source], &jars).await;
-
-    let mut java = Command::new("java");
-    java.args(QUICK_JVM)
-        .args([
-            "--add-opens=java.base/java.util=ALL-UNNAMED",
-            "-Dfile.encoding=UTF-8",
-        ])
-        .args([
-            "-cp",
-            &format!("{jars}:{}", job.display()),
-            "ShuffleJob",
-            half,
-        ])
-        .args([&kafka().await.bootstrap(), topic.name()])
+    let mut java = flink_job("ShuffleJob", include_str!("../../java/ShuffleJob.java")).await;
+    java.args([half, &kafka().await.bootstrap(), topic.name()])
         .args([&LANES.to_string(), &PARTITIONS.to_string(), argument]);
     Process::run(&java, "").await.success()
 }

@@ -257,7 +257,7 @@ pub struct Copy {
 }
 
 impl Copy {
-    pub async fn start<P: Processor>(builder: TasksBuilder<P>) -> Self {
+    pub async fn start<P: 'static>(builder: TasksBuilder<P>) -> Self {
         let (mut tasks, (stop, stopped)) = (builder.build().await.unwrap(), oneshot::channel());
         let monitor = tasks.monitor();
         let running = tokio::spawn(async move {

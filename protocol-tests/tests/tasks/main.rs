@@ -4,6 +4,7 @@ mod counter;
 mod rebalances;
 mod recovery;
 mod time;
+mod timers;
 mod window_count;
 
 /// Makes a test of an `async fn(Rebalancing)` for each way of rebalancing.

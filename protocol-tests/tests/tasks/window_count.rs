@@ -267,9 +267,104 @@ async fn late_events_are_reported_and_count_only_while_their_window_is_open() {
     job.check().await;
     copy.signal("TERM");
     copy.wait(PATIENCE).await.success();
-    let report =
-        "read 24 events: 0 malformed, 0 far-future, 12 late; 4 came after their window had closed";
+    let report = "read 24 events: 0 malformed, 0 far-future, 4 late";
     assert!(copy.stderr().contains(report), "{}", copy.stderr());
+}
+
+#[tokio::test]
+async fn each_event_that_is_left_out_is_one_dead_letter_and_the_cluster_comes_from_a_file() {
+    let (job, directory, letters) = (
+        Job::empty(kafka().await).await,
+        tempdir().unwrap(),
+        unique("letters"),
+    );
+    let event = |time: i64| json!({ "carrier": "UA", "ts": time }).to_string();
+    let record = |value: String, partition| {
+        JavaRecord::value(value)
+            .key("as it was")
+            .partition(partition)
+    };
+    let values = [
+        event(0),
+        "{".into(),
+        event(i64::MAX),
+        event(9 * HOUR),
+        event(1),
+    ];
+    let java = job.kafka.java().await;
+    java.produce(
+        &job.input,
+        &[],
+        &values.clone().map(|value| record(value, 0)),
+    )
+    .await;
+    let file = directory.path().join("client.properties");
+    std::fs::write(
+        &file,
+        format!("\u{feff}bootstrap.servers = {}\r\n", job.kafka.bootstrap()),
+    )
+    .unwrap();
+    let mut command = example("window_count").await;
+    command.args([
+        "--app",
+        &job.app,
+        "--input",
+        &job.input,
+        "--output",
+        &job.output(),
+    ]);
+    command.args([
+        "--disorder",
+        "2h",
+        "--idle-timeout",
+        "1s",
+        "--dead-letters",
+        &letters,
+    ]);
+    let copy = Process::spawn(
+        command
+            .arg("-F")
+            .arg(file)
+            .arg("--state-dir")
+            .arg(directory.path()),
+    );
+    eventually(PATIENCE, async || job.results().await.len() == 1).await;
+
+    // This one is late only because its partition was idle, which its reader cannot know.
+    java.produce(&job.input, &[], &[record(event(2), 1)]).await;
+    let dump = async || java.dump(&letters, Isolation::ReadCommitted).await;
+    eventually(PATIENCE, async || dump().await.len() >= 4).await;
+    copy.signal("TERM");
+    copy.wait(PATIENCE).await.success();
+    let mut found = Vec::from_iter(dump().await.iter().map(|letter| {
+        let header = |name: &str| {
+            let (_, value) = letter
+                .headers
+                .iter()
+                .find(|(own, _)| *own == format!("dead-letter.{name}"))
+                .unwrap();
+            String::from_utf8(value.clone().unwrap()).unwrap()
+        };
+        assert_eq!(
+            (letter.key.as_deref(), header("topic")),
+            (Some(&b"as it was"[..]), job.input.clone())
+        );
+        (
+            ["partition", "offset", "reason"].map(header).join(" "),
+            letter.text().to_owned(),
+        )
+    }));
+    found.sort();
+    let expected = [
+        ("0 1 malformed", &values[1]),
+        ("0 2 far-future", &values[2]),
+        ("0 4 late", &values[4]),
+        ("1 0 late", &event(2)),
+    ];
+    assert_eq!(
+        found,
+        expected.map(|(place, value)| (place.to_owned(), value.clone()))
+    );
 }
 
 #[tokio::test]

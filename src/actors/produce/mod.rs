@@ -33,6 +33,7 @@ mod verdict;
 pub use builder::ProducerBuilder;
 pub use message::Message;
 pub use owned::OwnedMessage;
+pub(crate) use owned::Packed;
 pub(crate) use partitioner::place;
 pub use partitioner::{PartitionContext, Partitioner};
 pub use producer::Producer;

@@ -1,7 +1,8 @@
 //! A message that is kept to be sent later.
 
 use super::message::{Message, SingleHeaders};
-use crate::protocol::record::{HeaderList, RecordFields};
+use crate::base::types::TopicPartition;
+use crate::protocol::record::{BatchEncoder, HeaderList, OwnedRecord, RecordFields};
 
 /// A [`Message`] that owns its bytes, so it can go through a channel or into a spawned task.
 ///
@@ -18,9 +19,17 @@ use crate::protocol::record::{HeaderList, RecordFields};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct OwnedMessage {
-    key: Option<Box<[u8]>>,
-    value: Option<Box<[u8]>>,
-    headers: Vec<u8>,
+    packed: Packed,
+    bytes: Vec<u8>,
+}
+
+/// A message whose key, value and headers lie one after the other in some buffer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Packed {
+    /// Where the key, the value and the headers begin, and where those end.
+    bounds: [usize; 4],
+    has_key: bool,
+    has_value: bool,
     has_lost_headers: bool,
     partition: Option<i32>,
     timestamp: Option<i64>,
@@ -30,13 +39,66 @@ impl Message<'_> {
     /// Copies the key, the value and the headers. Without a timestamp, it still gets the time of
     /// its send.
     pub fn into_owned(self) -> OwnedMessage {
-        let mut headers = Vec::new();
-        self.all_fields().headers.write(&mut headers);
-        OwnedMessage {
-            key: self.fields.key.map(Box::from),
-            value: self.fields.value.map(Box::from),
+        let mut bytes = Vec::with_capacity(self.size());
+        let packed = self.pack(&mut bytes);
+        OwnedMessage { packed, bytes }
+    }
+
+    #[inline]
+    pub(crate) fn pack(&self, bytes: &mut Vec<u8>) -> Packed {
+        let RecordFields {
+            key,
+            value,
             headers,
+        } = self.all_fields();
+        let mut bounds = [bytes.len(); 4];
+        bytes.extend_from_slice(key.unwrap_or_default());
+        bounds[1] = bytes.len();
+        bytes.extend_from_slice(value.unwrap_or_default());
+        bounds[2] = bytes.len();
+        headers.write(bytes);
+        bounds[3] = bytes.len();
+        Packed {
+            bounds,
+            has_key: key.is_some(),
+            has_value: value.is_some(),
             has_lost_headers: self.has_lost_headers(),
+            partition: self.partition,
+            timestamp: self.timestamp,
+        }
+    }
+
+    /// What a reader would get if it were written at that place and time, with no broker.
+    pub(crate) fn read_back(
+        &self,
+        partition: &TopicPartition,
+        offset: i64,
+        now: i64,
+    ) -> Option<OwnedRecord> {
+        let mut encoder = BatchEncoder::default();
+        self.encode(self.timestamp.unwrap_or(now), &mut encoder);
+        let batch = encoder.seal().read_back(partition, offset)?;
+        Some(batch.own(batch.iter().next()?))
+    }
+
+    /// The partition, if one was chosen.
+    pub(crate) fn chosen_partition(&self) -> Option<i32> {
+        self.partition
+    }
+}
+
+impl Packed {
+    #[inline]
+    pub fn unpack<'a>(&self, bytes: &'a [u8]) -> Message<'a> {
+        let part = |index: usize| &bytes[self.bounds[index]..self.bounds[index + 1]];
+        let fields = RecordFields {
+            key: self.has_key.then(|| part(0)),
+            value: self.has_value.then(|| part(1)),
+            headers: HeaderList::Encoded(part(2)),
+        };
+        Message {
+            fields,
+            singles: self.has_lost_headers.then_some(SingleHeaders::TooMany),
             partition: self.partition,
             timestamp: self.timestamp,
         }
@@ -46,21 +108,6 @@ impl Message<'_> {
 impl OwnedMessage {
     /// The borrowed view, which every send takes. It copies nothing.
     pub fn as_message(&self) -> Message<'_> {
-        let fields = RecordFields {
-            key: self.key.as_deref(),
-            value: self.value.as_deref(),
-            headers: HeaderList::Encoded(&self.headers),
-        };
-        Message {
-            fields,
-            singles: self.has_lost_headers.then_some(SingleHeaders::TooMany),
-            partition: self.partition,
-            timestamp: self.timestamp,
-        }
-    }
-
-    /// Roughly the memory that it takes.
-    pub(crate) fn size(&self) -> usize {
-        size_of::<Self>() + self.as_message().fields.size()
+        self.packed.unpack(&self.bytes)
     }
 }

@@ -13,6 +13,9 @@ use crate::base::types::TopicPartition;
 /// A result whose error is this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Any error of the application's own.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 /// A failure, with its cause, the topic, partition or broker involved, and the remedy if one is known.
 ///
 /// Cloning is cheap: one failure often ends many sends.
@@ -38,6 +41,14 @@ impl Error {
     pub fn application(source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         let source: Arc<dyn std::error::Error + Send + Sync> = source.into().into();
         Self::new(ErrorKind::Application, source.to_string()).edit(|e| e.source = Some(source))
+    }
+
+    /// As [`application`](Self::application), unless it is one of ours that the application passed on.
+    pub(crate) fn from_application(error: impl Into<BoxError>) -> Self {
+        error
+            .into()
+            .downcast()
+            .map_or_else(Self::application, |own| *own)
     }
 
     /// Says that stored data is damaged. From a store's engine, this makes the store be rebuilt.

@@ -253,10 +253,12 @@ impl Sealed {
         }
     }
 
-    /// The records as a reader would see them, at base offset 0. `None` if there are none.
-    pub fn read_back(&self, partition: &TopicPartition) -> Option<Batch> {
+    /// The records as a reader would see them. `None` if there are none.
+    pub fn read_back(&self, partition: &TopicPartition, base_offset: i64) -> Option<Batch> {
+        let mut wire = self.to_wire(Stamp::NONE);
+        BatchHeader::place(&mut wire, base_offset, -1, None);
         let mut decoder = Decoder::new(Isolation::ReadUncommitted, usize::MAX);
-        let mut stream = BatchStream::new(self.to_wire(Stamp::NONE).into(), Vec::new());
+        let mut stream = BatchStream::new(wire.into(), Vec::new());
         stream
             .next(&mut decoder, partition, 0..i64::MAX)
             .ok()??

@@ -98,7 +98,6 @@ impl BatchHeader {
     }
 
     /// Writes into a whole wire batch what a broker decides when it appends one.
-    #[cfg(feature = "testing")]
     pub fn place(batch: &mut [u8], base_offset: i64, leader_epoch: i32, append_time: Option<i64>) {
         const MAX_TIMESTAMP_AT: usize = 35;
         batch[..8].copy_from_slice(&base_offset.to_be_bytes());

@@ -24,6 +24,7 @@ pub(crate) use encode::{BatchEncoder, HeaderList, RecordFields, Sealed, Stamp};
 pub(crate) use header::{BatchHeader, CODECS};
 pub use stamps::RecordTime;
 pub(crate) use stamps::{Stamps, is_behind};
+pub(crate) use varint::{read as read_varint, read_bytes, write as write_varint, write_bytes};
 pub use view::{Header, Headers, Record, TimestampType};
 
 /// A batch of empty records with these timestamps.

@@ -34,13 +34,13 @@ fn read_long(input: &[u8]) -> Option<(u64, usize)> {
 }
 
 #[inline(always)]
-pub(super) fn read(input: &mut &[u8]) -> Option<i64> {
+pub(crate) fn read(input: &mut &[u8]) -> Option<i64> {
     read_raw(input).map(|raw| (raw >> 1) as i64 ^ -((raw & 1) as i64))
 }
 
 /// Reads a length and that many bytes. The inner `None` is null, which is length -1.
 #[inline(always)]
-pub(super) fn read_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+pub(crate) fn read_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     let raw = read_raw(input)?;
     if raw & 1 == 1 {
         return (raw == 1).then_some(None);
@@ -68,7 +68,7 @@ pub(super) fn bytes_size(bytes: Option<&[u8]>) -> usize {
 }
 
 #[inline(always)]
-pub(super) fn write(out: &mut impl BufMut, value: i64) {
+pub(crate) fn write(out: &mut impl BufMut, value: i64) {
     let mut raw = zigzag(value);
     while raw >= 0x80 {
         out.put_u8(raw as u8 | 0x80);
@@ -78,7 +78,7 @@ pub(super) fn write(out: &mut impl BufMut, value: i64) {
 }
 
 #[inline(always)]
-pub(super) fn write_bytes(out: &mut impl BufMut, bytes: Option<&[u8]>) {
+pub(crate) fn write_bytes(out: &mut impl BufMut, bytes: Option<&[u8]>) {
     match bytes {
         None => out.put_u8(1),
         Some(bytes) => {

@@ -155,6 +155,10 @@ impl<'a> Header<'a> {
         }
     }
 
+    pub(crate) fn from_bytes(name: &'a [u8], value: Option<&'a [u8]>) -> Self {
+        Self { name, value }
+    }
+
     #[inline]
     fn read(input: &mut &'a [u8]) -> Option<Self> {
         Some(Self {

@@ -122,6 +122,13 @@ impl Feed {
         open
     }
 
+    /// With event time that is reported: the last batch had records, which justify `watermark`.
+    pub fn report_watermark(&mut self, partition: &TopicPartition, watermark: i64) {
+        if let Some(clock) = &mut self.clock {
+            clock.tracker.handle_records(partition, watermark);
+        }
+    }
+
     /// As of the delivered position. `None` without event time, or if the partition is not assigned.
     pub fn time_progress(&self, partition: &TopicPartition) -> Option<TimeProgress> {
         self.clock.as_ref()?.tracker.get(partition)

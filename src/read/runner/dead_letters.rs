@@ -8,6 +8,27 @@ use crate::protocol::record::{Header, OwnedRecord};
 /// An error's text must not make the record too large for the topic.
 const MAX_ERROR_BYTES: usize = 1024;
 
+/// The headers that every dead letter gains. `place` is the record's topic, partition and offset.
+pub(crate) fn letter_notes(
+    place: Option<(&str, i32, i64)>,
+    timestamp: i64,
+    why: &str,
+) -> Vec<(&'static str, String)> {
+    let place = place.into_iter().flat_map(|(topic, partition, offset)| {
+        [
+            ("dead-letter.topic", topic.to_owned()),
+            ("dead-letter.partition", partition.to_string()),
+            ("dead-letter.offset", offset.to_string()),
+        ]
+    });
+    let why = why[..why.floor_char_boundary(MAX_ERROR_BYTES)].to_owned();
+    let rest = [
+        ("dead-letter.timestamp", timestamp.to_string()),
+        ("dead-letter.error", why),
+    ];
+    place.chain(rest).collect()
+}
+
 pub(super) struct DeadLetters {
     pub client: Client,
     pub producer: Producer,
@@ -24,19 +45,13 @@ impl DeadLetters {
 
     /// The letter has the time of its writing, since an old time could have it deleted at once.
     pub async fn write(&self, record: &OwnedRecord, attempts: u32, why: &Error) -> Result<()> {
-        let why = why.to_string();
         let partition = record.partition();
-        let notes = [
-            ("dead-letter.topic", partition.topic().to_owned()),
-            ("dead-letter.partition", partition.partition().to_string()),
-            ("dead-letter.offset", record.offset().to_string()),
-            ("dead-letter.timestamp", record.timestamp().to_string()),
+        let place = (partition.topic(), partition.partition(), record.offset());
+        let mut notes = letter_notes(Some(place), record.timestamp(), &why.to_string());
+        notes.insert(
+            notes.len() - 1,
             ("dead-letter.attempts", attempts.to_string()),
-            (
-                "dead-letter.error",
-                why[..why.floor_char_boundary(MAX_ERROR_BYTES)].to_owned(),
-            ),
-        ];
+        );
         let notes = notes.iter().map(|(name, value)| Header::new(name, value));
         let headers: Vec<_> = record.headers().chain(notes).collect();
         let letter = Message::new().optional_key(record.key());

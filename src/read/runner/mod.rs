@@ -8,5 +8,6 @@ mod schedule;
 mod shares;
 
 pub use self::builder::RunnerBuilder;
+pub(crate) use self::dead_letters::letter_notes;
 pub use self::run::Runner;
 pub use self::schedule::Order;

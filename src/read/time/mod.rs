@@ -14,5 +14,5 @@ pub use frontier::{Activity, TimeProgress};
 pub(crate) use frontier::{END_OF_TIME, Frontier, NO_WATERMARK, Signal};
 pub(crate) use gate::Gate;
 pub use settings::EventTime;
-pub(crate) use settings::millis;
+pub(crate) use settings::{ceiling, millis};
 pub(crate) use tracker::{Quiet, Tracker};

@@ -33,6 +33,8 @@ pub struct EventTime {
     disorder: Duration,
     pub(crate) idle_timeout: Option<Duration>,
     max_future: Option<Duration>,
+    /// Whoever decodes the records finds their times, and tells the feed.
+    is_reported: bool,
 }
 
 impl EventTime {
@@ -43,6 +45,16 @@ impl EventTime {
             disorder: Duration::ZERO,
             idle_timeout: None,
             max_future: None,
+            is_reported: false,
+        }
+    }
+
+    /// For a reader whose caller works out each partition's watermark as it decodes the records.
+    pub(crate) fn reported(idle_timeout: Option<Duration>) -> Self {
+        Self {
+            idle_timeout,
+            is_reported: true,
+            ..Self::kafka_timestamp()
         }
     }
 
@@ -91,8 +103,10 @@ impl EventTime {
     /// Gives `batch` its times, judged against the reader's `watermark`, and returns the watermark that
     /// they justify for its partition.
     pub(crate) fn stamp(&self, batch: &mut Batch, watermark: i64) -> i64 {
-        let ahead = self.max_future.unwrap_or(Duration::from_secs(3600));
-        let ceiling = epoch_millis().saturating_add(millis(ahead));
+        if self.is_reported {
+            return NO_WATERMARK;
+        }
+        let ceiling = ceiling(epoch_millis(), self.max_future);
         let extracted: Option<Arc<[_]>> = self.extractor.as_ref().map(|extract| {
             let records = batch.iter();
             records.map(|r| extract(batch.partition(), r)).collect()
@@ -129,6 +143,11 @@ impl fmt::Debug for EventTime {
             .field("max_future", &self.max_future)
             .finish()
     }
+}
+
+/// The latest time that is not far in the future.
+pub(crate) fn ceiling(now: i64, max_future: Option<Duration>) -> i64 {
+    now.saturating_add(millis(max_future.unwrap_or(Duration::from_secs(3600))))
 }
 
 /// A duration in event-time units, saturating.

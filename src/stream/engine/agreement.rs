@@ -23,6 +23,8 @@ pub(crate) struct Agreement {
     /// A later run that other copies have begun is joined instead.
     pub run: u64,
     pub most_lanes: usize,
+    /// How to start again with other inputs.
+    pub remedy: &'static str,
 }
 
 impl Agreement {
@@ -97,9 +99,10 @@ impl Agreement {
             return Ok(());
         };
         Err(Error::config(format!(
-            "run {} in job topic `{}` {problem}; start all copies alike, or begin a new run",
+            "run {} in job topic `{}` {problem}; start all copies alike, or {}",
             plan.run,
-            self.log.topic()
+            self.log.topic(),
+            self.remedy
         )))
     }
 

@@ -12,6 +12,7 @@ mod participant;
 mod plan;
 mod positions;
 mod settings;
+mod staged;
 mod start;
 mod step;
 
@@ -36,6 +37,7 @@ pub(crate) use self::plan::Plan;
 pub(crate) use self::positions::Position;
 pub(crate) use self::positions::{JobNeeds, MovePolicy, Positions};
 pub(crate) use self::settings::{EngineSettings, engine_setters};
+pub(crate) use self::staged::Staged;
 pub use self::step::Step;
 use crate::actors::fetch::Event;
 use crate::actors::produce::{Message, Producer, Topic};

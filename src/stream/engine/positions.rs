@@ -136,20 +136,20 @@ impl Positions {
         Ok(())
     }
 
-    /// The id that this changelog had when the job last started, if the job has had it.
-    pub async fn changelog_id(&self, name: &str) -> Result<Option<Uuid>> {
+    /// The id and the layout that this changelog had when the job last started, if the job has had it.
+    pub async fn changelog(&self, name: &str) -> Result<Option<(Uuid, String)>> {
         // It is not written in a transaction, so a dead copy's open one need not be waited for.
         let found = self.read([changelog_key(name)].into(), Isolation::ReadUncommitted);
         Ok(found
             .await?
             .into_values()
             .next()
-            .map(|noted| noted.topic_id))
+            .map(|noted| (noted.topic_id, noted.at.metadata().to_owned())))
     }
 
-    pub async fn note_changelog(&self, name: &str, topic_id: Uuid) -> Result<()> {
+    pub async fn note_changelog(&self, name: &str, topic_id: Uuid, layout: &str) -> Result<()> {
         let producer = Producer::builder(&self.client).for_internal_use().build()?;
-        let at = Checkpoint::new(0);
+        let at = Checkpoint::new(0).with_metadata(layout);
         let entry = (changelog_key(name), Position { topic_id, at }.encode());
         Self::write(&producer.topic(self.name()).await?, &[entry]).await?;
         producer.flush().await

@@ -49,6 +49,15 @@ impl<'a> Frame<'a> {
         }
     }
 
+    /// The value of a data record, built in `scratch`.
+    #[inline]
+    pub fn record<'b>(time: i64, payload: &'a [u8], scratch: &'b mut Vec<u8>) -> &'b [u8] {
+        scratch.clear();
+        let timestamp = Some(time);
+        Self::Record { timestamp, payload }.encode(scratch);
+        scratch
+    }
+
     #[inline]
     pub fn encode(self, out: &mut Vec<u8>) {
         match self {

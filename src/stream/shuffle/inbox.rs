@@ -45,11 +45,19 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    /// The end of this run, in every partition.
-    pub fn goal(self, topic: &ShuffleTopic) -> Goal {
+    /// The end of each shuffle's run, in every partition.
+    pub fn goal(shuffles: Vec<(ShuffleTopic, Self)>) -> Goal {
         Goal {
-            partitions: topic.partitions().collect(),
-            is_done: Arc::new(move |_, at| Inbox::is_done_at(self, at)),
+            partitions: shuffles
+                .iter()
+                .flat_map(|(topic, _)| topic.partitions())
+                .collect(),
+            is_done: Arc::new(move |partition, at| {
+                let mut own = shuffles
+                    .iter()
+                    .filter(|(topic, _)| topic.name() == partition.topic());
+                own.any(|(_, layout)| Inbox::is_done_at(*layout, at))
+            }),
             is_input: is_data,
             remedy: "give the reader the writers' new run number",
         }

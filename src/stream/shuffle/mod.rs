@@ -9,6 +9,7 @@
 //!
 //! `docs/shuffle.md` has examples, the rules of the merge and the format.
 
+mod announcer;
 mod event;
 pub mod flink;
 mod frame;
@@ -16,10 +17,12 @@ mod inbox;
 mod inboxes;
 mod key;
 mod keyed;
+mod lanes;
 mod lease;
 mod marker;
 mod merge;
 mod outbox;
+mod ration;
 mod reader;
 mod recall;
 mod records;
@@ -29,10 +32,13 @@ mod topic;
 mod vectors;
 mod writer;
 
+pub(crate) use announcer::Announcer;
 pub use event::ShuffleEvent;
+pub(crate) use frame::Frame;
 pub(crate) use inbox::{Inbox, Layout, Portion};
 pub use key::{Key, KeyGroups};
 pub use keyed::{KeyedReader, KeyedReaderBuilder, Placement};
+pub(crate) use lanes::{LaneSettings, Lanes};
 pub use reader::{ShuffleReader, ShuffleReaderBuilder};
 pub use records::{ShuffleBatch, ShuffleRecord, ShuffleRecords};
 pub use stage::{Emitter, ShuffleStage, ShuffleStageBuilder, StageStats};

@@ -165,6 +165,16 @@ impl Outbox {
             .is_some_and(|open| open.told.is_some())
     }
 
+    pub fn has_ended(&self) -> bool {
+        let mut lanes = self.lanes.values();
+        lanes.all(|open| open.now.state == LaneState::Done)
+    }
+
+    /// Whether readers are waiting to hear of a lane, or of the end.
+    pub fn is_urgent(&self) -> bool {
+        self.has_ended() || self.lanes.values().any(|open| open.told.is_none())
+    }
+
     /// Makes the next marker say everything again.
     pub fn repeat(&mut self) {
         let repeatable = self.lanes.values_mut().filter(|_| !self.for_flink);

@@ -263,7 +263,7 @@ impl ShuffleReader {
                 .inboxes
                 .laggard()
                 .map_or(self.layout.run, |inbox| inbox.delivered().0);
-            let goal = Layout { run, ..self.layout }.goal(&self.topic);
+            let goal = Layout::goal(vec![(self.topic.clone(), Layout { run, ..self.layout })]);
             self.ending = Ending::Waiting(goal.reached(&self.feed));
         }
         if let Ending::Waiting(others) = &mut self.ending

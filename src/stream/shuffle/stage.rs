@@ -2,8 +2,7 @@
 
 mod builder;
 mod emitter;
-mod lanes;
-mod ration;
+mod routing;
 mod stats;
 
 use std::fmt;
@@ -11,7 +10,7 @@ use std::time::Duration;
 
 pub use self::builder::ShuffleStageBuilder;
 pub use self::emitter::Emitter;
-use self::lanes::{Lanes, Routing};
+use self::routing::{Router, Routing};
 pub use self::stats::StageStats;
 use crate::actors::fetch::WakeupHandle;
 use crate::base::error::Result;
@@ -25,7 +24,7 @@ use crate::stream::engine::Engine;
 /// Each lane's watermark is committed with its input offset, and moves with the partition.
 pub struct ShuffleStage {
     engine: Engine,
-    lanes: Lanes,
+    router: Router,
 }
 
 impl ShuffleStage {
@@ -42,23 +41,24 @@ impl ShuffleStage {
     /// # Cancel safety
     /// Cancel safe: the next call goes on from the same record.
     pub async fn run(&mut self, route: impl FnMut(Record<'_>, &mut Emitter)) -> Result<bool> {
-        self.engine.run(&mut Routing(&mut self.lanes, route)).await
+        self.engine.run(&mut Routing(&mut self.router, route)).await
     }
 
     /// What this copy has committed since it was built.
     pub fn stats(&self) -> StageStats {
-        self.lanes.counts
+        self.router.counts
     }
 
     /// The run that the copies agreed on, for [`ShuffleReaderBuilder::run_number`](super::ShuffleReaderBuilder::run_number).
     pub fn run_number(&self) -> u64 {
-        self.lanes.plan.run
+        self.router.lanes.plan.run
     }
 
     /// The input partition that a lane reads, such as one that a reader is
     /// [waiting for](super::ShuffleReader::waiting_for).
     pub fn input_of(&self, lane: u32) -> Option<&TopicPartition> {
-        self.lanes
+        self.router
+            .lanes
             .plan
             .lanes
             .get(lane as usize)
@@ -78,9 +78,9 @@ impl ShuffleStage {
     /// If cancelled, the last commit happens wholly or not at all, and the member leaves.
     pub async fn close(mut self, timeout: Duration) -> Result<StageStats> {
         // Closing reads no more input.
-        let mut lanes = Routing(&mut self.lanes, |_: Record<'_>, _: &mut Emitter| {});
-        self.engine.close(&mut lanes, timeout).await?;
-        Ok(self.lanes.counts)
+        let mut routing = Routing(&mut self.router, |_: Record<'_>, _: &mut Emitter| {});
+        self.engine.close(&mut routing, timeout).await?;
+        Ok(self.router.counts)
     }
 }
 
@@ -88,7 +88,7 @@ impl fmt::Debug for ShuffleStage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ShuffleStage")
             .field("group_id", &self.engine.feed.group_id())
-            .field("inputs", &self.lanes.held.keys())
+            .field("inputs", &self.router.lanes.held.keys())
             .finish_non_exhaustive()
     }
 }

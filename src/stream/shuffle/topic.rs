@@ -51,6 +51,14 @@ impl ShuffleTopic {
         Self::new(name, found.partitions.len() as u32)
     }
 
+    /// Places keys as a topic of that name would, so that [tasks](crate::task::TasksBuilder::shuffle)
+    /// can read both. All writers and readers must say the same, and Flink cannot.
+    #[must_use]
+    pub fn placed_like(mut self, name: &str) -> Self {
+        self.first_group = first_owner(name, self.groups.count());
+        self
+    }
+
     /// How many brokers hold each partition, if the topic has to be created. Default: the broker's.
     #[must_use]
     pub fn replication(mut self, factor: i16) -> Self {
@@ -96,6 +104,7 @@ impl ShuffleTopic {
                 format!("{retention}, or ask for less with `ShuffleTopic::retention`"),
                 move |ms, _| limit(ms).is_none_or(|ms| Duration::from_millis(ms) >= least),
             )
+            .roomy()
             .prefer("message.timestamp.type", "LogAppendTime")
             .check(
                 "message.timestamp.type",
@@ -150,7 +159,7 @@ impl ShuffleTopic {
         Ok(range.map(partition).collect())
     }
 
-    pub(super) fn partitions(&self) -> impl Iterator<Item = TopicPartition> {
+    pub(crate) fn partitions(&self) -> impl Iterator<Item = TopicPartition> {
         (0..self.groups.count().cast_signed())
             .map(|number| TopicPartition::new(self.name.clone(), number))
     }

@@ -27,7 +27,7 @@ use crate::read::time::{Activity, NO_WATERMARK};
 pub struct ShuffleWriter {
     client: Client,
     producer: Producer,
-    pub(super) out: Topic,
+    out: Topic,
     pub(super) topic: ShuffleTopic,
     leases: Arc<Leases>,
     lanes: u32,
@@ -143,7 +143,12 @@ impl ShuffleWriter {
                 self.lanes
             )));
         }
-        let (saved, mut outbox) = (self.saved_promise(index, committed)?, self.outbox());
+        let saved = saved_promise(
+            format_args!("lane {index} of shuffle topic `{name}`"),
+            self.run,
+            committed,
+        )?;
+        let mut outbox = self.outbox();
         outbox.open(index, saved, self.recall(index).await?);
         let mut lane = Lane {
             writer: self.clone(),
@@ -167,33 +172,6 @@ impl ShuffleWriter {
         Outbox::new(header, self.flink_readers)
     }
 
-    pub(super) fn saved_promise(
-        &self,
-        lane: u32,
-        committed: Option<&Checkpoint>,
-    ) -> Result<Promise> {
-        let (name, text) = (
-            self.topic.name(),
-            committed.map_or("", Checkpoint::metadata),
-        );
-        match Promise::parse(text) {
-            Some((run, promise)) if run == self.run => Ok(promise),
-            Some((run, _)) if run > self.run => Err(Error::new(
-                ErrorKind::Fenced,
-                format!(
-                    "lane {lane} of shuffle topic `{name}` is in run {run}, and this writer in run {}; \
-                     restart it with the later run",
-                    self.run
-                ),
-            )),
-            None if text.starts_with(Promise::PREFIX) => Err(Error::corrupt(format!(
-                "the state saved for lane {lane} of shuffle topic `{name}` is damaged or from a newer \
-                 release: {text:?}"
-            ))),
-            _ => Ok(Promise::NOTHING),
-        }
-    }
-
     /// Without transactions, the lane's last writer may have told Flink more than it committed.
     pub(super) async fn recall(&self, lane: u32) -> Result<BTreeMap<i32, i64>> {
         match self.flink_readers && !self.producer.is_transactional() {
@@ -201,18 +179,44 @@ impl ShuffleWriter {
             false => Ok(BTreeMap::new()),
         }
     }
+}
 
-    pub(super) async fn send_markers(&self, outbox: &mut Outbox) -> Result<()> {
-        self.topic
-            .check_partitions(self.out.partition_count() as usize)?;
-        while let Some(owed) = outbox.owed() {
-            let headers = [Header::new(HEADER_NAME, &owed.header)];
-            let marker = Message::new().value(&owed.value).headers(&headers);
-            drop(self.out.send(marker.partition(owed.partition)).await?);
-            outbox.paid();
-        }
-        Ok(())
+/// What was committed for the lane that errors call `name`, for a writer in this run.
+pub(super) fn saved_promise(
+    name: fmt::Arguments<'_>,
+    own_run: u64,
+    committed: Option<&Checkpoint>,
+) -> Result<Promise> {
+    let text = committed.map_or("", Checkpoint::metadata);
+    match Promise::parse(text) {
+        Some((run, promise)) if run == own_run => Ok(promise),
+        Some((run, _)) if run > own_run => Err(Error::new(
+            ErrorKind::Fenced,
+            format!(
+                "{name} is in run {run}, and this writer in run {own_run}; restart it with the later run"
+            ),
+        )),
+        None if text.starts_with(Promise::PREFIX) => Err(Error::corrupt(format!(
+            "the state saved for {name} is damaged or from a newer release: {text:?}"
+        ))),
+        _ => Ok(Promise::NOTHING),
     }
+}
+
+/// With several writers, a cancelled call can repeat a marker, which only Flink would mind.
+pub(super) async fn send_markers(writers: &[ShuffleWriter], outbox: &mut Outbox) -> Result<()> {
+    for ShuffleWriter { topic, out, .. } in writers {
+        topic.check_partitions(out.partition_count() as usize)?;
+    }
+    while let Some(owed) = outbox.owed() {
+        let headers = [Header::new(HEADER_NAME, &owed.header)];
+        let marker = Message::new().value(&owed.value).headers(&headers);
+        for writer in writers {
+            drop(writer.out.send(marker.partition(owed.partition)).await?);
+        }
+        outbox.paid();
+    }
+    Ok(())
 }
 
 /// One ordered input to a shuffle, such as a source partition, with a watermark of its own.
@@ -247,12 +251,9 @@ impl Lane {
             Box::pin(self.wake()).await?;
         }
         self.key.clear();
-        self.value.clear();
-        let timestamp = Some(timestamp);
-        Frame::Record { timestamp, payload }.encode(&mut self.value);
         let message = Message::new()
             .key(key.kafka_key(&mut self.key))
-            .value(&self.value);
+            .value(Frame::record(timestamp, payload, &mut self.value));
         let message = message.partition(self.writer.topic.partition_of(key));
         self.writer.out.send(message).await.map(drop)
     }
@@ -310,7 +311,7 @@ impl Lane {
         self.outbox.update(self.index, watermark, state);
         self.outbox.announce();
         self.keep_lease();
-        self.writer.send_markers(&mut self.outbox).await?;
+        send_markers(std::slice::from_ref(&self.writer), &mut self.outbox).await?;
         self.is_open = self.outbox.promise(self.index).activity == Activity::Active;
         Ok(())
     }

@@ -1,61 +1,80 @@
 //! Configuring tasks, and all the slow preparation that must not wait for a rebalance.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::calls::Calls;
+use super::handler::Factory;
 use super::lifecycle::Shape;
 use super::plain::SavedTime;
 use super::processor::Processor;
-use super::runner::{Factory, TaskRunner};
-use super::store::{Engine, StateDir, StorePlan};
+use super::runner::TaskRunner;
+use super::store::{Engine, Expiry, StateDir, StorePlan, StoreSpec, TimeDomain, Use};
 use super::tasks::Tasks;
-use crate::base::error::{Error, Result};
+use crate::base::error::{BoxError, Error, Result};
 use crate::base::types::{OffsetReset, TopicPartition};
 use crate::client::Client;
 use crate::config::Assignor;
-use crate::read::time::END_OF_TIME;
+use crate::read::time::{END_OF_TIME, millis};
 use crate::stream::engine::{
     self, Agreement, EngineSettings, Goal, JobNeeds, MovePolicy, engine_setters,
 };
-use crate::stream::shuffle::{Layout, ShuffleTopic};
+use crate::stream::shuffle::{Announcer, Layout, ShuffleTopic, ShuffleWriter};
 
 /// Configures [`Tasks`]. It starts from the client's properties, if it was given any.
 #[must_use]
 pub struct TasksBuilder<P> {
     client: Client,
     application: String,
-    factory: Factory<P>,
-    engine: EngineSettings,
+    factory: Factory,
+    processor: PhantomData<fn() -> P>,
+    pub(crate) engine: EngineSettings,
     topics: Vec<String>,
-    shuffle: Option<(ShuffleTopic, u64)>,
-    stores: Vec<(String, Arc<dyn Engine>)>,
+    shuffles: Vec<(ShuffleTopic, u64)>,
+    /// Shuffles in which each task is a lane, in the order of a context's promises.
+    pub(crate) written: Vec<ShuffleTopic>,
+    stores: Vec<StoreSpec>,
     state_dir: Option<PathBuf>,
-    replication: Option<i16>,
+    pub(crate) replication: Option<i16>,
     bounded: bool,
     suspend_timeout: Duration,
     lock_timeout: Duration,
     cleanup_delay: Duration,
 }
 
-impl<P: Processor> Tasks<P> {
+impl<P> Tasks<P> {
     /// Starts configuring the tasks of `application`, which names its group, its topics and its
     /// directory. `make` gets a task's number each time that task starts or starts again. The
     /// consumer's assignor starts as [`Assignor::CoPartitioned`].
-    pub fn builder(
+    pub fn builder<E: Into<BoxError> + 'static>(
         client: &Client,
         application: impl Into<String>,
-        make: impl FnMut(i32) -> P + Send + 'static,
+        mut make: impl FnMut(i32) -> P + Send + 'static,
+    ) -> TasksBuilder<P>
+    where
+        P: Processor<E>,
+    {
+        let factory: Factory = Box::new(move |task| Box::new(Calls::new(make(task))));
+        Self::with_handlers(client, application.into(), factory)
+    }
+
+    pub(crate) fn with_handlers(
+        client: &Client,
+        application: String,
+        factory: Factory,
     ) -> TasksBuilder<P> {
-        let application = application.into();
         TasksBuilder {
             client: client.clone(),
             engine: EngineSettings::new(client, application.clone()),
             application,
-            factory: Box::new(make),
+            factory,
+            processor: PhantomData,
             topics: Vec::new(),
-            shuffle: None,
+            shuffles: Vec::new(),
+            written: Vec::new(),
             stores: Vec::new(),
             state_dir: None,
             replication: None,
@@ -68,7 +87,7 @@ impl<P: Processor> Tasks<P> {
     }
 }
 
-impl<P: Processor> TasksBuilder<P> {
+impl<P> TasksBuilder<P> {
     engine_setters!(job);
 
     /// Reads these topics, which must have equally many partitions. For watermarks, set the
@@ -83,14 +102,44 @@ impl<P: Processor> TasksBuilder<P> {
     }
 
     /// Reads a shuffle instead, from its run `run_number` on. The first run is 0.
+    ///
+    /// Each call adds one. They must have equally many partitions and [place keys
+    /// alike](ShuffleTopic::placed_like). A task's watermark is the lowest of theirs.
     pub fn shuffle(mut self, topic: ShuffleTopic, run_number: u64) -> Self {
-        self.shuffle = Some((topic, run_number));
+        self.shuffles.push((topic, run_number));
         self
     }
 
     /// Gives each task a store, backed by the compacted topic `APPLICATION-NAME-changelog`.
-    pub fn store(mut self, name: impl Into<String>, engine: impl Engine) -> Self {
-        self.stores.push((name.into(), Arc::new(engine)));
+    pub fn store(self, name: impl Into<String>, engine: impl Engine) -> Self {
+        self.add_store(name.into(), Arc::new(engine), Use::Plain)
+    }
+
+    /// Gives each task a store whose entries vanish `lifetime` after they were last put. In event
+    /// time that counts from the time of the record or timer in hand, or from the watermark if it is later.
+    pub fn expiring_store(
+        self,
+        name: impl Into<String>,
+        engine: impl Engine,
+        domain: TimeDomain,
+        lifetime: Duration,
+    ) -> Self {
+        let lifetime = millis(lifetime).max(1);
+        self.add_store(
+            name.into(),
+            Arc::new(engine),
+            Use::Expiring(Expiry { domain, lifetime }),
+        )
+    }
+
+    /// Lets processors [set timers](super::Context::set_timer), which are kept in a store named
+    /// `timers`. It is opened as soon as its task is assigned.
+    pub fn timers(self, engine: impl Engine) -> Self {
+        self.add_store("timers".into(), Arc::new(engine), Use::Timers)
+    }
+
+    fn add_store(mut self, name: String, engine: Arc<dyn Engine>, used: Use) -> Self {
+        self.stores.push(StoreSpec { name, engine, used });
         self
     }
 
@@ -137,7 +186,7 @@ impl<P: Processor> TasksBuilder<P> {
     /// # Cancel safety
     /// Topics may be created even so.
     pub async fn build(mut self) -> Result<Tasks<P>> {
-        let names = self.stores.iter().map(|(name, _)| name);
+        let names = self.stores.iter().map(|store| &store.name);
         for (index, name) in names.clone().enumerate() {
             check_name(name)?;
             if names
@@ -164,18 +213,18 @@ impl<P: Processor> TasksBuilder<P> {
         let shape = Shape {
             topics: topics.iter().map(|topic| topic.as_str().into()).collect(),
             count,
-            layout: self.shuffle.as_ref().map(|&(_, run)| Layout {
+            layouts: Vec::from_iter(self.shuffles.iter().map(|&(_, run)| Layout {
                 partitions: count.cast_unsigned(),
                 lanes: 0,
                 run,
-            }),
+            })),
             bounded: self.bounded,
         };
 
         let (mut settings, stateless) = (self.engine, stores.stores.is_empty());
         settings.exactly_once |= !stateless;
         settings.consumer = settings.consumer.topics(&topics);
-        if self.shuffle.is_some() {
+        if !self.shuffles.is_empty() {
             // Every record and marker of a shuffle counts, whatever the client's default.
             settings.consumer = settings.consumer.offset_reset(OffsetReset::Earliest);
         }
@@ -192,10 +241,19 @@ impl<P: Processor> TasksBuilder<P> {
         let setup = stores
             .prepare(&mut engine, count, shape.partitions())
             .await?;
-        match (self.shuffle.zip(shape.layout), self.bounded) {
+        let mut announcers = Vec::new();
+        for topic in self.written {
+            let writer = ShuffleWriter::builder(&self.client, topic, count.cast_unsigned());
+            let writer = writer.producer(engine.producer()).build().await?;
+            announcers.push(Announcer::new(vec![writer]));
+        }
+        let shuffles = self.shuffles.into_iter().map(|(topic, _)| topic);
+        match (shape.layouts.is_empty(), self.bounded) {
             (_, false) => {}
-            (Some(((topic, _), layout)), true) => engine.set_goal(layout.goal(&topic)),
-            (None, true) => {
+            (false, true) => {
+                engine.set_goal(Layout::goal(shuffles.zip(shape.layouts.clone()).collect()))
+            }
+            (true, true) => {
                 let agreement = Agreement {
                     client: self.client,
                     log: TopicPartition::new(format!("{}-job", self.application), 0),
@@ -205,6 +263,7 @@ impl<P: Processor> TasksBuilder<P> {
                     isolation: engine.feed.settings().isolation,
                     run: 0,
                     most_lanes: usize::MAX,
+                    remedy: "start the job under a new name",
                 };
                 engine.feed.stop_at(agreement.agree().await?.stops());
                 engine.set_goal(Goal {
@@ -217,19 +276,36 @@ impl<P: Processor> TasksBuilder<P> {
                 });
             }
         }
-        let runner = TaskRunner::new(shape, setup, self.factory, self.suspend_timeout);
-        Ok(Tasks { engine, runner })
+        let runner = TaskRunner::new(shape, setup, self.factory, announcers, self.suspend_timeout);
+        Ok(Tasks {
+            engine,
+            runner,
+            processor: PhantomData,
+        })
     }
 
     /// The input topics and their common partition count. A shared borrow would not be `Send`.
     async fn inputs(&mut self) -> Result<(Vec<String>, i32)> {
-        let (first, others) = match (&self.shuffle, self.topics.split_first()) {
-            (Some((shuffle, _)), None) => {
-                shuffle.ensure(&self.client).await?;
-                return Ok((
-                    vec![shuffle.name().to_owned()],
-                    shuffle.key_groups().count().cast_signed(),
-                ));
+        let (first, others) = match (self.shuffles.first(), self.topics.split_first()) {
+            (Some((first, _)), None) => {
+                let mut names = Vec::new();
+                for (shuffle, _) in &self.shuffles {
+                    let (name, like) = (shuffle.name().to_owned(), first.name());
+                    if names.contains(&name) {
+                        return Err(Error::config(format!("shuffle `{name}` is named twice")));
+                    }
+                    if (shuffle.key_groups(), shuffle.group_in(0))
+                        != (first.key_groups(), first.group_in(0))
+                    {
+                        return Err(Error::config(format!(
+                            "shuffles `{like}` and `{name}` put a key in different partitions; give them \
+                             the same count, and write and read `{name}` with `placed_like({like:?})`"
+                        )));
+                    }
+                    shuffle.ensure(&self.client).await?;
+                    names.push(name);
+                }
+                return Ok((names, first.key_groups().count().cast_signed()));
             }
             (None, Some(topics)) => topics,
             _ => {
@@ -252,11 +328,11 @@ impl<P: Processor> TasksBuilder<P> {
 }
 
 /// These names become parts of topic names and of paths.
-fn check_name(name: &str) -> Result<()> {
+pub(crate) fn check_name(name: &str) -> Result<()> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
     if name.is_empty() || name.starts_with('.') || !name.chars().all(is_plain) {
         return Err(Error::config(format!(
-            "{name:?} cannot name an application or a store; use ASCII letters, digits, dots, dashes and underscores, with no dot first"
+            "{name:?} cannot name an application, a store or a step; use ASCII letters, digits, dots, dashes and underscores, with no dot first"
         )));
     }
     Ok(())

@@ -1,26 +1,35 @@
-//! A task's stores and output.
+//! A task's stores, timers and output.
 
-use std::collections::VecDeque;
 use std::fmt;
-use std::sync::Arc;
 
-use super::store::{Store, Stores};
-use crate::actors::produce::{Message, OwnedMessage};
+use super::store::{Moment, Store, Stores, TimeDomain};
+use super::timers::Timers;
+use crate::actors::produce::Message;
 use crate::base::clock::coarse_millis;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
+use crate::read::time::NO_WATERMARK;
+use crate::stream::engine::Staged;
 
-/// A task's stores and output. Nothing done here is seen outside the task until it is committed
-/// together with the input that caused it.
+/// A task's stores, timers and output. Nothing done here is seen outside the task until it is
+/// committed together with the input that caused it.
 pub struct Context {
     task: i32,
-    pub(super) stores: Stores,
+    pub(crate) stores: Stores,
+    pub(super) timers: Timers,
     /// Staged until the commit, so that a handler that waits never holds a transaction open.
-    pub(super) output: VecDeque<(Arc<str>, OwnedMessage)>,
-    output_bytes: usize,
+    pub(crate) output: Staged,
+    /// That of each input shuffle, or the one of the plain topics.
+    pub(crate) watermarks: Vec<i64>,
+    /// The event time of the record or timer in hand.
+    pub(super) time: Option<i64>,
+    /// How far the task has come in each shuffle that it writes.
+    pub(crate) promises: Vec<i64>,
+    /// When the handler wants a turn with no input, in epoch milliseconds.
+    pub(crate) alarm: Option<i64>,
     /// The uncommitted bytes and the time, in epoch milliseconds, at which the present unit should end.
     share: (usize, i64),
-    /// `None` until the present unit has asked whether to yield.
-    yielded: Option<bool>,
+    /// `None` until the present call has asked whether to yield.
+    pub(super) yielded: Option<bool>,
 }
 
 impl Context {
@@ -28,8 +37,12 @@ impl Context {
         Self {
             task,
             stores,
-            output: VecDeque::new(),
-            output_bytes: 0,
+            timers: Timers::default(),
+            output: Staged::default(),
+            watermarks: Vec::new(),
+            time: None,
+            promises: Vec::new(),
+            alarm: Some(i64::MIN),
             share: (0, 0),
             yielded: None,
         }
@@ -40,22 +53,57 @@ impl Context {
         self.task
     }
 
+    /// The task's watermark: `i64::MIN` before the first, and `i64::MAX` at the end of a bounded input.
+    pub fn watermark(&self) -> i64 {
+        self.watermarks
+            .iter()
+            .copied()
+            .min()
+            .unwrap_or(NO_WATERMARK)
+    }
+
     /// The store of this name. The first access opens it and restores it from its changelog, in the
     /// background, while other tasks go on. Later ones are immediate.
     ///
     /// # Cancel safety
     /// Cancel safe: the restore goes on, and the next access waits for it.
     pub async fn store(&mut self, name: &str) -> Result<Store<'_>> {
-        self.stores.access(name).await
+        let moment = Moment {
+            watermark: self.watermark(),
+            time: self.time,
+        };
+        self.stores.access(name, moment).await
     }
 
     /// Writes a record to `topic` with the next commit.
     pub fn send(&mut self, topic: &str, message: Message<'_>) {
-        let same = self.output.back().filter(|(last, _)| **last == *topic);
-        let topic = same.map_or_else(|| topic.into(), |(last, _)| last.clone());
-        let message = message.into_owned();
-        self.output_bytes += message.size();
-        self.output.push_back((topic, message));
+        self.output.push(topic, message);
+    }
+
+    /// Has [`Processor::timer`](super::Processor::timer) called once that clock reaches `time`, in
+    /// epoch milliseconds. Setting the same timer again changes nothing. It is committed like a write
+    /// to a store, and moves with the task. An error without [`TasksBuilder::timers`](super::TasksBuilder::timers).
+    pub fn set_timer(
+        &mut self,
+        domain: TimeDomain,
+        time: i64,
+        key: impl AsRef<[u8]>,
+    ) -> Result<()> {
+        let (timers, mut store) = self.open_timers()?;
+        timers.set(&mut store, domain, time, key.as_ref(), i64::MIN);
+        Ok(())
+    }
+
+    /// Takes a timer back, if it is set.
+    pub fn cancel_timer(
+        &mut self,
+        domain: TimeDomain,
+        time: i64,
+        key: impl AsRef<[u8]>,
+    ) -> Result<()> {
+        let (timers, mut store) = self.open_timers()?;
+        timers.cancel(&mut store, domain, time, key.as_ref());
+        Ok(())
     }
 
     /// For a [`watermark`](super::Processor::watermark) that has much to do: whether to return now, so
@@ -69,12 +117,19 @@ impl Context {
         *self.yielded.insert(answer)
     }
 
+    pub(super) fn open_timers(&mut self) -> Result<(&mut Timers, Store<'_>)> {
+        let index = self.stores.of_timers().ok_or_else(|| {
+            Error::usage("timers need a store; give them one with `TasksBuilder::timers`")
+        })?;
+        Ok((&mut self.timers, self.stores.bare(index)?))
+    }
+
     pub(super) fn begin_unit(&mut self, up_to_bytes: usize, until: i64) {
-        (self.share, self.yielded) = ((up_to_bytes, until), None);
+        (self.share, self.yielded, self.time) = ((up_to_bytes, until), None, None);
     }
 
     #[inline]
-    pub(super) fn has_had_its_share(&self) -> bool {
+    pub(crate) fn has_had_its_share(&self) -> bool {
         self.uncommitted_bytes() >= self.share.0 || coarse_millis() >= self.share.1
     }
 
@@ -84,12 +139,16 @@ impl Context {
 
     /// Roughly the memory that the next commit frees.
     pub(super) fn uncommitted_bytes(&self) -> usize {
-        self.output_bytes + self.stores.uncommitted_bytes()
+        self.output.size() + self.stores.uncommitted_bytes()
     }
 
-    pub(super) fn clear_output(&mut self) {
+    /// Forgets all that is uncommitted. Others may write to the changelogs before the stores are
+    /// used again, so each catches up first.
+    pub(super) fn rewind(&mut self) {
         self.output.clear();
-        self.output_bytes = 0;
+        self.promises.clear();
+        self.stores.distrust();
+        (self.timers, self.alarm) = (Timers::default(), Some(i64::MIN));
     }
 }
 

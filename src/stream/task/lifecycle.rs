@@ -62,8 +62,8 @@ impl Lifecycle {
 pub(super) struct Shape {
     pub topics: Vec<Arc<str>>,
     pub count: i32,
-    /// If the input is a shuffle.
-    pub layout: Option<Layout>,
+    /// One for each topic if they are shuffles, and otherwise none.
+    pub layouts: Vec<Layout>,
     pub bounded: bool,
 }
 
@@ -147,7 +147,7 @@ mod tests {
         let shape = Shape {
             topics: vec!["a".into(), "b".into()],
             count: 2,
-            layout: None,
+            layouts: Vec::new(),
             bounded: false,
         };
         let check = |pairs: &[(&str, i32)]| {

@@ -5,7 +5,9 @@
 //! A rebalance opens and restores nothing, so it costs the same whatever the size of the state.
 
 mod builder;
+mod calls;
 mod context;
+mod handler;
 mod inputs;
 mod lifecycle;
 mod monitor;
@@ -13,16 +15,24 @@ mod plain;
 mod processor;
 mod runner;
 mod shell;
+mod shuffles;
 mod store;
 mod tasks;
+mod timers;
 
 pub use builder::TasksBuilder;
+pub(crate) use builder::check_name;
 pub use context::Context;
+pub(crate) use handler::{Handler, Handling};
+pub(crate) use inputs::Unit;
 pub use monitor::{Monitor, TaskStats};
 pub use processor::{Input, Processor};
 #[cfg(feature = "disk-store")]
 pub use store::OnDisk;
-pub use store::{Changes, Engine, Entry, InMemory, Location, Scan, Storage, Store};
+pub(crate) use store::{Agenda, LooseStore, sortable, split_time};
+pub use store::{Changes, Engine, Entry, InMemory, Location, Scan, Storage, Store, TimeDomain};
 pub use tasks::Tasks;
+pub use timers::Timer;
+pub(crate) use timers::Timers;
 #[cfg(feature = "unstable")]
 pub(crate) use {plain::SavedTime, store::Mark};

@@ -1,7 +1,8 @@
 //! What the application writes.
 
 use super::context::Context;
-use crate::base::error::Result;
+use super::timers::Timer;
+use crate::base::error::{Error, Result};
 use crate::base::types::TopicPartition;
 use crate::protocol::record::Record;
 
@@ -11,7 +12,10 @@ use crate::protocol::record::Record;
 /// middle of a call, and made anew whenever its task is revoked or rewound. While one call waits,
 /// other tasks go on. An error ends [`Tasks::run`](super::Tasks::run), with the record's
 /// partition and offset added, and what was done since the last commit is abandoned.
-pub trait Processor: Send + 'static {
+///
+/// To fail with your own error type, implement `Processor<YourError>`. It may be anything that turns
+/// into a [`BoxError`](crate::BoxError), and stays the source of the error that `run` returns.
+pub trait Processor<E = Error>: Send + 'static {
     /// Handles one record.
     ///
     /// # Cancel safety
@@ -20,7 +24,22 @@ pub trait Processor: Send + 'static {
         &mut self,
         input: Input<'_>,
         context: &mut Context,
-    ) -> impl Future<Output = Result<()>> + Send;
+    ) -> impl Future<Output = Result<(), E>> + Send;
+
+    /// Handles a timer that was [set](Context::set_timer) and has come due. Each clock's timers come in
+    /// order of time and then of key, and those of event time before the watermark that reaches them.
+    /// The end of a bounded input fires all of those, and none of the wall clock's.
+    ///
+    /// # Cancel safety
+    /// As for [`record`](Self::record).
+    fn timer(
+        &mut self,
+        timer: Timer,
+        context: &mut Context,
+    ) -> impl Future<Output = Result<(), E>> + Send {
+        let _ = (timer, context);
+        async { Ok(()) }
+    }
 
     /// Says that no further record at or before `watermark` is expected in this task, and gives
     /// `i64::MAX` at the end of a bounded input. The last watermark comes again after a rebalance or
@@ -35,7 +54,7 @@ pub trait Processor: Send + 'static {
         &mut self,
         watermark: i64,
         context: &mut Context,
-    ) -> impl Future<Output = Result<()>> + Send {
+    ) -> impl Future<Output = Result<(), E>> + Send {
         let _ = (watermark, context);
         async { Ok(()) }
     }

@@ -11,21 +11,22 @@ use std::time::{Duration, Instant};
 use tokio::time::Sleep;
 
 use super::context::Context;
+use super::handler::Factory;
 use super::inputs::Inputs;
 use super::lifecycle::{Lifecycle, Shape};
 use super::plain::{Arrival, Plain, SavedTime};
-use super::processor::Processor;
 use super::shell::{Halt, Shell};
+use super::shuffles::Shuffles;
 use super::store::{Released, StoreSetup, Stores};
 use crate::actors::fetch::{Event, Hold};
-use crate::base::clock::coarse_millis;
+use crate::base::clock::{coarse_millis, epoch_millis};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::Task;
 use crate::base::types::{Start, TopicPartition};
 use crate::read::feed::IdleCheck;
 use crate::read::time::{Activity, END_OF_TIME, TimeProgress};
 use crate::stream::engine::{Engine, Participant};
-use crate::stream::shuffle::Inbox;
+use crate::stream::shuffle::{Announcer, Inbox};
 
 /// How often idleness, suspended tasks and old directories are looked at.
 const CHORES_EVERY: Duration = Duration::from_millis(250);
@@ -34,14 +35,16 @@ const SLICE: Duration = Duration::from_millis(100);
 /// No event says that a partition has turned out to have no lag, so a task that waits looks again.
 const LOOK_AGAIN: Duration = Duration::from_millis(10);
 
-pub(super) type Factory<P> = Box<dyn FnMut(i32) -> P + Send>;
-
-pub(super) struct TaskRunner<P> {
+pub(super) struct TaskRunner {
     pub setup: Arc<StoreSetup>,
     pub lifecycle: Lifecycle,
     shape: Shape,
-    factory: Factory<P>,
-    shells: BTreeMap<i32, Shell<P>>,
+    factory: Factory,
+    shells: BTreeMap<i32, Shell>,
+    /// One for each shuffle that the tasks write, in which each task is a lane.
+    announcers: Vec<Announcer>,
+    /// When tasks that are out of input want a turn, in epoch milliseconds. Some may no longer.
+    alarms: BTreeSet<(i64, i32)>,
     /// Tasks that may have something to do, in turn.
     busy: VecDeque<i32>,
     /// Partitions that are held until their task has got through what it has of them.
@@ -57,7 +60,7 @@ pub(super) struct TaskRunner<P> {
     timer: Pin<Box<Sleep>>,
 }
 
-impl<P: Processor> Participant for TaskRunner<P> {
+impl Participant for TaskRunner {
     async fn assign(&mut self, engine: &mut Engine, partitions: &[TopicPartition]) -> Result<()> {
         let mut tasks = self.shape.whole_tasks(partitions)?.into_iter();
         tasks.try_for_each(|task| self.start(engine, task))
@@ -113,6 +116,11 @@ impl<P: Processor> Participant for TaskRunner<P> {
             self.audits.pop();
             audit??;
         }
+        let wall = epoch_millis();
+        while let Some((_, task)) = self.alarms.first().copied().filter(|(at, _)| *at <= wall) {
+            self.alarms.pop_first();
+            self.wake(task);
+        }
         let waiting = self.take_turns(engine, now, cx)?;
         self.check_idle_inputs(cx)?;
         let wake = if waiting {
@@ -120,6 +128,13 @@ impl<P: Processor> Participant for TaskRunner<P> {
         } else {
             self.next_chores
         };
+        let alarm = self
+            .alarms
+            .first()
+            .map(|(at, _)| at.saturating_sub(wall).max(0) as u64);
+        let wake = alarm.map_or(wake, |millis| {
+            wake.min(now + CHORES_EVERY.min(Duration::from_millis(millis)))
+        });
         self.timer.as_mut().reset(wake.into());
         if self.timer.as_mut().poll(cx).is_ready() {
             cx.waker().wake_by_ref();
@@ -139,6 +154,7 @@ impl<P: Processor> Participant for TaskRunner<P> {
         for task in self.lifecycle.active() {
             self.suspend(engine, task);
         }
+        self.announcers.iter_mut().for_each(Announcer::clear);
         Ok(())
     }
 
@@ -151,11 +167,12 @@ impl<P: Processor> Participant for TaskRunner<P> {
     }
 }
 
-impl<P: Processor> TaskRunner<P> {
+impl TaskRunner {
     pub fn new(
         shape: Shape,
         setup: StoreSetup,
-        factory: Factory<P>,
+        factory: Factory,
+        announcers: Vec<Announcer>,
         suspend_timeout: Duration,
     ) -> Self {
         Self {
@@ -166,6 +183,8 @@ impl<P: Processor> TaskRunner<P> {
             shape,
             factory,
             shells: BTreeMap::new(),
+            announcers,
+            alarms: BTreeSet::new(),
             busy: VecDeque::new(),
             held: BTreeSet::new(),
             closing: HashMap::new(),
@@ -208,7 +227,11 @@ impl<P: Processor> TaskRunner<P> {
                 continue;
             };
             shell.queued = false;
+            let alarm = |shell: &Shell| Some((shell.running.as_ref()?.alarm?, task));
+            alarm(shell).map(|old| self.alarms.remove(&old));
             let halt = shell.poll(engine, until, cx)?;
+            self.alarms
+                .extend(alarm(shell).filter(|_| halt == Poll::Ready(Halt::OutOfInput)));
             let awaits = self.hold_backlog(engine, task, halt == Poll::Ready(Halt::OutOfInput));
             self.to_check.insert(task);
             waiting |= awaits;
@@ -313,22 +336,28 @@ impl<P: Processor> TaskRunner<P> {
         let origin = |p: &_| {
             feed.progress
                 .processed(p)
-                .filter(|_| self.shape.layout.is_none())
+                .filter(|_| self.shape.layouts.is_empty())
         };
         let committed = |p: TopicPartition| (p.clone(), feed.progress.committed(&p).or(origin(&p)));
         let committed = Vec::from_iter(self.shape.partitions_of(task).map(committed));
-        let inputs = match (self.shape.layout, &committed[..]) {
-            (Some(layout), [(partition, at)]) => {
-                let inbox = Inbox::new(partition.clone(), layout, at.as_ref())?;
-                match at {
-                    // Every record of a shuffle counts, so one that is gone already must be noticed.
-                    None => feed.seek(partition, Start::Offset(0))?,
-                    Some(_) if inbox.is_rescanning() => feed.seek(partition, Start::Earliest)?,
-                    Some(_) => {}
+        let inputs = match &self.shape.layouts[..] {
+            layouts @ [_, ..] => {
+                let mut inboxes = Vec::new();
+                for ((partition, at), layout) in committed.into_iter().zip(layouts) {
+                    let inbox = Inbox::new(partition.clone(), *layout, at.as_ref())?;
+                    match at {
+                        // Every record of a shuffle counts, so one that is gone already must be noticed.
+                        None => feed.seek(&partition, Start::Offset(0))?,
+                        Some(_) if inbox.is_rescanning() => {
+                            feed.seek(&partition, Start::Earliest)?
+                        }
+                        Some(_) => {}
+                    }
+                    inboxes.push((partition, inbox));
                 }
-                Inputs::Shuffle(partition.clone(), Box::new(inbox))
+                Inputs::Shuffles(Shuffles::new(inboxes))
             }
-            _ => {
+            [] => {
                 let mut in_time_order = false;
                 for (partition, at) in &committed {
                     let saved = SavedTime::read(partition, at.as_ref())?;
@@ -341,7 +370,7 @@ impl<P: Processor> TaskRunner<P> {
                     }
                     in_time_order |= feed.restore_watermark(partition, saved.partition);
                 }
-                Inputs::Plain(Plain::new(committed, in_time_order)?)
+                Inputs::Plain(Box::new(Plain::new(committed, in_time_order)?))
             }
         };
         let shell = self.shells.entry(task).or_insert_with(|| {
@@ -349,6 +378,9 @@ impl<P: Processor> TaskRunner<P> {
             Shell::new(Context::new(task, stores))
         });
         shell.resume((self.factory)(task), inputs);
+        self.announcers
+            .iter_mut()
+            .for_each(|lanes| lanes.open(task.cast_unsigned()));
         self.lifecycle.assign(task);
         self.wake(task);
         self.publish();
@@ -359,6 +391,9 @@ impl<P: Processor> TaskRunner<P> {
         if let Some(shell) = self.shells.get_mut(&task) {
             shell.suspend();
         }
+        self.announcers
+            .iter_mut()
+            .for_each(|lanes| lanes.close(task.cast_unsigned()));
         self.hold_backlog(engine, task, false);
         self.lifecycle.suspend(task, Instant::now());
         self.publish();
@@ -403,7 +438,8 @@ impl<P: Processor> TaskRunner<P> {
                 .feed
                 .status(&partition)
                 .is_some_and(|status| status.caught_up)
-                && let Some(Inputs::Shuffle(_, inbox)) = self.wake(partition.partition())
+                && let Some(inputs) = self.wake(partition.partition())
+                && let Some(inbox) = inputs.inbox(&partition)
             {
                 let audit = inbox.audit(&setup.client, now);
                 self.audits.extend(audit);

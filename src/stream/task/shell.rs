@@ -1,4 +1,4 @@
-//! One task: all that an assignment creates. It feeds its processor one unit at a time.
+//! One task: all that an assignment creates. It feeds its handler one unit at a time.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -7,34 +7,33 @@ use std::task::{self, Poll, ready};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::context::Context;
+use super::handler::Handler;
 use super::inputs::{Inputs, Unit};
-use super::processor::{Input, Processor};
-use crate::base::clock::coarse_millis;
-use crate::base::error::{Error, Result};
+use crate::base::clock::{coarse_millis, epoch_millis};
+use crate::base::error::Result;
 use crate::base::types::TopicPartition;
-use crate::protocol::record::is_behind;
 use crate::read::time::END_OF_TIME;
 use crate::stream::engine::Engine;
 
 /// A task asks for an early commit when it has this much uncommitted.
 const COMMIT_AT_BYTES: usize = 4 << 20;
 
-/// Gives back the processor and the unit, with the number of its records that are done.
-type Work<P> = Pin<Box<dyn Future<Output = Result<(P, Unit, usize)>> + Send>>;
+/// Gives back the handler and the unit, with the number of its records that are done.
+type Work = Pin<Box<dyn Future<Output = Result<(Box<dyn Handler>, Unit, usize)>> + Send>>;
 
-pub(super) struct Shell<P> {
+pub(super) struct Shell {
     /// `None` while the task is suspended.
-    pub running: Option<Running<P>>,
+    pub running: Option<Running>,
     /// Whether it is in line for a turn.
     pub queued: bool,
     /// Lent to the work in progress, and had back by dropping that work.
     context: Arc<Mutex<Context>>,
 }
 
-pub(super) struct Running<P> {
+pub(super) struct Running {
     pub inputs: Inputs,
-    state: State<P>,
-    /// A watermark that the processor has yielded in, and must get again.
+    state: State,
+    /// A watermark that the handler has yielded in, and must get again.
     pub unfinished: Option<i64>,
     /// Set when the task sat a commit out. It then pauses after its present unit, or a handler that
     /// is nearly always waiting would never commit.
@@ -42,13 +41,18 @@ pub(super) struct Running<P> {
     /// Whether its work is in the commit under way.
     pub committing: bool,
     pub uncommitted_records: u64,
+    /// When the handler wants a turn, as of the last time that it ran out of input.
+    pub alarm: Option<i64>,
+    /// The input has had a turn since the last alarm. It also has one before the first, which gives
+    /// the handler its saved watermarks.
+    may_ring: bool,
     /// What the context held when the present unit began.
     bytes_before: usize,
 }
 
-enum State<P> {
-    Resting(P),
-    Working(Work<P>),
+enum State {
+    Resting(Box<dyn Handler>),
+    Working(Work),
     Failed,
 }
 
@@ -60,7 +64,7 @@ pub(super) enum Halt {
     NeedsCommit,
 }
 
-impl<P: Processor> Shell<P> {
+impl Shell {
     pub fn new(context: Context) -> Self {
         Self {
             running: None,
@@ -70,25 +74,25 @@ impl<P: Processor> Shell<P> {
     }
 
     /// Starts from committed input, with whatever stores are open.
-    pub fn resume(&mut self, processor: P, inputs: Inputs) {
+    pub fn resume(&mut self, handler: Box<dyn Handler>, inputs: Inputs) {
         self.running = Some(Running {
             inputs,
-            state: State::Resting(processor),
+            state: State::Resting(handler),
             unfinished: None,
             owes_commit: false,
             committing: false,
             uncommitted_records: 0,
+            alarm: None,
+            may_ring: false,
             bytes_before: 0,
         });
     }
 
-    /// Forgets all that is uncommitted. Others may write to the changelogs before the stores are
-    /// used again, so each catches up first.
+    /// Forgets all that is uncommitted.
     pub fn suspend(&mut self) {
         self.running = None;
         if let Some(mut context) = self.at_rest() {
-            context.clear_output();
-            context.stores.distrust();
+            context.rewind();
         }
     }
 
@@ -113,8 +117,8 @@ impl<P: Processor> Shell<P> {
             if let State::Working(work) = &mut running.state {
                 let outcome = ready!(work.as_mut().poll(cx));
                 running.state = State::Failed;
-                let (processor, unit, done) = outcome?;
-                (running.state, finished) = (State::Resting(processor), Some((unit, done)));
+                let (handler, unit, done) = outcome?;
+                (running.state, finished) = (State::Resting(handler), Some((unit, done)));
             }
             let Ok(mut context) = self.context.clone().try_lock_owned() else {
                 return Poll::Ready(Ok(Halt::NeedsCommit));
@@ -124,7 +128,9 @@ impl<P: Processor> Shell<P> {
                 engine.count(bytes.saturating_sub(running.bytes_before));
                 running.uncommitted_records += done as u64;
                 match unit {
-                    Unit::Watermark(at) if context.has_yielded() => running.unfinished = Some(at),
+                    Unit::Watermark(_) | Unit::OneInputRose if context.has_yielded() => {
+                        running.unfinished = Some(context.watermark())
+                    }
                     Unit::Watermark(END_OF_TIME) => engine.hurry(),
                     unit => running.inputs.put_back(unit, done),
                 }
@@ -140,84 +146,51 @@ impl<P: Processor> Shell<P> {
                 return Poll::Ready(Ok(Halt::OutOfTime));
             }
             let has_lag = |p: &TopicPartition| engine.feed.status(p).is_some_and(|s| s.has_lag());
-            let unit = match running.unfinished.take() {
-                Some(watermark) => Unit::Watermark(watermark),
-                None => match running.inputs.next_unit(&has_lag)? {
-                    Some(unit) => unit,
-                    None => return Poll::Ready(Ok(Halt::OutOfInput)),
-                },
+            let Some(unit) = running.next_unit(context.alarm, &has_lag)? else {
+                return Poll::Ready(Ok(Halt::OutOfInput));
             };
             running.bytes_before = bytes;
+            running.inputs.watermarks(&mut context.watermarks);
             context.begin_unit(bytes + room, until);
-            if let State::Resting(processor) = std::mem::replace(&mut running.state, State::Failed)
+            if let State::Resting(mut handler) =
+                std::mem::replace(&mut running.state, State::Failed)
             {
-                let work = process(processor, context, unit, running.inputs.watermark());
-                running.state = State::Working(Box::pin(work));
+                running.state = State::Working(Box::pin(async move {
+                    let done = handler.handle(&unit, &mut context).await?;
+                    Ok((handler, unit, done))
+                }));
             }
         }
     }
 }
 
-async fn process<P: Processor>(
-    mut processor: P,
-    mut context: OwnedMutexGuard<Context>,
-    unit: Unit,
-    watermark: i64,
-) -> Result<(P, Unit, usize)> {
-    let done = match &unit {
-        &Unit::Watermark(watermark) => {
-            let task = context.task();
-            let failed =
-                |e: Error| e.context(format_args!("task {task} failed at watermark {watermark}"));
-            processor
-                .watermark(watermark, &mut context)
-                .await
-                .map_err(failed)?;
-            0
-        }
-        Unit::Plain(batch) => {
-            let inputs = batch.timed().map(|(record, time)| Input {
-                partition: batch.partition(),
-                record,
-                value: record.value(),
-                time: time.millis(),
-                late: time.millis().is_some_and(|time| is_behind(time, watermark)),
-            });
-            process_records(&mut processor, &mut context, inputs).await?
-        }
-        Unit::Shuffled(batch) => {
-            let inputs = batch.iter().map(|record| Input {
-                partition: batch.partition(),
-                record: record.kafka_record(),
-                value: Some(record.payload()),
-                time: Some(record.event_time()),
-                late: record.is_late_in_partition(),
-            });
-            process_records(&mut processor, &mut context, inputs).await?
-        }
-    };
-    Ok((processor, unit, done))
-}
-
-/// Stops between two records when the unit has had its share, and says how many are done.
-async fn process_records<'a>(
-    processor: &mut impl Processor,
-    context: &mut Context,
-    inputs: impl Iterator<Item = Input<'a>>,
-) -> Result<usize> {
-    let mut done = 0;
-    for input in inputs {
-        let (partition, offset) = (input.partition, input.record.offset());
-        processor.record(input, context).await.map_err(|error| {
-            let place = format_args!(
-                "the processor failed on the record at offset {offset} of {partition}"
-            );
-            error.context(place).at_offset(partition, offset)
-        })?;
-        done += 1;
-        if context.has_had_its_share() {
-            break;
+impl Running {
+    pub fn committed(&mut self) {
+        if let State::Resting(handler) = &mut self.state {
+            handler.committed();
         }
     }
-    Ok(done)
+
+    /// Alarms and records take turns, so that neither starves the other.
+    fn next_unit(
+        &mut self,
+        alarm: Option<i64>,
+        has_lag: &dyn Fn(&TopicPartition) -> bool,
+    ) -> Result<Option<Unit>> {
+        if let Some(watermark) = self.unfinished.take() {
+            return Ok(Some(Unit::Watermark(watermark)));
+        }
+        // What a task did after the end of time would come after it had said that it was done.
+        self.alarm = alarm.filter(|_| self.inputs.watermark() != END_OF_TIME);
+        let rings = self.alarm.is_some_and(|at| at <= epoch_millis());
+        if rings && std::mem::take(&mut self.may_ring) {
+            return Ok(Some(Unit::Alarm));
+        }
+        let unit = self.inputs.next_unit(has_lag)?;
+        if unit.is_none() && rings {
+            return Ok(Some(Unit::Alarm));
+        }
+        self.may_ring |= !matches!(unit, Some(Unit::Watermark(_) | Unit::OneInputRose));
+        Ok(unit)
+    }
 }

@@ -1,10 +1,10 @@
 //! The handle that an application runs its tasks through.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::time::{Duration, Instant};
 
 use super::monitor::Monitor;
-use super::processor::Processor;
 use super::runner::TaskRunner;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::after;
@@ -39,10 +39,11 @@ use crate::stream::engine::Engine;
 /// ```
 pub struct Tasks<P> {
     pub(super) engine: Engine,
-    pub(super) runner: TaskRunner<P>,
+    pub(super) runner: TaskRunner,
+    pub(super) processor: PhantomData<fn() -> P>,
 }
 
-impl<P: Processor> Tasks<P> {
+impl<P> Tasks<P> {
     /// A view of the tasks and their restores, for another thread or task.
     pub fn monitor(&self) -> Monitor {
         self.runner.setup.monitor.clone()
@@ -68,7 +69,9 @@ impl<P: Processor> Tasks<P> {
     /// # Cancel safety
     /// If cancelled, the last commit happens wholly or not at all, and the rest goes on in the background.
     pub async fn close(self, timeout: Duration) -> Result<()> {
-        let Self { engine, mut runner } = self;
+        let Self {
+            engine, mut runner, ..
+        } = self;
         let (client, deadline) = (runner.setup.client.clone(), after(timeout));
         let closed = engine.close(&mut runner, timeout / 4 * 3).await;
         let left = deadline.saturating_duration_since(Instant::now());

@@ -88,7 +88,7 @@ impl Sender {
     fn read_back(&mut self, sent: &Sent) -> Option<Batch> {
         let partition = self.partition(sent.partition);
         let batch = partition.pipeline.get_mut(sent.ticket)?;
-        batch.sealed.read_back(&partition.tray.partition)
+        batch.sealed.read_back(&partition.tray.partition, 0)
     }
 
     /// Replaces a batch by its first `at` records and the others.

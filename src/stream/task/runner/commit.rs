@@ -4,9 +4,11 @@ use super::TaskRunner;
 use crate::actors::produce::Message;
 use crate::base::error::Result;
 use crate::stream::engine::Engine;
-use crate::stream::task::processor::Processor;
 
-impl<P: Processor> TaskRunner<P> {
+/// Readers can save this many lanes' watermarks with an offset, when none of them is ever idle.
+const LANES_SAVED_WHOLE: i32 = 150;
+
+impl TaskRunner {
     /// Puts into the transaction the work of every task that is between two units. What has been
     /// sent is struck off as it goes, so a second call carries on from a cancelled one.
     pub(super) async fn send_staged(&mut self, engine: &mut Engine) -> Result<()> {
@@ -21,12 +23,12 @@ impl<P: Processor> TaskRunner<P> {
             {
                 engine.mark(&partition, checkpoint)?;
             }
-            while let Some((name, message)) = context.output.front() {
-                let topic = engine.topic(name).await?;
-                engine.send(&topic, message.as_message()).await?;
-                context.output.pop_front();
+            let records = context.output.len() as u64;
+            context.output.send(engine).await?;
+            for (lanes, watermark) in self.announcers.iter_mut().zip(&context.promises) {
+                lanes.count(records);
+                lanes.advance(task.cast_unsigned(), *watermark);
             }
-            context.clear_output();
             for (changelog, changes, sent) in context.stores.uncommitted() {
                 let topic = engine.topic(changelog).await?;
                 for (key, value) in changes.iter().skip(*sent) {
@@ -39,6 +41,12 @@ impl<P: Processor> TaskRunner<P> {
                 }
             }
         }
+        for lanes in &mut self.announcers {
+            lanes.announce(engine.cycle().is_closing(), || {
+                self.shape.count <= LANES_SAVED_WHOLE
+            });
+            lanes.send().await?;
+        }
         Ok(())
     }
 
@@ -49,6 +57,7 @@ impl<P: Processor> TaskRunner<P> {
                 continue;
             };
             if std::mem::take(&mut running.committing) {
+                running.committed();
                 let records = std::mem::take(&mut running.uncommitted_records);
                 self.setup
                     .monitor

@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::directory::StateDir;
 use super::engine::Engine;
+use super::expiry::Expiry;
 use crate::actors::admin::InternalTopic;
 use crate::actors::fetch::{Assignment, Replay};
 use crate::base::error::{Error, ErrorKind, Result};
@@ -22,9 +23,35 @@ use crate::stream::task::monitor::Monitor;
 const MOST_RESTORES: usize = 32;
 const STOCK_TOMBSTONE_RETENTION_MS: u64 = 86_400_000;
 
+/// One store that an application has asked for.
+pub(crate) struct StoreSpec {
+    pub name: String,
+    pub engine: Arc<dyn Engine>,
+    pub used: Use,
+}
+
+/// What a store holds, which decides how its bytes are laid out.
+#[derive(Clone, Copy)]
+pub(crate) enum Use {
+    Plain,
+    Expiring(Expiry),
+    Timers,
+}
+
+impl Use {
+    /// As noted with the changelog. The number is the layout's version.
+    fn layout(self) -> &'static str {
+        match self {
+            Self::Plain => "",
+            Self::Expiring(_) => "expiring/1",
+            Self::Timers => "timers/1",
+        }
+    }
+}
+
 /// The stores that an application has asked for.
 pub(crate) struct StorePlan {
-    pub stores: Vec<(String, Arc<dyn Engine>)>,
+    pub stores: Vec<StoreSpec>,
     pub state_dir: Option<StateDir>,
     pub replication: Option<i16>,
 }
@@ -43,6 +70,7 @@ pub(crate) struct StoreKind {
     pub(super) name: String,
     pub(super) changelog: Arc<str>,
     pub(super) engine: Arc<dyn Engine>,
+    pub(super) used: Use,
     pub(super) tombstone_retention: Duration,
     topic_id: Uuid,
     _interest: Interest,
@@ -59,13 +87,18 @@ impl StorePlan {
     ) -> Result<StoreSetup> {
         let (client, mut kinds) = (job.feed.client().clone(), Vec::new());
         let application = job.feed.group_id().unwrap_or_default().to_owned();
-        for (name, engine) in self.stores {
+        for StoreSpec { name, engine, used } in self.stores {
             let changelog = format!("{application}-{name}-changelog");
             let positions = job
                 .positions
                 .clone()
                 .ok_or_else(|| Error::usage("stores need transactions"))?;
-            let noted = positions.changelog_id(&changelog).await?;
+            let noted = positions.changelog(&changelog).await?;
+            if let Some((_, layout)) = noted.as_ref().filter(|(_, layout)| layout != used.layout())
+            {
+                return Err(other_layout(&name, layout, used));
+            }
+            let noted = noted.map(|(id, _)| id);
             let (before, after) = (
                 job.feed.starts_of(inputs.clone()),
                 job.feed.starts_of(inputs.clone()),
@@ -84,12 +117,16 @@ impl StorePlan {
             let (topic, config) = InternalTopic::new("changelog", &changelog, self.replication)
                 .partitions(tasks, "it needs as many as the input, and state cannot be repartitioned, so start a new application")
                 .require("cleanup.policy", "compact", "state would be deleted")
+                .roomy()
                 .ensure(&client)
                 .await?;
             if noted != Some(topic.id) {
                 let written = first_records(&client, &topic).await?;
                 if noted.is_some() && written.is_empty() {
                     return Err(lost(&changelog, "has been deleted and made again empty"));
+                }
+                if noted.is_none() && !written.is_empty() && !used.layout().is_empty() {
+                    return Err(other_layout(&name, "", used));
                 }
                 // Positions are read second: they were committed together with those records.
                 if noted.is_none() && written.values().any(|by_job| *by_job) {
@@ -105,13 +142,16 @@ impl StorePlan {
                         )));
                     }
                 }
-                positions.note_changelog(&changelog, topic.id).await?;
+                positions
+                    .note_changelog(&changelog, topic.id, used.layout())
+                    .await?;
             }
             let retention =
                 config.and_then(|config| config.get("delete.retention.ms")?.parse().ok());
             kinds.push(StoreKind {
                 name,
                 engine,
+                used,
                 tombstone_retention: Duration::from_millis(
                     retention.unwrap_or(STOCK_TOMBSTONE_RETENTION_MS),
                 ),
@@ -166,6 +206,14 @@ async fn first_records(client: &Client, topic: &TopicMetadata) -> Result<BTreeMa
         replay.remove(batch.partition());
     }
     Ok(found)
+}
+
+fn other_layout(store: &str, stored: &str, used: Use) -> Error {
+    let [stored, wanted] = [stored, used.layout()].map(|l| if l.is_empty() { "plain" } else { l });
+    Error::config(format!(
+        "store `{store}` was written as {stored} and is now declared as {wanted}, whose bytes differ; \
+         declare it as it was, or give it a new name"
+    ))
 }
 
 fn lost(changelog: &str, how: &str) -> Error {

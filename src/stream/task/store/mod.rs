@@ -1,21 +1,29 @@
 //! Key-value stores, each a committed prefix of its changelog with the uncommitted writes on top.
 
+mod agenda;
 mod changelog;
 mod directory;
 #[cfg(feature = "disk-store")]
 mod disk;
 mod engine;
+mod expiry;
 mod mark;
+mod order;
 mod restore;
 mod slots;
 mod view;
 
-pub(super) use changelog::{StorePlan, StoreSetup};
+pub(crate) use agenda::Agenda;
+pub(super) use changelog::{StorePlan, StoreSetup, StoreSpec, Use};
 pub(super) use directory::{Released, StateDir};
 #[cfg(feature = "disk-store")]
 pub use disk::OnDisk;
 pub use engine::{Changes, Engine, Entry, InMemory, Location, Storage};
+pub use expiry::TimeDomain;
+pub(super) use expiry::{Expiry, sweep};
 #[cfg(feature = "unstable")]
 pub(crate) use mark::Mark;
-pub(super) use slots::Stores;
+pub(crate) use order::{sortable, split_time};
+pub(super) use slots::{Moment, Stores};
+pub(crate) use view::LooseStore;
 pub use view::{Scan, Store};

@@ -4,15 +4,46 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::changelog::StoreSetup;
+use super::changelog::{StoreKind, StoreSetup, Use};
 use super::directory::{Lease, Released};
 use super::engine::Changes;
+use super::expiry::{Expiry, TimeDomain};
 use super::mark::Mark;
 use super::restore::{Opened, Restore};
-use super::view::Store;
+use super::view::{Lifetime, Store};
 use crate::base::clock::epoch_millis;
 use crate::base::error::{Error, Result};
 use crate::base::runtime::{Task, block_on};
+use crate::read::time::NO_WATERMARK;
+
+/// Where a task is in event time.
+#[derive(Clone, Copy)]
+pub(crate) struct Moment {
+    pub watermark: i64,
+    /// That of the record or timer in hand.
+    pub time: Option<i64>,
+}
+
+impl Moment {
+    fn lifetime(self, expiry: Expiry) -> Lifetime {
+        let (now, start) = match (expiry.domain, self.time) {
+            (TimeDomain::Wall, _) => (epoch_millis(), epoch_millis()),
+            // Counting from the dawn of time would lose the entry at the first watermark.
+            (TimeDomain::Event, None) if self.watermark == NO_WATERMARK => {
+                (NO_WATERMARK, epoch_millis())
+            }
+            (TimeDomain::Event, time) => {
+                (self.watermark, self.watermark.max(time.unwrap_or(i64::MIN)))
+            }
+        };
+        let deadline = start.saturating_add(expiry.lifetime);
+        Lifetime {
+            now,
+            deadline,
+            swept_at: expiry.round_up(deadline),
+        }
+    }
+}
 
 pub(crate) struct Stores {
     setup: Arc<StoreSetup>,
@@ -46,25 +77,59 @@ impl Stores {
         }
     }
 
-    pub async fn access(&mut self, name: &str) -> Result<Store<'_>> {
-        let kind = self.setup.kinds.iter().position(|kind| kind.name == name);
-        let kind = kind.ok_or_else(|| {
+    /// The store as its processor sees it at that moment.
+    pub async fn access(&mut self, name: &str, moment: Moment) -> Result<Store<'_>> {
+        let is_it = |kind: &StoreKind| kind.name == name && !matches!(kind.used, Use::Timers);
+        let index = self.setup.kinds.iter().position(is_it).ok_or_else(|| {
             Error::usage(format!(
                 "there is no store `{name}`; add it with `TasksBuilder::store`"
             ))
         })?;
-        while !(self.slots[kind].trusted && self.slots[kind].open.is_some()) {
-            let restored = self.restore(kind).await;
+        self.open(index).await?;
+        let lifetime = self.expiry(index).map(|expiry| moment.lifetime(expiry));
+        Ok(Store {
+            lifetime,
+            ..self.bare(index)?
+        })
+    }
+
+    /// Opens the store, and has it catch up, unless that has been done.
+    pub async fn open(&mut self, index: usize) -> Result<()> {
+        while !(self.slots[index].trusted && self.slots[index].open.is_some()) {
+            let restored = self.restore(index).await;
             restored.map_err(|error| {
+                let name = &self.setup.kinds[index].name;
                 error.context(format_args!("store `{name}` of task {}", self.task))
             })?;
         }
-        let Slot { open, changes, .. } = &mut self.slots[kind];
+        Ok(())
+    }
+
+    /// The bytes of a store that has been opened, as they are stored.
+    #[inline]
+    pub fn bare(&mut self, index: usize) -> Result<Store<'_>> {
+        let Slot { open, changes, .. } = &mut self.slots[index];
         let open = open.as_mut().ok_or_else(|| Error::closed("store"))?;
         Ok(Store {
             storage: &mut *open.storage,
             changes,
+            lifetime: None,
         })
+    }
+
+    pub fn count(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn of_timers(&self) -> Option<usize> {
+        (self.setup.kinds.iter()).position(|kind| matches!(kind.used, Use::Timers))
+    }
+
+    pub fn expiry(&self, index: usize) -> Option<Expiry> {
+        match self.setup.kinds[index].used {
+            Use::Expiring(expiry) => Some(expiry),
+            Use::Plain | Use::Timers => None,
+        }
     }
 
     async fn restore(&mut self, kind: usize) -> Result<()> {

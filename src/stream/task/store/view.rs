@@ -6,37 +6,80 @@ use std::fmt;
 use std::iter::Peekable;
 use std::ops::{Bound, RangeBounds};
 
-use super::engine::{Changes, Entry, Storage};
+use super::engine::{Changes, Entry, Map, Storage};
+use super::order::{sortable, split_time};
 use crate::base::error::Result;
 
 /// A scan reads ahead a little at first, since most are short, and more as it goes on.
 const FIRST_PAGE: usize = 16;
 const LARGEST_PAGE: usize = 1024;
 
+/// The sections of an expiring store.
+pub(super) const DATA: u8 = 0;
+pub(super) const INDEX: u8 = 1;
+
+/// How one access to an expiring store sees time.
+#[derive(Clone, Copy)]
+pub(super) struct Lifetime {
+    pub now: i64,
+    /// Of what is written now.
+    pub deadline: i64,
+    pub swept_at: i64,
+}
+
+impl Lifetime {
+    fn unwrap(self, stored: &[u8]) -> Option<Vec<u8>> {
+        let (deadline, value) = split_time(stored);
+        (deadline > self.now).then(|| value.to_vec())
+    }
+}
+
 /// One task's key-value store, with keys in byte order. Reads see the task's own writes at once.
 pub struct Store<'a> {
     // Exclusive, because that makes the view `Send` without asking storage to be `Sync`.
     pub(super) storage: &'a mut dyn Storage,
     pub(super) changes: &'a mut Changes,
+    pub(super) lifetime: Option<Lifetime>,
 }
 
 impl Store<'_> {
     /// The value of a key.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
-        match self.changes.entries.get(key.as_ref()) {
+        let get = |key: &[u8]| match self.changes.entries.get(key) {
             Some(written) => Ok(written.clone()),
-            None => self.storage.get(key.as_ref()),
+            None => self.storage.get(key),
+        };
+        match self.lifetime {
+            None => get(key.as_ref()),
+            Some(lifetime) => {
+                Ok(get(&in_data(key.as_ref()))?.and_then(|stored| lifetime.unwrap(&stored)))
+            }
         }
     }
 
     /// Sets a key. The two must fit in one record of the changelog: about 1 MB on a stock broker.
     pub fn put(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
-        self.changes.set(key.as_ref(), Some(value.as_ref()));
+        let (key, value) = (key.as_ref(), value.as_ref());
+        let Some(Lifetime {
+            deadline, swept_at, ..
+        }) = self.lifetime
+        else {
+            return self.changes.set(key, Some(value));
+        };
+        let (stored, note) = (
+            [&sortable(deadline), value].concat(),
+            [&[INDEX][..], &sortable(swept_at), key].concat(),
+        );
+        self.changes.set(&in_data(key), Some(&stored));
+        self.changes.set(&note, Some(&[]));
     }
 
     /// Removes a key, if it is there.
     pub fn delete(&mut self, key: impl AsRef<[u8]>) {
-        self.changes.set(key.as_ref(), None);
+        match self.lifetime {
+            None => self.changes.set(key.as_ref(), None),
+            Some(_) => self.changes.set(&in_data(key.as_ref()), None),
+        }
     }
 
     /// Every entry, in order.
@@ -46,9 +89,16 @@ impl Store<'_> {
 
     /// The entries whose keys are in `range`, in order. A range that runs backwards is empty.
     pub fn range<K: AsRef<[u8]>>(&self, range: impl RangeBounds<K>) -> Scan<'_> {
+        let stored = |bound: Bound<&K>, open_end: Bound<Vec<u8>>| match (self.lifetime, bound) {
+            (None, bound) => bound.map(|key| key.as_ref().to_vec()),
+            (Some(_), Bound::Unbounded) => open_end,
+            (Some(_), bound) => bound.map(|key| in_data(key.as_ref())),
+        };
+        let from = stored(range.start_bound(), Bound::Unbounded);
+        let to = stored(range.end_bound(), Bound::Excluded(vec![INDEX]));
         let bounds = (
-            range.start_bound().map(K::as_ref),
-            range.end_bound().map(K::as_ref),
+            from.as_ref().map(Vec::as_slice),
+            to.as_ref().map(Vec::as_slice),
         );
         let written = if is_empty(bounds) {
             Default::default()
@@ -60,9 +110,36 @@ impl Store<'_> {
             written: written.peekable(),
             page: VecDeque::new(),
             page_size: FIRST_PAGE,
-            from: Some(bounds.0.map(<[u8]>::to_vec)),
-            to: bounds.1.map(<[u8]>::to_vec),
+            from: Some(from),
+            to,
+            lifetime: self.lifetime,
         }
+    }
+}
+
+fn in_data(key: &[u8]) -> Vec<u8> {
+    [&[DATA], key].concat()
+}
+
+/// A store in memory with no changelog, for running a job without a broker.
+#[derive(Default)]
+pub(crate) struct LooseStore(Map, Changes);
+
+impl LooseStore {
+    pub fn view(&mut self) -> Store<'_> {
+        Store {
+            storage: &mut self.0,
+            changes: &mut self.1,
+            lifetime: None,
+        }
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        self.0.write(&std::mem::take(&mut self.1), &[])
+    }
+
+    pub fn abort(&mut self) {
+        self.1 = Changes::default();
     }
 }
 
@@ -86,6 +163,7 @@ pub struct Scan<'a> {
     /// Where the next page begins; `None` after the last.
     from: Option<Bound<Vec<u8>>>,
     to: Bound<Vec<u8>>,
+    lifetime: Option<Lifetime>,
 }
 
 impl Scan<'_> {
@@ -110,12 +188,8 @@ impl Scan<'_> {
         }
         Ok(())
     }
-}
 
-impl Iterator for Scan<'_> {
-    type Item = Result<Entry>;
-
-    fn next(&mut self) -> Option<Self::Item> {
+    fn next_stored(&mut self) -> Option<Result<Entry>> {
         loop {
             if let Err(error) = self.turn_page() {
                 return Some(Err(error));
@@ -134,6 +208,21 @@ impl Iterator for Scan<'_> {
                 return Some(Ok((key.clone(), value.clone())));
             }
         }
+    }
+}
+
+impl Iterator for Scan<'_> {
+    type Item = Result<Entry>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let Some(lifetime) = self.lifetime else {
+            return self.next_stored();
+        };
+        std::iter::from_fn(|| self.next_stored()).find_map(|entry| {
+            let live = entry
+                .map(|(key, stored)| Some((key.get(1..)?.to_vec(), lifetime.unwrap(&stored)?)));
+            live.transpose()
+        })
     }
 }
 
@@ -179,6 +268,7 @@ mod tests {
                 let mut store = Store {
                     storage: &mut *storage,
                     changes: &mut changes,
+                    lifetime: None,
                 };
                 let (key, other) = (vec![rng.u8(..90)], vec![rng.u8(..90)]);
                 let mut bound = |key| {

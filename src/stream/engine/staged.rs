@@ -1,0 +1,86 @@
+//! Output that waits for its turn to go into the transaction, in one buffer.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::Engine;
+use crate::actors::produce::{Message, Packed, Topic};
+use crate::base::error::Result;
+
+/// A burst does not keep its memory for good.
+const KEPT_BYTES: usize = 256 << 10;
+
+#[derive(Debug, Default)]
+pub(crate) struct Staged {
+    topics: Vec<(Arc<str>, Option<Topic>)>,
+    numbers: HashMap<Arc<str>, usize>,
+    /// The topic of the last message, which is usually that of the next.
+    last: usize,
+    messages: Vec<(usize, Packed)>,
+    bytes: Vec<u8>,
+    sent: usize,
+}
+
+impl Staged {
+    #[inline]
+    pub fn push(&mut self, topic: &str, message: Message<'_>) {
+        if self
+            .topics
+            .get(self.last)
+            .is_none_or(|(name, _)| **name != *topic)
+        {
+            self.last = self.number_of(topic);
+        }
+        self.messages
+            .push((self.last, message.pack(&mut self.bytes)));
+    }
+
+    fn number_of(&mut self, topic: &str) -> usize {
+        if let Some(number) = self.numbers.get(topic) {
+            return *number;
+        }
+        let (name, number) = (Arc::<str>::from(topic), self.topics.len());
+        self.topics.push((name.clone(), None));
+        self.numbers.insert(name, number);
+        number
+    }
+
+    pub fn len(&self) -> usize {
+        self.messages.len()
+    }
+
+    /// Roughly its memory, and no less than its size in a batch.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.bytes.len() + self.messages.len() * size_of::<Packed>()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Arc<str>, Message<'_>)> {
+        let messages = self.messages.iter();
+        messages.map(|(topic, packed)| (&self.topics[*topic].0, packed.unpack(&self.bytes)))
+    }
+
+    #[inline]
+    pub fn clear(&mut self) {
+        self.messages.clear();
+        self.messages.shrink_to(KEPT_BYTES / size_of::<Packed>());
+        self.bytes.clear();
+        self.bytes.shrink_to(KEPT_BYTES);
+        self.sent = 0;
+    }
+
+    /// Sends what has not been sent yet, and is then empty. A second call carries on from a cancelled one.
+    #[inline]
+    pub async fn send(&mut self, engine: &mut Engine) -> Result<()> {
+        while let Some((topic, packed)) = self.messages.get(self.sent) {
+            let topic = match &mut self.topics[*topic] {
+                (_, Some(topic)) => topic,
+                (name, unopened) => unopened.insert(Box::pin(engine.topic(name)).await?),
+            };
+            engine.send(topic, packed.unpack(&self.bytes)).await?;
+            self.sent += 1;
+        }
+        self.clear();
+        Ok(())
+    }
+}

@@ -1,0 +1,12 @@
+//! A job on Kafka. Its sources are one shuffle stage in the group `JOB-source`, and all that follows a
+//! shuffle is one set of tasks in the group `JOB`, which may write shuffles that it reads itself.
+
+mod globals;
+mod outline;
+mod outputs;
+mod running;
+mod sources;
+mod start;
+mod tasks;
+
+pub use running::RunningJob;

@@ -1,0 +1,172 @@
+//! The topic `JOB-outline`, which says what a job has stored, so that one that does not fit is refused.
+
+use crate::actors::admin::InternalTopic;
+use crate::actors::fetch::{Assignment, Replay};
+use crate::actors::produce::{Message, Producer};
+use crate::base::error::{Error, Result};
+use crate::base::stored::{Format, put_count, put_text};
+use crate::base::types::{Start, Stop, TopicPartition};
+use crate::client::Client;
+use crate::stream::job::definition::Settings;
+use crate::stream::job::graph::Outline;
+
+/// Its version also stands for the layouts of the steps' stores.
+const FORMAT: Format = Format {
+    name: "job outline",
+    tag: *b"HOOL",
+    version: 1,
+};
+const RETIRED: &str = "retired";
+
+/// Fails unless the job fits what is stored. With `record`, it also stores what is new.
+pub(super) async fn check(
+    client: &Client,
+    job: &Settings,
+    outline: &Outline,
+    record: bool,
+) -> Result<()> {
+    const DANGER: &str = "it would not be kept for ever";
+    let log = TopicPartition::new(format!("{}-outline", job.name), 0);
+    InternalTopic::new("outline topic", log.topic(), job.replication)
+        .require("cleanup.policy", "delete", DANGER)
+        .require("retention.ms", "-1", DANGER)
+        .require("retention.bytes", "-1", DANGER)
+        .ensure(client)
+        .await?;
+    // Copies may race to write, so what counts is what is read back.
+    loop {
+        let news = compare(&job.name, &read(client, &log).await?, outline, &job.retired)?;
+        if news.is_empty() || !record {
+            return Ok(());
+        }
+        let producer = Producer::builder(client).for_internal_use().build()?;
+        let value = encode(&news);
+        producer
+            .send_and_wait(log.topic(), Message::new().partition(0).value(&value))
+            .await?;
+    }
+}
+
+async fn read(client: &Client, log: &TopicPartition) -> Result<Outline> {
+    let mut replay = Replay::new(client, Replay::settings(client))?;
+    replay.add(log.clone(), Assignment::new(Start::Earliest, Stop::Latest));
+    let mut stored = Outline::new();
+    while let Some(batch) = replay.next().await? {
+        for record in &batch {
+            let offset = record.offset();
+            let place = |error: Error| {
+                error
+                    .context(format_args!("offset {offset} of {log}"))
+                    .at_offset(log, offset)
+            };
+            apply(&mut stored, record.value().unwrap_or_default()).map_err(place)?;
+        }
+    }
+    Ok(stored)
+}
+
+fn encode(entries: &Outline) -> Vec<u8> {
+    FORMAT.encode(|out| {
+        put_count(out, entries.len());
+        entries
+            .iter()
+            .flat_map(|(name, what)| [name, what])
+            .for_each(|text| put_text(out, text));
+    })
+}
+
+/// A record that contradicts an earlier one lost a race, and counts for nothing.
+fn apply(stored: &mut Outline, record: &[u8]) -> Result<()> {
+    let entries = FORMAT.decode(record, |fields| {
+        fields.list(|fields| Some((fields.text()?.to_owned(), fields.text()?.to_owned())))
+    })?;
+    let agrees = |(name, what): &(String, String)| {
+        what == RETIRED || stored.get(name).is_none_or(|old| old == what)
+    };
+    if entries.iter().all(agrees) {
+        stored.extend(entries);
+    }
+    Ok(())
+}
+
+/// What has to be added to `stored`, or every difference.
+fn compare(job: &str, stored: &Outline, wanted: &Outline, retired: &[String]) -> Result<Outline> {
+    let (mut news, mut differences) = (Outline::new(), Vec::new());
+    for (name, what) in wanted {
+        match stored.get(name) {
+            None => drop(news.insert(name.clone(), what.clone())),
+            Some(old) if old == what => {}
+            Some(old) if old == RETIRED => differences.push(format!("{name} has been retired")),
+            Some(old) => differences.push(format!("{name} was `{old}` and is now `{what}`")),
+        }
+    }
+    for (name, old) in stored
+        .iter()
+        .filter(|(name, old)| !wanted.contains_key(*name) && *old != RETIRED)
+    {
+        match name.split_once(' ') {
+            Some((_, own)) if retired.iter().any(|retired| retired == own) => {
+                drop(news.insert(name.clone(), RETIRED.into()))
+            }
+            Some(_) => differences.push(format!("{name} was `{old}` and is gone")),
+            None => {}
+        }
+    }
+    match differences.is_empty() {
+        true => Ok(news),
+        false => Err(Error::config(format!(
+            "job `{job}` does not fit what it has stored: {}. Change it back; or give a changed step or \
+             shuffle a new name, and the old one to `Job::retire`; or start the job under a new name",
+            differences.join(", and ")
+        ))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::stored::hex;
+
+    fn outline(entries: &[(&str, &str)]) -> Outline {
+        entries
+            .iter()
+            .map(|&(name, what)| (name.into(), what.into()))
+            .collect()
+    }
+
+    #[test]
+    fn an_outline_keeps_its_bytes() {
+        let bytes = encode(&outline(&[("job", "x")]));
+        assert_eq!(
+            hex(&bytes[..bytes.len() - 4]),
+            "484f4f4c0100000001000000036a6f620000000178"
+        );
+    }
+
+    #[test]
+    fn the_first_of_two_racing_copies_stands_whole() {
+        let mut stored = Outline::new();
+        let first = outline(&[("step a", "1")]);
+        for record in [&first, &outline(&[("step a", "2"), ("step b", "2")])] {
+            apply(&mut stored, &encode(record)).unwrap();
+        }
+        assert_eq!(stored, first);
+    }
+
+    #[test]
+    fn steps_may_be_added_and_retired_and_nothing_else() {
+        let stored = outline(&[("step a", "1"), ("step b", "1"), ("step c", RETIRED)]);
+        let grown = outline(&[("step a", "1"), ("step d", "1")]);
+        let news = compare("j", &stored, &grown, &["b".into()]).unwrap();
+        assert_eq!(news, outline(&[("step b", RETIRED), ("step d", "1")]));
+        let error = compare(
+            "j",
+            &stored,
+            &outline(&[("step a", "2"), ("step c", "1")]),
+            &[],
+        )
+        .unwrap_err();
+        let differences = "step a was `1` and is now `2`, and step c has been retired, and step b was `1` and is gone";
+        assert!(error.to_string().contains(differences), "{error}");
+    }
+}

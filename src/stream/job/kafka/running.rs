@@ -1,0 +1,114 @@
+//! The handle that an application runs its copy of a job through.
+
+use std::fmt;
+use std::future::pending;
+use std::time::Duration;
+
+use super::globals::Globals;
+use super::sources::Sources;
+use crate::base::error::{ErrorKind, Result};
+use crate::read::align::Aligner;
+use crate::stream::engine::Engine;
+use crate::stream::job::stats::{JobMonitor, JobStats};
+use crate::stream::task::Tasks;
+
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// This process's copy of a [`Job`](crate::stream::Job).
+pub struct RunningJob {
+    /// That of the sources, until a bounded job has read them.
+    pub(super) engine: Option<Engine>,
+    pub(super) sources: Sources,
+    pub(super) tasks: Option<Tasks<()>>,
+    pub(super) globals: Option<Globals>,
+    pub(super) aligner: Option<Aligner>,
+    pub(super) monitor: JobMonitor,
+}
+
+impl RunningJob {
+    /// A view of its counts and its tasks, for another thread or task.
+    pub fn monitor(&self) -> JobMonitor {
+        self.monitor.clone()
+    }
+
+    /// Processes until a [bounded](crate::stream::Job::bounded) job is done in every copy, and
+    /// otherwise for ever. Outages, rebalances and aborted transactions are dealt with here. The
+    /// job's functions run on the calling task.
+    ///
+    /// # Errors
+    /// At a bad record, by default. Also if a store fails, if input is gone before it was read, or if
+    /// a bounded job has ended before and more input has come since.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: the next call goes on where this one was. That is also how to stop: race it with
+    /// a signal, then [`close`](Self::close).
+    pub async fn run(&mut self) -> Result<()> {
+        let read = async {
+            let Some(engine) = &mut self.engine else {
+                return Ok(Ok(()));
+            };
+            match engine.run(&mut self.sources).await {
+                // What the job did read is still processed to its end.
+                Err(error) if error.kind() == ErrorKind::UnreadInput => return Ok(Err(error)),
+                other => other?,
+            };
+            // The tasks may go on for long, and a member that is not polled would hold its group up.
+            // All its work is committed, so a failure to leave loses nothing.
+            if let Some(engine) = self.engine.take() {
+                engine.close(&mut self.sources, LEAVE_TIMEOUT).await.ok();
+            }
+            Result::Ok(Ok(()))
+        };
+        let process = async {
+            match &mut self.tasks {
+                Some(tasks) => tasks.run().await,
+                None => Ok(()),
+            }
+        };
+        let follow = async {
+            match &mut self.globals {
+                Some(globals) => globals.follow().await,
+                None => pending().await,
+            }
+        };
+        tokio::select! {
+            done = async { tokio::try_join!(read, process)?.0 } => done,
+            Err(error) = follow => Err(error),
+        }
+    }
+
+    /// Commits what is processed, leaves the groups, closes the stores, and returns the final counts.
+    /// An error loses nothing: the next owner does again whatever the last commit left out.
+    ///
+    /// # Cancel safety
+    /// If cancelled, the last commits happen wholly or not at all, and the rest goes on in the background.
+    pub async fn close(mut self, timeout: Duration) -> Result<JobStats> {
+        let tasks = async {
+            match self.tasks {
+                Some(tasks) => tasks.close(timeout).await,
+                None => Ok(()),
+            }
+        };
+        let sources = async {
+            let closed = match self.engine {
+                Some(engine) => engine.close(&mut self.sources, timeout / 4 * 3).await,
+                None => Ok(()),
+            };
+            if let Some(aligner) = self.aligner {
+                // If this goodbye is lost, peers stop waiting a few seconds later.
+                aligner.close(timeout / 4).await.ok();
+            }
+            closed
+        };
+        let (sources, tasks) = tokio::join!(sources, tasks);
+        sources.and(tasks).map(|()| self.monitor.stats())
+    }
+}
+
+impl fmt::Debug for RunningJob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RunningJob")
+            .field("tasks", &self.tasks)
+            .finish_non_exhaustive()
+    }
+}

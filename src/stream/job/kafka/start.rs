@@ -1,0 +1,173 @@
+//! Putting a copy of a job together.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::globals::Globals;
+use super::running::RunningJob;
+use super::sources::Sources;
+use super::tasks::JobTask;
+use super::{outline, outputs};
+use crate::base::error::Result;
+use crate::client::Client;
+use crate::read::align::Aligner;
+use crate::read::time::EventTime;
+use crate::stream::engine::EngineSettings;
+use crate::stream::job::definition::{Job, Settings};
+use crate::stream::job::run::Blueprint;
+use crate::stream::job::stats::{JobMonitor, JobStats};
+use crate::stream::shuffle::LaneSettings;
+use crate::stream::task::{InMemory, Tasks};
+
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
+/// A copy that was killed must not hold the others back for longer than its partitions take to move.
+const PEER_TIMEOUT: Duration = Duration::from_secs(5);
+const UNTIMED_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+
+impl Job {
+    /// [Starts](Self::start) a copy, [runs](RunningJob::run) it and closes it. It returns when a
+    /// bounded job is done, or at an error.
+    ///
+    /// # Cancel safety
+    /// If cancelled, the work since the last commit is left to the next owner.
+    pub async fn run(self, client: &Client) -> Result<JobStats> {
+        let mut running = self.start(client).await?;
+        let ended = running.run().await;
+        ended.and(running.close(CLOSE_TIMEOUT).await)
+    }
+
+    /// Checks the graph against what the job has stored, creates the topics that are missing, and
+    /// loads the global tables. The copy joins the others when it is run.
+    ///
+    /// # Cancel safety
+    /// Topics may be created even so.
+    pub async fn start(self, client: &Client) -> Result<RunningJob> {
+        let (settings, graph) = (self.settings, self.graph.into_inner());
+        let (mut job, stored) = graph.compile(
+            &settings.name,
+            settings.partitions,
+            settings.bad_records.clone(),
+        )?;
+        // First all that can refuse the job, so that a start with a mistake in it stores no outline.
+        client.cluster().contacted().await;
+        let inputs = (job.inlets.iter().map(|inlet| &*inlet.topic))
+            .chain(job.globals.iter().map(|global| &*global.topic));
+        client.metadata(&Vec::from_iter(inputs)).await?;
+        outline::check(client, &settings, &stored, false).await?;
+        outputs::prepare(client, &mut job.rules, settings.replication).await?;
+        job.rules
+            .shuffles
+            .iter_mut()
+            .for_each(|topic| topic.replication = settings.replication);
+        let (job, mut monitor) = (Arc::new(job), JobMonitor::default());
+        let globals = Globals::load(client, &job)
+            .await?
+            .filter(|_| !settings.bounded);
+
+        let group = format!("{}-source", settings.name);
+        let mut engine = configure(EngineSettings::new(client, group.clone()), &settings);
+        engine.consumer = engine
+            .consumer
+            .topics(job.inlets.iter().map(|inlet| &inlet.topic));
+        // Without event time nothing can be late, so passing a quiet partition is always safe.
+        let harmless =
+            (!job.rules.is_timed && !job.steps.is_empty()).then_some(UNTIMED_IDLE_TIMEOUT);
+        let time = EventTime::reported(settings.idle_timeout.or(harmless));
+        engine.consumer = engine.consumer.event_time(time);
+        let (keeps_time, mut aligner) = (job.rules.is_timed && !job.steps.is_empty(), None);
+        if keeps_time {
+            let board = Aligner::builder(
+                client,
+                format!("{}-align", settings.name),
+                settings.max_drift,
+            );
+            engine.consumer = engine
+                .consumer
+                .aligner(aligner.insert(board.peer_timeout(PEER_TIMEOUT).build().await?));
+        }
+        let written = job
+            .rules
+            .shuffles
+            .iter()
+            .zip(&job.pipes)
+            .filter(|(_, pipe)| pipe.upstream.is_empty());
+        let written = written.map(|(topic, _)| topic.clone()).collect();
+        let lanes = LaneSettings {
+            bounded: settings.bounded,
+            replication: settings.replication,
+            ..LaneSettings::new(&group, written, "start the job under a new name")
+        };
+        let (engine, lanes) = lanes.start(engine).await?;
+        let mut sources = Sources::new(&job, lanes, &monitor, settings.max_future);
+        sources.can_stall = keeps_time && settings.idle_timeout.is_none();
+
+        let mut tasks = None;
+        if !job.pipes.is_empty() {
+            let started = start_tasks(client, &settings, &job, &monitor, sources.run_number());
+            monitor.tasks = tasks.insert(started.await?).monitor();
+        }
+        outline::check(client, &settings, &stored, true).await?;
+        Ok(RunningJob {
+            engine: Some(engine),
+            sources,
+            tasks,
+            globals,
+            aligner,
+            monitor,
+        })
+    }
+}
+
+async fn start_tasks(
+    client: &Client,
+    settings: &Settings,
+    job: &Arc<Blueprint>,
+    monitor: &JobMonitor,
+    run: u64,
+) -> Result<Tasks<()>> {
+    let (own, monitor) = (job.clone(), monitor.clone());
+    let mut tasks = Tasks::with_handlers(
+        client,
+        settings.name.clone(),
+        Box::new(move |_| Box::new(JobTask::new(&own, &monitor))),
+    );
+    for (topic, pipe) in job.rules.shuffles.iter().zip(&job.pipes) {
+        let is_written_here = !pipe.upstream.is_empty();
+        tasks = tasks.shuffle(topic.clone(), if is_written_here { 0 } else { run });
+        tasks.written.extend(is_written_here.then(|| topic.clone()));
+    }
+    for step in &job.steps {
+        #[cfg(feature = "disk-store")]
+        if let Some(directory) = &settings.state_dir {
+            tasks = tasks
+                .state_dir(directory)
+                .store(&step.name, crate::stream::task::OnDisk::new());
+            continue;
+        }
+        tasks = tasks.store(&step.name, InMemory::new());
+    }
+    (tasks.engine, tasks.replication) = (configure(tasks.engine, settings), settings.replication);
+    tasks.bounded(settings.bounded).build().await
+}
+
+fn configure(mut engine: EngineSettings, settings: &Settings) -> EngineSettings {
+    engine.consumer = settings
+        .consumer
+        .iter()
+        .fold(engine.consumer, |builder, configure| configure(builder));
+    engine.producer = settings
+        .producer
+        .iter()
+        .fold(engine.producer, |builder, configure| configure(builder));
+    // A dead letter or a shuffled record is larger than its input, so only the topic sets a limit.
+    engine
+        .producer
+        .settings
+        .max_request_bytes
+        .get_or_insert(usize::MAX);
+    engine.accept_lost_input = settings.accept_lost_input;
+    if let Some(interval) = settings.commit_interval {
+        engine.commit_interval = interval.max(Duration::from_millis(1));
+    }
+    engine
+}

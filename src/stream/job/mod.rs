@@ -1,0 +1,28 @@
+//! Typed jobs: a description that compiles to one shuffle stage and one set of tasks.
+
+mod api;
+mod codec;
+mod data;
+mod definition;
+mod driver;
+mod graph;
+mod kafka;
+mod run;
+mod stats;
+mod steps;
+
+pub use api::{
+    GlobalTable, Inner, JoinKind, Keyed, Left, Outer, PerKey, Stream, Table, Trigger, Window,
+    Windowed, Windows,
+};
+#[cfg(feature = "json")]
+pub use codec::Json;
+pub use codec::{Binary, Codec, Raw, Text};
+#[cfg(feature = "json")]
+pub use data::AsJson;
+pub use data::Data;
+pub use definition::Job;
+pub use driver::TestDriver;
+pub use kafka::RunningJob;
+pub use run::BadRecords;
+pub use stats::{JobMonitor, JobStats};

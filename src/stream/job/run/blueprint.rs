@@ -1,0 +1,194 @@
+//! A job that has been checked and can run, and what a task does with its input. No I/O.
+
+use std::sync::Arc;
+
+use super::envelope::{Envelope, Origin, TRAIL_HEADER, id_of, is_in_range};
+use super::inlet::Inlet;
+use super::outlet::Outlet;
+use super::rules::{BadRecords, Fault, Rules};
+use super::scope::{Local, Memory, Scope};
+use super::stateful::{Due, Site, Stateful, Upstream};
+use crate::base::error::{BoxError, Error, Result};
+use crate::base::types::TopicPartition;
+use crate::protocol::record::Record;
+use crate::read::time::END_OF_TIME;
+use crate::stream::task::TimeDomain;
+
+pub(crate) struct Blueprint {
+    pub rules: Rules,
+    pub inlets: Vec<Inlet>,
+    /// In the order of the rules' shuffles.
+    pub pipes: Vec<Pipe>,
+    pub steps: Vec<Arc<Stateful>>,
+    pub globals: Vec<Global>,
+}
+
+/// One shuffle topic.
+pub(crate) struct Pipe {
+    pub name: String,
+    /// What its writers' watermarks follow. Empty if the reader of the sources writes it.
+    pub upstream: Vec<Upstream>,
+    pub outlet: Arc<Outlet<()>>,
+}
+
+pub(crate) type Apply = Box<dyn Fn(Record<'_>) -> Result<(), BoxError> + Send + Sync>;
+
+/// A table that every copy holds whole.
+pub(crate) struct Global {
+    pub topic: String,
+    pub apply: Apply,
+}
+
+impl Blueprint {
+    /// For a task that starts, or starts again.
+    pub fn local(&self) -> Local {
+        let mut local = Local::default();
+        local.steps.resize_with(self.steps.len(), Memory::default);
+        local
+    }
+
+    /// Every copy reads a global table, so a bad record of one cannot be a dead letter just once.
+    pub fn update_globals(&self, partition: &TopicPartition, record: Record<'_>) -> Result<()> {
+        let offset = record.offset();
+        for global in self
+            .globals
+            .iter()
+            .filter(|global| global.topic == partition.topic())
+        {
+            match (global.apply)(record) {
+                Ok(()) => {}
+                Err(why) if self.rules.bad_records == BadRecords::Fail => {
+                    let place = format_args!(
+                        "a global table failed on the record at offset {offset} of {partition}"
+                    );
+                    return Err(Error::application(why)
+                        .context(place)
+                        .at_offset(partition, offset));
+                }
+                Err(why) => {
+                    tracing::warn!(%partition, offset, "a global table left out a record: {why}")
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes a record of a shuffle, with its time and payload.
+    #[inline]
+    pub async fn receive(
+        &self,
+        pipe: usize,
+        record: Record<'_>,
+        time: i64,
+        payload: &[u8],
+        scope: &mut Scope<'_>,
+    ) -> Result<()> {
+        let (topic, task) = (
+            self.rules.shuffles[pipe].name(),
+            scope.host.task().unwrap_or(0),
+        );
+        let bare = Envelope::new(time, record.key().unwrap_or_default(), payload);
+        let trail = record
+            .header(TRAIL_HEADER)
+            .and_then(|header| header.value());
+        let mut envelope = trail.map_or(Some(bare), |trail| bare.with_trail(trail)).ok_or_else(|| {
+            Error::corrupt(format!(
+                "the record at offset {} of {topic}-{task} has a header that is damaged or from a newer release",
+                record.offset()
+            ))
+        })?;
+        envelope.origin.get_or_insert_with(|| Origin {
+            topic: id_of(topic),
+            partition: task,
+            offset: record.offset(),
+        });
+        match is_in_range(time) {
+            true => self.pipes[pipe].outlet.push((), &envelope, scope)?,
+            false => scope.judge(topic, &envelope, Err(Fault::late(time)))?,
+        }
+        match scope.local.is_congested {
+            true => scope.relieve().await,
+            false => Ok(()),
+        }
+    }
+
+    /// Does what the shuffles' watermarks have made due. False if the host asked for a pause.
+    pub async fn advance(&self, watermarks: &[i64], scope: &mut Scope<'_>) -> Result<bool> {
+        for step in &self.steps {
+            let watermark = lowest(&step.upstream, watermarks, scope.local);
+            let mut site = Site { step, scope };
+            site.raise_clock(watermark);
+            while let Some(due) = site.due()? {
+                if !perform(&mut site, due).await? {
+                    return Ok(false);
+                }
+            }
+            site.promise();
+        }
+        Ok(true)
+    }
+
+    /// Fires the timers that the wall clock has made due, until the host asks for a pause.
+    pub async fn ring(&self, scope: &mut Scope<'_>) -> Result<()> {
+        let now = scope.host.wall_clock();
+        for step in &self.steps {
+            let mut site = Site { step, scope };
+            while site.next_wall_timer()?.is_some_and(|time| time <= now) {
+                if !perform(&mut site, Due::Timer(TimeDomain::Wall)).await? {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the task fit to be committed, and says when it wants a turn with no input.
+    pub async fn rest(&self, scope: &mut Scope<'_>) -> Result<Option<i64>> {
+        scope.drain().await?;
+        let mut alarm = None;
+        for step in &self.steps {
+            let mut site = Site { step, scope };
+            site.save()?;
+            let overdue = site.due()?.map(|_| i64::MIN);
+            alarm = [alarm, overdue, site.next_wall_timer()?]
+                .into_iter()
+                .flatten()
+                .min();
+        }
+        Ok(alarm)
+    }
+
+    /// The shuffles that tasks write, each with how far this one has come in it.
+    pub fn promises(
+        &self,
+        watermarks: &[i64],
+        local: &Local,
+    ) -> impl Iterator<Item = (usize, i64)> {
+        let written = self
+            .pipes
+            .iter()
+            .enumerate()
+            .filter(|(_, pipe)| !pipe.upstream.is_empty());
+        written.map(|(index, pipe)| (index, lowest(&pipe.upstream, watermarks, local)))
+    }
+}
+
+/// False if the host asked for a pause instead.
+async fn perform(site: &mut Site<'_, '_>, due: Due) -> Result<bool> {
+    if site.scope.host.should_yield() {
+        return Ok(false);
+    }
+    site.perform(due)?;
+    if site.scope.local.is_congested {
+        site.scope.relieve().await?;
+    }
+    Ok(true)
+}
+
+fn lowest(upstream: &[Upstream], watermarks: &[i64], local: &Local) -> i64 {
+    let each = upstream.iter().map(|upstream| match *upstream {
+        Upstream::Shuffle(index) => watermarks[index],
+        Upstream::Stateful(index) => local.steps[index].promise,
+    });
+    each.min().unwrap_or(END_OF_TIME)
+}

@@ -1,0 +1,124 @@
+//! Where records enter a job: one source's decoder, and one partition's event time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::envelope::{Envelope, Origin, Original, TIME_LIMIT, id_of};
+use super::rules::{BadRecords, Fault, Flow, Reason};
+use super::scope::Scope;
+use crate::base::error::Result;
+use crate::protocol::record::Record;
+use crate::read::time::ceiling;
+
+/// Decodes a record, has it [timed](Intake::time), and passes it on.
+pub(crate) type Decode =
+    Box<dyn Fn(Record<'_>, Envelope<'_>, &mut Intake, &mut Scope<'_>) -> Flow + Send + Sync>;
+
+pub(crate) struct Inlet {
+    pub topic: Arc<str>,
+    pub label: String,
+    /// `None` without event time.
+    pub disorder: Option<i64>,
+    pub decode: Decode,
+}
+
+/// Reads a stretch of one partition. Its watermark moves with each record, so that what is late
+/// does not depend on how the records were batched.
+pub(crate) struct Intake {
+    pub watermark: i64,
+    /// Whether some record had a time to believe.
+    pub has_time: bool,
+    origin: Origin,
+    disorder: Option<i64>,
+    max_future: Option<Duration>,
+    now: i64,
+    original: Vec<u8>,
+}
+
+impl Intake {
+    pub fn new(
+        inlet: &Inlet,
+        partition: i32,
+        watermark: i64,
+        max_future: Option<Duration>,
+        now: i64,
+    ) -> Self {
+        Self {
+            watermark,
+            has_time: false,
+            origin: Origin {
+                topic: id_of(&inlet.topic),
+                partition,
+                offset: 0,
+            },
+            disorder: inlet.disorder,
+            max_future,
+            now,
+            original: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn read(&mut self, inlet: &Inlet, record: Record<'_>, scope: &mut Scope<'_>) -> Result<()> {
+        let mut original = std::mem::take(&mut self.original);
+        let keeps_original = matches!(scope.rules.bad_records, BadRecords::DeadLetters(_));
+        if keeps_original {
+            original.clear();
+            Original::pack(record, &mut original);
+        }
+        let envelope = Envelope {
+            origin: Some(Origin {
+                offset: record.offset(),
+                ..self.origin
+            }),
+            original: keeps_original.then_some(&original),
+            ..Envelope::default()
+        };
+        scope.local.counts.read += 1;
+        let flow = (inlet.decode)(record, envelope, self, scope);
+        let judged = scope.judge(&inlet.label, &envelope, flow);
+        self.original = original;
+        judged
+    }
+
+    /// Gives the envelope its time: the `stated` one, or else Kafka's.
+    #[inline]
+    pub fn time(
+        &mut self,
+        envelope: &mut Envelope<'_>,
+        stated: Option<i64>,
+        record: Record<'_>,
+        scope: &mut Scope<'_>,
+    ) -> Flow {
+        let bad = |reason, why: String| Err(Fault::Bad(reason, why.into()));
+        let time = match (stated, record.timestamp(), self.disorder) {
+            (Some(time), ..) | (None, time @ 0.., _) => time,
+            (None, _, None) => self.now,
+            (None, _, Some(_)) => return bad(Reason::Malformed, "it has no timestamp".into()),
+        };
+        let is_far = time > ceiling(self.now, self.max_future);
+        if is_far && self.max_future.is_some() {
+            return bad(
+                Reason::FarFuture,
+                format!("its time {time} is further ahead than `max_future`"),
+            );
+        }
+        if !(-TIME_LIMIT..TIME_LIMIT).contains(&time) {
+            return bad(
+                Reason::Malformed,
+                format!("its time {time} is not in epoch milliseconds"),
+            );
+        }
+        let turn = self
+            .disorder
+            .map_or(time, |_| time.max(self.watermark.saturating_add(1)));
+        (envelope.time, envelope.turn) = (time, turn);
+        if is_far {
+            scope.local.counts.far_future += 1;
+        } else {
+            self.watermark = self.watermark.max(time - self.disorder.unwrap_or(0) - 1);
+            self.has_time = true;
+        }
+        Ok(())
+    }
+}

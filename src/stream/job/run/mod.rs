@@ -1,0 +1,18 @@
+//! How records move through a job, with no I/O. Kafka's engines and the test driver are its hosts.
+
+mod blueprint;
+mod envelope;
+mod inlet;
+mod outlet;
+mod rules;
+mod scope;
+mod stateful;
+
+pub(super) use blueprint::{Blueprint, Global, Pipe};
+pub(super) use envelope::{Envelope, TIME_LIMIT, id_of};
+pub(super) use inlet::{Inlet, Intake};
+pub(super) use outlet::Outlet;
+pub use rules::BadRecords;
+pub(super) use rules::{Fault, Flow, Reason, Rules, Sink};
+pub(super) use scope::{DATA, Finish, HELD, Host, Local, Scope, WINDOWS, data_key};
+pub(super) use stateful::{Manner, Operator, Site, Stateful, Upstream};

@@ -1,0 +1,79 @@
+//! What is fixed for a running job, and what can go wrong with one record.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::base::error::{BoxError, Error};
+use crate::stream::shuffle::ShuffleTopic;
+
+/// What a job does with a record that cannot be decoded, or that a step fails on.
+///
+/// A late record never fails a job. It is counted and logged, and is a dead letter if there are those.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum BadRecords {
+    /// The job fails, and the error names the topic, partition and offset.
+    #[default]
+    Fail,
+    /// It is counted and logged, and the job goes on.
+    Skip,
+    /// As `Skip`, and it is written to this topic in the same transaction, with its key, value and
+    /// headers unchanged. To that end each record takes its original along through the shuffles.
+    DeadLetters(String),
+}
+
+pub(crate) struct Rules {
+    pub bad_records: BadRecords,
+    /// Whether the sources have event time. If not, no record waits and none is late.
+    pub is_timed: bool,
+    /// The topics that origins name.
+    pub topics: HashMap<u32, Arc<str>>,
+    pub shuffles: Vec<ShuffleTopic>,
+    pub sinks: Vec<Sink>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Sink {
+    pub topic: String,
+    pub is_table: bool,
+    /// How far ahead of the clock a timestamp may be, if the topic keeps records of any age.
+    pub takes_event_time: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Reason {
+    Malformed,
+    Failed,
+    Late,
+    FarFuture,
+}
+
+pub(crate) enum Fault {
+    /// About one record, and so up to the policy.
+    Bad(Reason, BoxError),
+    Fatal(Error),
+}
+
+/// What a step made of one record.
+pub(crate) type Flow = Result<(), Fault>;
+
+impl Fault {
+    pub fn late(time: i64) -> Self {
+        Self::Bad(
+            Reason::Late,
+            format!("its time {time} is behind results that are final").into(),
+        )
+    }
+}
+
+impl From<BoxError> for Fault {
+    fn from(why: BoxError) -> Self {
+        Self::Bad(Reason::Failed, why)
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Fatal(error)
+    }
+}

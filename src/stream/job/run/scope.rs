@@ -1,0 +1,126 @@
+//! All that a step can reach while it handles a record. No I/O: the host stages what it writes.
+
+mod calls;
+mod reject;
+
+use std::time::Instant;
+
+use self::calls::Calls;
+pub(crate) use self::calls::Finish;
+use super::envelope::{Envelope, TRAIL_HEADER, through};
+use super::rules::Rules;
+use crate::actors::produce::Message;
+use crate::base::error::Result;
+use crate::protocol::record::Header;
+use crate::read::time::NO_WATERMARK;
+use crate::stream::engine::Staged;
+use crate::stream::job::stats::JobStats;
+use crate::stream::shuffle::Frame;
+use crate::stream::task::{Agenda, Store, Timers};
+
+/// The first byte of a key in a step's store. Timers have 1 and 2.
+pub(crate) const QUEUE: u8 = 0;
+pub(crate) const SEQUENCE: u8 = 3;
+pub(crate) const DATA: u8 = 4;
+pub(crate) const HELD: u8 = 5;
+/// From here on, a key begins with a window's start.
+pub(crate) const WINDOWS: u8 = 0x10;
+
+/// Where a step keeps its one entry for a key.
+pub(crate) fn data_key(key: &[u8]) -> Vec<u8> {
+    [&[DATA], key].concat()
+}
+
+/// A task, the reader of the sources, or the test driver's stand-in for either.
+pub(crate) trait Host: Send {
+    /// `None` for the reader of the sources.
+    fn task(&self) -> Option<i32>;
+    fn store(&mut self, step: usize) -> Result<Store<'_>>;
+    fn output(&mut self) -> &mut Staged;
+    fn should_yield(&mut self) -> bool;
+    fn wall_clock(&self) -> i64;
+}
+
+/// What one host keeps in memory. A rewind throws it away.
+#[derive(Default)]
+pub(crate) struct Local {
+    pub steps: Vec<Memory>,
+    /// Since the last commit.
+    pub counts: JobStats,
+    calls: Vec<Calls>,
+    /// Some call is waiting for a free place.
+    pub is_congested: bool,
+    warned: [Option<Instant>; 4],
+    frame: Vec<u8>,
+    trail: Vec<u8>,
+}
+
+/// What a task remembers of one stateful step.
+pub(crate) struct Memory {
+    /// The watermark of its input, and that of its output.
+    pub clock: i64,
+    pub promise: i64,
+    pub queue: Agenda,
+    pub windows: Agenda,
+    pub timers: Timers,
+    /// The number of the next record to join the queue, once it has been read; and as it is stored.
+    pub sequence: Option<(u64, u64)>,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self {
+            clock: NO_WATERMARK,
+            promise: NO_WATERMARK,
+            queue: Agenda::new(QUEUE, QUEUE),
+            windows: Agenda::new(WINDOWS, u8::MAX),
+            timers: Timers::default(),
+            sequence: None,
+        }
+    }
+}
+
+pub(crate) struct Scope<'a> {
+    pub rules: &'a Rules,
+    pub local: &'a mut Local,
+    pub host: &'a mut dyn Host,
+}
+
+impl Scope<'_> {
+    /// Keys that are text are placed as strings are, and others as bytes.
+    pub fn shuffle(&mut self, shuffle: usize, record: &Envelope<'_>, key_is_text: bool) {
+        let (topic, Local { frame, trail, .. }) = (&self.rules.shuffles[shuffle], &mut *self.local);
+        let partition = match key_is_text.then(|| str::from_utf8(record.key)) {
+            Some(Ok(text)) => topic.partition_of(text),
+            _ => topic.partition_of(record.key),
+        };
+        let path = self
+            .host
+            .task()
+            .map_or(record.path, |task| through(record.path, task));
+        trail.clear();
+        Envelope { path, ..*record }.put_trail(trail);
+        let headers = [Header::new(TRAIL_HEADER, trail)];
+        let message = Message::new()
+            .key(record.key)
+            .partition(partition)
+            .headers(&headers);
+        let message = message.value(Frame::record(record.time, record.value, frame));
+        self.host.output().push(topic.name(), message);
+    }
+
+    pub fn sink(&mut self, sink: usize, time: i64, key: Option<&[u8]>, value: Option<&[u8]>) {
+        let sink = &self.rules.sinks[sink];
+        let mut message = Message::new().optional_key(key).optional_value(value);
+        // Half the limit leaves room for a broker's clock that is behind ours.
+        let latest = |ahead: i64| self.host.wall_clock().saturating_add(ahead / 2);
+        if sink
+            .takes_event_time
+            .is_some_and(|ahead| (0..=latest(ahead)).contains(&time))
+        {
+            message = message.timestamp(time);
+        }
+        self.host.output().push(&sink.topic, message);
+        self.local.counts.written += 1;
+    }
+}

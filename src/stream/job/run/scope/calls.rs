@@ -1,0 +1,73 @@
+//! The calls of async steps: a bounded number under way, and their results in order.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesOrdered;
+
+use super::Scope;
+use crate::base::error::Result;
+
+/// Passes a call's result on.
+pub(crate) type Finish = Box<dyn FnOnce(&mut Scope<'_>) -> Result<()> + Send>;
+
+#[derive(Default)]
+pub(super) struct Calls {
+    limit: usize,
+    running: FuturesOrdered<BoxFuture<'static, Finish>>,
+    waiting: VecDeque<BoxFuture<'static, Finish>>,
+}
+
+impl Scope<'_> {
+    /// Async steps are numbered in the order of the graph.
+    pub fn call(&mut self, step: usize, limit: usize, call: BoxFuture<'static, Finish>) {
+        let all = &mut self.local.calls;
+        all.resize_with(all.len().max(step + 1), Calls::default);
+        let calls = &mut all[step];
+        calls.limit = limit;
+        calls.waiting.push_back(call);
+        self.local.is_congested |= calls.waiting.len() + calls.running.len() > limit;
+    }
+
+    /// Waits until every call has begun. Cancel safe.
+    pub async fn relieve(&mut self) -> Result<()> {
+        poll_fn(|cx| self.poll_calls(false, cx)).await
+    }
+
+    /// Waits until every call's result has been passed on. Cancel safe.
+    pub async fn drain(&mut self) -> Result<()> {
+        poll_fn(|cx| self.poll_calls(true, cx)).await
+    }
+
+    pub fn poll_calls(&mut self, to_the_end: bool, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        // From the last step back, since an earlier one gives no results while a later one is full.
+        let mut step = self.local.calls.len();
+        while let Some(earlier) = step.checked_sub(1) {
+            let calls = &mut self.local.calls[earlier];
+            let free = (calls.limit - calls.running.len()).min(calls.waiting.len());
+            calls.running.extend(calls.waiting.drain(..free));
+            let is_backed_up = self.local.calls[step..]
+                .iter()
+                .any(|later| later.waiting.len() > later.limit);
+            step = earlier;
+            if !is_backed_up
+                && let Poll::Ready(Some(finish)) =
+                    self.local.calls[step].running.poll_next_unpin(cx)
+            {
+                finish(self)?;
+                step = self.local.calls.len();
+            }
+        }
+        let all = &self.local.calls;
+        self.local.is_congested = all.iter().any(|calls| !calls.waiting.is_empty());
+        match self.local.is_congested
+            || (to_the_end && all.iter().any(|calls| !calls.running.is_empty()))
+        {
+            true => Poll::Pending,
+            false => Poll::Ready(Ok(())),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Applying the policy for bad records.
+
+use std::time::{Duration, Instant};
+
+use super::Scope;
+use crate::actors::produce::Message;
+use crate::base::error::{BoxError, Error, Result};
+use crate::base::types::TopicPartition;
+use crate::protocol::record::Header;
+use crate::read::runner::letter_notes;
+use crate::stream::job::run::envelope::{Envelope, Original};
+use crate::stream::job::run::rules::{BadRecords, Fault, Flow, Reason};
+
+const WARN_EVERY: Duration = Duration::from_secs(10);
+
+impl Scope<'_> {
+    /// Takes what the step called `step` made of a record. An error ends the job.
+    #[inline]
+    pub fn judge(&mut self, step: &str, record: &Envelope<'_>, flow: Flow) -> Result<()> {
+        match flow {
+            Ok(()) => Ok(()),
+            Err(Fault::Fatal(error)) => Err(error),
+            Err(Fault::Bad(reason, why)) => self.reject(step, record, reason, why),
+        }
+    }
+
+    #[cold]
+    fn reject(
+        &mut self,
+        step: &str,
+        record: &Envelope<'_>,
+        reason: Reason,
+        why: BoxError,
+    ) -> Result<()> {
+        let rules = self.rules;
+        let place = record.origin.and_then(|origin| {
+            let topic = rules.topics.get(&origin.topic)?;
+            Some((
+                TopicPartition::new(topic.clone(), origin.partition),
+                origin.offset,
+            ))
+        });
+        let what = match &place {
+            Some((partition, offset)) => format!("the record at offset {offset} of {partition}"),
+            None => format!("a result for the time {}", record.time),
+        };
+        if rules.bad_records == BadRecords::Fail && reason != Reason::Late {
+            let error = Error::application(why).context(format_args!("`{step}` failed on {what}"));
+            let error =
+                error.advise("mend the job, or pass over such records with `Job::bad_records`");
+            return Err(place.iter().fold(error, |error, (partition, offset)| {
+                error.at_offset(partition, *offset)
+            }));
+        }
+        let counts = &mut self.local.counts;
+        let (count, word) = match reason {
+            Reason::Malformed => (&mut counts.malformed, "malformed"),
+            Reason::Failed => (&mut counts.failed, "failed"),
+            Reason::Late => (&mut counts.late, "late"),
+            Reason::FarFuture => (&mut counts.far_future, "far-future"),
+        };
+        *count += 1;
+        let warned = &mut self.local.warned[reason as usize];
+        if warned.is_none_or(|at| at.elapsed() >= WARN_EVERY) {
+            *warned = Some(Instant::now());
+            tracing::warn!(reason = word, "`{step}` left out {what}: {why}");
+        }
+        if let BadRecords::DeadLetters(topic) = &rules.bad_records {
+            let original = record
+                .original
+                .and_then(Original::unpack)
+                .unwrap_or(Original {
+                    timestamp: record.time,
+                    key: Some(record.key),
+                    value: Some(record.value),
+                    headers: Vec::new(),
+                });
+            let place = (place.as_ref()).map(|(at, offset)| (at.topic(), at.partition(), *offset));
+            let mut notes = letter_notes(place, original.timestamp, &why.to_string());
+            notes.extend([
+                ("dead-letter.reason", word.into()),
+                ("dead-letter.step", step.into()),
+            ]);
+            let notes = notes.iter().map(|(name, value)| Header::new(name, value));
+            let headers = Vec::from_iter(original.headers().chain(notes));
+            let letter = Message::new()
+                .optional_key(original.key)
+                .optional_value(original.value);
+            self.host.output().push(topic, letter.headers(&headers));
+        }
+        Ok(())
+    }
+}

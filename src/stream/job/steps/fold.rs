@@ -1,0 +1,57 @@
+//! Counting, reducing and aggregating, on bytes.
+
+use crate::base::error::BoxError;
+use crate::stream::job::data::{Data, to_bytes};
+
+type Apply = Box<dyn Fn(Option<&[u8]>, &[u8]) -> Result<Vec<u8>, BoxError> + Send + Sync>;
+
+pub(crate) struct Fold {
+    pub name: &'static str,
+    /// Of the result.
+    pub kind: String,
+    /// It needs neither the values nor their order.
+    pub only_counts: bool,
+    /// Takes the result so far, if there is one, and the next value.
+    pub apply: Apply,
+}
+
+impl Fold {
+    pub fn count() -> Self {
+        Self {
+            name: "count",
+            kind: u64::kind(),
+            only_counts: true,
+            apply: Box::new(|count, _| {
+                to_bytes(&count.map_or(Ok(0), u64::decode)?.saturating_add(1))
+            }),
+        }
+    }
+
+    pub fn reduce<V: Data>(f: impl Fn(V, V) -> V + Send + Sync + 'static) -> Self {
+        Self {
+            name: "reduce",
+            kind: V::kind(),
+            only_counts: false,
+            apply: Box::new(move |so_far, value| match (so_far, V::decode(value)?) {
+                (Some(so_far), value) => to_bytes(&f(V::decode(so_far)?, value)),
+                (None, _) => Ok(value.to_vec()),
+            }),
+        }
+    }
+
+    pub fn aggregate<V: Data, A: Data>(
+        start: impl Fn() -> A + Send + Sync + 'static,
+        add: impl Fn(&mut A, V) + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            name: "aggregate",
+            kind: A::kind(),
+            only_counts: false,
+            apply: Box::new(move |so_far, value| {
+                let mut result = so_far.map_or_else(|| Ok(start()), A::decode)?;
+                add(&mut result, V::decode(value)?);
+                to_bytes(&result)
+            }),
+        }
+    }
+}

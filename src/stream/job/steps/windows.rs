@@ -1,0 +1,84 @@
+//! Tumbling and hopping windows. An entry's key is its window's start and then the record's key, so
+//! the store is its own list of timers.
+
+use std::sync::Arc;
+
+use super::fold::Fold;
+use crate::base::error::Result;
+use crate::stream::job::run::{Envelope, Fault, Flow, Operator, Outlet, Site};
+use crate::stream::task::{sortable, split_time};
+
+/// A window's start, and its end, which it excludes.
+pub(crate) type Span = (i64, i64);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Grid {
+    pub size: i64,
+    pub step: i64,
+    pub lateness: i64,
+}
+
+impl Grid {
+    /// From a window's start to the watermark that closes it.
+    pub fn life(self) -> i64 {
+        self.size - 1 + self.lateness
+    }
+
+    /// The starts of the record's windows that are open at its turn, earliest first.
+    #[inline]
+    pub fn starts(self, record: &Envelope<'_>) -> Result<impl Iterator<Item = i64> + use<>, Fault> {
+        let last = record.time - record.time.rem_euclid(self.step);
+        let earliest = (record.time - self.size + 1).max(record.turn - self.life());
+        if last < earliest {
+            return Err(Fault::late(record.time));
+        }
+        Ok((0..=(last - earliest) / self.step)
+            .rev()
+            .map(move |back| last - back * self.step))
+    }
+
+    /// The last moment of the window, which is its result's time.
+    pub fn last_moment(self, start: i64) -> i64 {
+        start.saturating_add(self.size - 1)
+    }
+
+    pub fn span(self, start: i64) -> Span {
+        (start, start.saturating_add(self.size))
+    }
+}
+
+pub(crate) struct WindowFold {
+    pub grid: Grid,
+    pub fold: Fold,
+    pub gives_updates: bool,
+    pub next: Arc<Outlet<Span>>,
+}
+
+impl Operator for WindowFold {
+    fn record(&self, at: &mut Site<'_, '_>, _: usize, record: &Envelope<'_>, _: &[u8]) -> Flow {
+        for start in self.grid.starts(record)? {
+            let ((mut store, memory), key) = (at.state()?, [&sortable(start), record.key].concat());
+            let so_far = memory.windows.get(&store, &key)?;
+            let result = (self.fold.apply)(so_far.as_deref(), record.value)?;
+            memory.windows.put(&mut store, &key, &result);
+            if self.gives_updates {
+                self.next
+                    .push(self.grid.span(start), &at.pass(record, &result), at.scope)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn windows(&self) -> Option<(i64, i64)> {
+        Some((self.grid.size, self.grid.life()))
+    }
+
+    fn close(&self, at: &mut Site<'_, '_>, key: &[u8], value: &[u8]) -> Result<()> {
+        let (start, key) = split_time(key);
+        let result = at.result(self.grid.last_moment(start), key, value);
+        match self.gives_updates {
+            true => Ok(()),
+            false => self.next.push(self.grid.span(start), &result, at.scope),
+        }
+    }
+}

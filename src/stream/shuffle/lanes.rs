@@ -1,0 +1,153 @@
+//! One lane for each input partition that a stage holds, in each shuffle that it writes.
+
+mod start;
+
+use std::collections::BTreeMap;
+
+pub(crate) use self::start::LaneSettings;
+use super::announcer::Announcer;
+use super::marker::LaneState;
+use super::merge::Merge;
+use super::outbox::Promise;
+use super::writer::saved_promise;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::runtime::Task;
+use crate::base::types::TopicPartition;
+use crate::read::time::{Activity, NO_WATERMARK};
+use crate::stream::engine::{Agreement, Engine, Plan};
+
+/// A plan that covers some new inputs, and what their lanes last told Flink.
+type Opening = (Plan, BTreeMap<u32, BTreeMap<i32, i64>>);
+
+pub(crate) struct Lanes {
+    pub plan: Plan,
+    pub held: BTreeMap<TopicPartition, u32>,
+    pub announcer: Announcer,
+    agreement: Agreement,
+    opening: Option<Task<Result<Opening>>>,
+}
+
+impl Lanes {
+    pub async fn open(&mut self, engine: &mut Engine, inputs: &[TopicPartition]) -> Result<()> {
+        let opening = self.opening.get_or_insert_with(|| {
+            let (agreement, writer) = (
+                self.agreement.clone(),
+                self.announcer.writers.first().cloned(),
+            );
+            let (mut plan, inputs) = (self.plan.clone(), inputs.to_vec());
+            engine.feed.client().runtime().spawn(async move {
+                if !plan.is_bounded() && inputs.iter().any(|input| plan.lane_of(input).is_none()) {
+                    plan = agreement.agree().await?;
+                }
+                let mut recalled = BTreeMap::new();
+                if let Some(writer) = writer {
+                    for lane in inputs.iter().filter_map(|input| plan.lane_of(input)) {
+                        recalled.insert(lane, writer.recall(lane).await?);
+                    }
+                }
+                Ok((plan, recalled))
+            })
+        });
+        let opened = opening.await.flatten();
+        self.opening = None;
+        let (plan, mut recalled) = opened?;
+        if plan.run != self.plan.run {
+            let message = format!(
+                "other copies in group `{}` have begun run {}; restart this one to join it",
+                engine.feed.group_id().unwrap_or_default(),
+                plan.run
+            );
+            return Err(Error::new(ErrorKind::Fenced, message).fatal());
+        }
+        let outbox = &mut self.announcer.outbox;
+        // Readers go by the highest count that they have seen.
+        outbox.header.lanes = plan.lanes.len() as u32;
+        self.plan = plan;
+        for input in inputs {
+            // A partition added after a bounded run began is no part of it.
+            let Some(lane) = self.plan.lane_of(input) else {
+                continue;
+            };
+            let committed = engine.feed.progress.committed(input);
+            let name = format_args!("the lane that reads {input}");
+            let saved = saved_promise(name, self.plan.run, committed.as_ref())?;
+            outbox.open(lane, saved, recalled.remove(&lane).unwrap_or_default());
+            // Idleness has to be proved again.
+            outbox.update(lane, NO_WATERMARK, LaneState::Active);
+            if saved != Promise::DONE {
+                engine.feed.restore_watermark(input, saved.watermark);
+            }
+            self.held.insert(input.clone(), lane);
+        }
+        Ok(())
+    }
+
+    pub fn close(&mut self, inputs: &[TopicPartition]) {
+        let lanes = inputs.iter().filter_map(|input| self.held.remove(input));
+        lanes.for_each(|lane| self.announcer.close(lane));
+    }
+
+    /// After an abort.
+    pub fn clear(&mut self) {
+        self.held.clear();
+        self.announcer.clear();
+        self.opening = None;
+    }
+
+    /// Comes before an input's records, and gives its lane's watermark; `None` if it has no lane. One
+    /// that was idle needs no marker first: readers see that its input has gone on.
+    pub async fn enter(&mut self, input: &TopicPartition) -> Result<Option<i64>> {
+        let Some(&lane) = self.held.get(input) else {
+            return Ok(None);
+        };
+        if !self.announcer.outbox.is_introduced(lane) {
+            self.announcer.outbox.announce();
+        }
+        self.announcer.send().await?;
+        Ok(Some(self.announcer.outbox.promise(lane).watermark))
+    }
+
+    /// All that came of the input's delivered records has been sent.
+    pub fn catch_up(&mut self, engine: &Engine, input: &TopicPartition) {
+        if let Some((lane, progress)) = self.held.get(input).zip(engine.feed.time_progress(input)) {
+            self.announcer.advance(*lane, progress.watermark);
+        }
+    }
+
+    /// Announces the lanes, and saves them with their inputs' positions. All records must have been
+    /// sent. Held lanes announce like any other, or they would stall the readers.
+    pub async fn prepare(&mut self, engine: &mut Engine) -> Result<()> {
+        let feed = &engine.feed;
+        for (input, &lane) in &self.held {
+            if let Some(progress) = feed.time_progress(input) {
+                let state = match (progress.activity, feed.idle_at(input)) {
+                    (Activity::Done, _) => LaneState::Done,
+                    (_, Some(offset)) => LaneState::IdleAt(input.clone(), offset),
+                    (_, None) => LaneState::Active,
+                };
+                self.announcer
+                    .outbox
+                    .update(lane, progress.watermark, state);
+            }
+        }
+        // A marker is fenced only through the offsets beside it, so it waits until there is one.
+        if (self.held.keys()).any(|input| feed.progress.processed(input).is_some()) {
+            let is_saved_whole = || Merge::always_fits(&self.plan.inputs());
+            self.announcer
+                .announce(engine.cycle().is_closing(), is_saved_whole);
+        }
+        let sent = self.announcer.send().await;
+        engine.absorb(sent)?;
+        for (input, lane) in &self.held {
+            if let Some(processed) = engine.feed.progress.processed(input) {
+                let saved = self.announcer.outbox.saved(*lane).save(self.plan.run);
+                engine.mark(input, processed.with_metadata(saved))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.announcer.outbox.has_ended()
+    }
+}
