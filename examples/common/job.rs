@@ -36,7 +36,7 @@ pub struct JobArgs {
     #[arg(long, default_value = "10s", value_parser = parse_duration)]
     pub idle_timeout: Duration,
     /// The most copies that can hold state; fixed for the job's life
-    #[arg(long, default_value_t = 6)]
+    #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u32).range(1..=32_768))]
     pub partitions: u32,
     /// Stop at the input's end as of the job's first start, and close every window
     #[arg(long)]

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use handover::stream::{
-    AsJson, Data, Job, Json, Keyed, Left, Stream, TimeDomain, Trigger, Windows,
+    Data, Job, Json, Keyed, Left, SerdeData, Stream, TimeDomain, Trigger, Windows,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -45,8 +45,8 @@ enum Lot {
     Bid(Bid),
 }
 
-impl AsJson for Bid {}
-impl AsJson for Lot {}
+impl SerdeData for Bid {}
+impl SerdeData for Lot {}
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Query {

@@ -20,12 +20,12 @@ mod simulation;
 pub mod task;
 pub(crate) mod transform;
 
-#[cfg(feature = "json")]
-pub use job::{AsJson, Json};
 pub use job::{
     BadRecords, Binary, Codec, Data, GlobalTable, Inner, Job, JobMonitor, JobStats, JoinKind,
     Keyed, Left, Outer, PerKey, Raw, RunningJob, Stream, Table, TestDriver, Text, Trigger, Window,
     Windowed, Windows,
 };
+#[cfg(feature = "json")]
+pub use job::{Json, SerdeData};
 #[doc(no_inline)]
 pub use task::TimeDomain;

@@ -1,7 +1,7 @@
 use std::error::Error as _;
 use std::num::ParseIntError;
 
-use handover::stream::{BadRecords, Job, TestDriver, Text, Windows};
+use handover::stream::{BadRecords, Job, TestDriver, Text, TimeDomain, Trigger, Windows};
 use handover::{ErrorKind, Message, OwnedRecord, block_on};
 
 use crate::bench::{ms, out};
@@ -161,5 +161,49 @@ fn by_default_a_far_future_record_is_kept_and_makes_nothing_late() {
     assert_eq!(
         [stats.far_future(), stats.late(), stats.written()],
         [1, 0, 2]
+    );
+}
+
+#[test]
+fn a_result_or_state_that_is_too_large_is_a_bad_record_and_so_is_a_timer_that_fails() {
+    let driver = |policy| {
+        let job = Job::new("test").bad_records(policy);
+        let sizes = job
+            .source("in", Text)
+            .kafka_time(ms(0))
+            .key_by("keys", |_| "k".to_owned());
+        let texts = sizes.process("p", |trigger, state: &mut Option<String>, key| {
+            let Trigger::Value(size) = trigger else {
+                return Err("alarming".into());
+            };
+            key.emit(state.insert("x".repeat(size.parse()?)).clone());
+            key.set_timer(TimeDomain::Event, 10);
+            Ok(())
+        });
+        texts.sink("out", Text);
+        TestDriver::new(job).unwrap()
+    };
+    let run = |driver: &mut TestDriver, sizes: &[&str]| {
+        sizes.iter().for_each(|size| {
+            driver
+                .send("in", Message::new().value(size).timestamp(1))
+                .unwrap()
+        });
+        block_on(driver.finish())
+    };
+    let error = run(&mut driver(BadRecords::Fail), &["1"])
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.contains("timer of key \"k\" at 10: alarming"),
+        "{error}"
+    );
+
+    let mut driver = driver(BadRecords::DeadLetters("letters".into()));
+    run(&mut driver, &["2000000", "9000000", "2"]).unwrap();
+    assert_eq!(driver.take_values("out", Text).unwrap(), ["xx"]);
+    assert_eq!(
+        driver.take_values("letters", Text).unwrap(),
+        ["2000000", "9000000", "xx"]
     );
 }

@@ -51,7 +51,7 @@ async fn a_job_that_does_not_fit_is_refused_with_the_difference_and_steps_can_co
         ),
         (
             graph(bed.job().partitions(3), &[("a", 10)]),
-            ["was `2 partitions", "is now `3 partitions"],
+            ["partitions was `2`", "is now `3`"],
         ),
         (graph(bed.job(), &[("b", 10)]), ["is gone", "`Job::retire`"]),
         (
@@ -154,5 +154,6 @@ async fn the_outline_keeps_its_words() {
         text += str::from_utf8(words).unwrap();
         text += end;
     }
+    let text = text.replace(&bed.input, "TOPIC");
     assert_eq!(text, include_str!("outline.txt"), "\n{text}");
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use handover::stream::{BadRecords, Job, Stream, Text, TimeDomain, Trigger, Windows};
-use handover::{ErrorKind, Isolation};
+use handover::{Admin, ErrorKind, Isolation};
 use protocol_tests::{JavaRecord, PATIENCE, eventually, kafka, unique, within};
 
 use crate::support::{Bed, await_results, ms, records, sorted, write};
@@ -391,5 +391,69 @@ async fn without_event_time_an_empty_partition_keeps_no_timer_from_firing() {
     assert_eq!(
         within(PATIENCE / 2, bed.run_until(&mut job, 1)).await,
         ["10"]
+    );
+}
+
+#[tokio::test]
+async fn a_shuffle_keeps_what_is_unread_for_any_time_and_loses_what_is_read() {
+    let (bed, open) = (Bed::new(1).await, Arc::new(tokio::sync::Semaphore::new(10)));
+    let start = async || {
+        let (job, open) = (
+            bed.job().partitions(1).shuffle_retention(ms(1)),
+            open.clone(),
+        );
+        let gated = times(&job, &bed.input)
+            .key_by("keys", |_| 0)
+            .values()
+            .map_async(1, move |time| {
+                let open = open.clone();
+                async move {
+                    open.acquire()
+                        .await
+                        .map(|permit| permit.forget())
+                        .map(|()| time.to_string())
+                }
+            });
+        gated.sink(&bed.output, Text);
+        job.start(&bed.client).await.unwrap()
+    };
+    let (mut job, shuffle) = (start().await, format!("{}-keys", bed.name));
+    let config = Admin::new(&bed.client)
+        .topic_config(&shuffle)
+        .await
+        .unwrap();
+    assert_eq!(config.get("retention.ms"), Some("-1"));
+    let data = async || {
+        records(&shuffle)
+            .await
+            .iter()
+            .filter(|record| record.key.is_some())
+            .count()
+    };
+    let script = async {
+        bed.write(0, 0..10).await;
+        await_results(&bed.output, 10).await;
+        bed.write(0, 10..15).await;
+        eventually(PATIENCE, async || {
+            kafka()
+                .await
+                .committed(&format!("{}-source", bed.name), &bed.input)
+                .await[&0]
+                .0
+                == 15
+                && data().await == 5
+        })
+        .await;
+    };
+    tokio::select! {
+        ended = job.run() => panic!("{ended:?}"),
+        () = script => {}
+    }
+    job.close(PATIENCE).await.unwrap();
+    open.add_permits(5);
+    let results = bed.run_until(&mut start().await, 15).await;
+    assert_eq!(
+        results,
+        Vec::from_iter((0..15).map(|time| time.to_string()))
     );
 }

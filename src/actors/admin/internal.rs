@@ -57,9 +57,9 @@ impl InternalTopic {
         self
     }
 
-    /// Creates it to take records of 16 MiB, since what is made from a record can be larger than it.
+    /// Creates it to take records of 32 MiB, since what is made from a record can be larger than it.
     pub fn roomy(self) -> Self {
-        self.prefer("max.message.bytes", (16 << 20).to_string())
+        self.prefer("max.message.bytes", (32 << 20).to_string())
     }
 
     /// Sets a value at creation, and refuses any other. `danger` reads like "state would be deleted".

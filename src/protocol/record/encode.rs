@@ -182,7 +182,6 @@ impl BatchEncoder {
     }
 
     /// Ends the batch, uncompressed.
-    #[cfg(any(test, feature = "testing", feature = "unstable"))]
     pub fn seal(self) -> Sealed {
         self.seal_with(Bytes::from)
     }

@@ -7,7 +7,7 @@ use crate::base::error::BoxError;
 /// A key, a value or a state that a job can shuffle and store.
 ///
 /// It is implemented for strings, bytes, numbers, `bool`, `()`, and options, vectors and tuples of
-/// those. For a type of your own, implement it by hand or, with the feature `json`, implement `AsJson`.
+/// those. For a type of your own, implement it by hand or, with the feature `json`, implement `SerdeData`.
 ///
 /// The bytes outlive your program, so a later version must read what an earlier one wrote. Equal
 /// keys must have equal bytes, which rules out a key with a `HashMap` in it.
@@ -22,9 +22,18 @@ pub trait Data: Sized + Send + 'static {
     fn decode(bytes: &[u8]) -> Result<Self, BoxError>;
 }
 
+/// A job's own topics take four times this: a key, both sides of a join, and an original.
+const LARGEST: usize = 8 << 20;
+
 pub(super) fn to_bytes(data: &impl Data) -> Result<Vec<u8>, BoxError> {
     let mut bytes = Vec::new();
-    data.encode(&mut bytes).map(|()| bytes)
+    data.encode(&mut bytes)?;
+    match bytes.len() {
+        ..=LARGEST => Ok(bytes),
+        size => {
+            Err(format!("a key, value or state of {size} bytes is over the limit of 8 MiB").into())
+        }
+    }
 }
 
 fn mismatch<T: Data>(bytes: &[u8]) -> BoxError {
@@ -190,27 +199,34 @@ macro_rules! tuples {
 
 tuples!((A 0; B 1) (A 0, B 1; C 2) (A 0, B 1, C 2; D 3) (A 0, B 1, C 2, D 3; E 4));
 
-/// Makes a serde type [`Data`], stored as JSON: `impl AsJson for Order {}`.
+/// Makes a serde type [`Data`]: `impl SerdeData for Order {}`.
 ///
-/// It can gain fields that have defaults. JSON has no NaN or infinity, so a value with one is a bad record.
+/// It is stored as MessagePack with its fields' names, so it can gain fields that have defaults. Unlike
+/// JSON, that keeps NaN and the infinities. As in most of serde's formats, `Some(None)` reads back as `None`.
 #[cfg(feature = "json")]
-pub trait AsJson: serde::Serialize + serde::de::DeserializeOwned + Send + 'static {}
+pub trait SerdeData: serde::Serialize + serde::de::DeserializeOwned + Send + 'static {}
 
 #[cfg(feature = "json")]
-impl AsJson for serde_json::Value {}
+impl SerdeData for serde_json::Value {}
 
 #[cfg(feature = "json")]
-impl<T: AsJson> Data for T {
+impl<T: SerdeData> Data for T {
     fn kind() -> String {
-        "JSON".into()
+        "serde".into()
     }
 
     fn encode(&self, out: &mut Vec<u8>) -> Result<(), BoxError> {
-        Ok(serde_json::to_writer(out, self)?)
+        // Serde reads flattened and untagged types as human-readable whatever the format says.
+        Ok(self.serialize(
+            &mut rmp_serde::Serializer::new(out)
+                .with_struct_map()
+                .with_human_readable(),
+        )?)
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, BoxError> {
-        Ok(serde_json::from_slice(bytes)?)
+        let mut reader = rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable();
+        Ok(T::deserialize(&mut reader)?)
     }
 }
 
@@ -253,9 +269,33 @@ mod tests {
             "00000002 0001 00000001 00 61",
         );
         check(
-            serde_json::json!({"a": 0.1 + 0.2}),
-            "JSON",
-            &hex(br#"{"a":0.30000000000000004}"#),
+            serde_json::json!({"a": [1, null]}),
+            "serde",
+            "81 a161 92 01 c0",
+        );
+    }
+
+    #[test]
+    fn a_serde_type_comes_back_as_it_was() {
+        #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+        struct Reading {
+            peak: Option<f64>,
+            by_pair: std::collections::BTreeMap<(i32, i32), u64>,
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            absent: Option<bool>,
+            #[serde(flatten)]
+            more: std::collections::BTreeMap<String, std::net::IpAddr>,
+        }
+        impl SerdeData for Reading {}
+        let reading = Reading {
+            peak: Some(f64::INFINITY),
+            by_pair: [((1, 2), u64::MAX)].into(),
+            absent: None,
+            more: [("host".into(), [127, 0, 0, 1].into())].into(),
+        };
+        assert_eq!(
+            Reading::decode(&to_bytes(&reading).unwrap()).unwrap(),
+            reading
         );
     }
 }

@@ -55,6 +55,7 @@ pub(super) struct Settings {
     pub idle_timeout: Option<Duration>,
     pub max_future: Option<Duration>,
     pub max_drift: Duration,
+    pub shuffle_retention: Duration,
     pub bounded: bool,
     pub accept_lost_input: bool,
     pub commit_interval: Option<Duration>,
@@ -76,6 +77,7 @@ impl Job {
             idle_timeout: None,
             max_future: None,
             max_drift: Duration::from_secs(600),
+            shuffle_retention: Duration::from_secs(7 * 24 * 3600),
             bounded: false,
             accept_lost_input: false,
             commit_interval: None,
@@ -136,6 +138,13 @@ impl Job {
     /// That end is final for this name. Default false.
     pub fn bounded(mut self, bounded: bool) -> Self {
         self.settings.bounded = bounded;
+        self
+    }
+
+    /// How long records stay in a shuffle, if they have been read by then. Those that have not stay
+    /// until they are, however long the job is down. Default 7 days.
+    pub fn shuffle_retention(mut self, retention: Duration) -> Self {
+        self.settings.shuffle_retention = retention;
         self
     }
 

@@ -1,5 +1,6 @@
 //! Running a job in a test, with no broker and no real time.
 
+mod worker;
 mod world;
 
 use std::fmt;
@@ -17,6 +18,8 @@ use crate::base::error::{BoxError, Error, Result};
 use crate::protocol::record::OwnedRecord;
 use crate::read::time::{END_OF_TIME, millis};
 use crate::stream::task::{Entry, split_time};
+
+const STOCK_MESSAGE_BYTES: usize = 1_048_588;
 
 /// Runs a [`Job`] in memory: send it records, move its clocks, and read its output and its stores.
 ///
@@ -44,7 +47,7 @@ use crate::stream::task::{Entry, split_time};
 /// ```
 ///
 /// Each source has one partition unless you give it [more](Self::partitions), and none is ever idle.
-/// Sinks' records have their event time as their timestamp. The async methods need a runtime only if
+/// Sinks' records have their event time as their timestamp, and a stock topic's limit of size. The async methods need a runtime only if
 /// the job's own async steps do; otherwise [`block_on`](crate::block_on) will do.
 pub struct TestDriver {
     world: World,
@@ -56,10 +59,9 @@ impl TestDriver {
         let (settings, graph) = (job.settings, job.graph.into_inner());
         let (mut job, _) =
             graph.compile(&settings.name, settings.partitions, settings.bad_records)?;
-        job.rules
-            .sinks
-            .iter_mut()
-            .for_each(|sink| sink.takes_event_time = Some(i64::MAX));
+        for sink in &mut job.rules.sinks {
+            (sink.takes_event_time, sink.largest) = (Some(i64::MAX), Some(STOCK_MESSAGE_BYTES));
+        }
         Ok(Self {
             world: World::new(job, settings.partitions, settings.max_future),
         })
@@ -76,7 +78,7 @@ impl TestDriver {
     /// A job's results should be the same for every seed.
     #[must_use]
     pub fn shaken(mut self, seed: u64) -> Self {
-        self.world.dice = Some(fastrand::Rng::with_seed(seed));
+        self.world.dice.0 = Some(fastrand::Rng::with_seed(seed));
         self
     }
 

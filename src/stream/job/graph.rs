@@ -100,6 +100,11 @@ impl Graph {
         }
     }
 
+    /// A source's saved watermarks mean nothing in another kind of time.
+    pub fn source_has(&mut self, topic: &str, time: &str) {
+        self.outline.insert(format!("source {topic}"), time.into());
+    }
+
     /// In an order that does not depend on the graph's.
     pub fn names_of(&self, upstream: &[Upstream]) -> String {
         let mut names = Vec::from_iter(upstream.iter().map(|upstream| match *upstream {
@@ -117,6 +122,7 @@ impl Graph {
             topic: topic.to_owned(),
             is_table,
             takes_event_time: None,
+            largest: None,
         }));
         self.sinks[index].is_table &= is_table;
         index
@@ -129,6 +135,11 @@ impl Graph {
         bad_records: BadRecords,
     ) -> Result<(Blueprint, Outline)> {
         check_name(job)?;
+        if !(1..=32_768).contains(&partitions) {
+            self.refuse(format!(
+                "a job can have 1 to 32,768 partitions, not {partitions}"
+            ));
+        }
         self.problem.take().map_or(Ok(()), Err)?;
         let is_timed = self.check_time()?;
         self.check_topics(job, &bad_records)?;
@@ -139,11 +150,8 @@ impl Graph {
         };
         let shuffles = self.pipes.iter().map(shuffle).collect::<Result<Vec<_>>>()?;
         if !shuffles.is_empty() {
-            let time = if is_timed { "with" } else { "without" };
-            self.outline.insert(
-                "job".into(),
-                format!("{partitions} partitions, {time} event time"),
-            );
+            self.outline
+                .insert("partitions".into(), partitions.to_string());
         }
         let topics = (self.inlets.iter().map(|inlet| &*inlet.topic))
             .chain(shuffles.iter().map(ShuffleTopic::name));

@@ -18,9 +18,9 @@ pub use api::{
 #[cfg(feature = "json")]
 pub use codec::Json;
 pub use codec::{Binary, Codec, Raw, Text};
-#[cfg(feature = "json")]
-pub use data::AsJson;
 pub use data::Data;
+#[cfg(feature = "json")]
+pub use data::SerdeData;
 pub use definition::Job;
 pub use driver::TestDriver;
 pub use kafka::RunningJob;

@@ -25,6 +25,8 @@ pub struct ShuffleTopic {
     first_group: u32,
     pub(crate) replication: Option<i16>,
     retention: Option<Duration>,
+    /// Its readers delete what they have read, so it is created with no limit of age.
+    pub(crate) is_purged: bool,
 }
 
 impl ShuffleTopic {
@@ -39,6 +41,7 @@ impl ShuffleTopic {
             groups,
             replication: None,
             retention: None,
+            is_purged: false,
         })
     }
 
@@ -81,6 +84,7 @@ impl ShuffleTopic {
     /// The topic may be created even so.
     pub async fn ensure(&self, client: &Client) -> Result<()> {
         let retention = i64::try_from(self.retention.unwrap_or(WEEK).as_millis()).unwrap_or(-1);
+        let retention = if self.is_purged { -1 } else { retention };
         let least = self.retention.unwrap_or(DAY);
         // A negative value is no limit.
         let limit = |value: &str| value.parse::<u64>().ok();

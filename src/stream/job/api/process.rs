@@ -140,7 +140,8 @@ struct Process<K, V, S, O> {
 impl<'j, K: Data, V: Data> Keyed<'j, K, V> {
     /// Calls `f` for each value and each timer, with the key's state. Leaving `None` there deletes the
     /// state. After an error nothing of that call counts, and its record is a [bad
-    /// one](crate::stream::BadRecords). `name` names the store.
+    /// one](crate::stream::BadRecords). A timer that is passed over so is spent, and the key keeps its
+    /// state. `name` names the store.
     ///
     /// ```
     /// use std::time::Duration;
@@ -195,7 +196,14 @@ impl<K: Data, V: Data, S: Data, O> Operator for Process<K, V, S, O> {
             .clamp(-TIME_LIMIT, 2 * TIME_LIMIT - 1);
         let record = at.result(time, timer.key(), &[]);
         let flow = self.call(at, Trigger::Timer(timer.domain(), timer.time()), &record);
-        at.scope.judge(&at.step.label, &record, flow)
+        // The state stands in for the record that a dead letter would have.
+        let state = match flow {
+            Ok(()) => None,
+            Err(_) => at.state()?.0.get(data_key(timer.key()))?,
+        };
+        let value = state.as_deref().unwrap_or_default();
+        at.scope
+            .judge(&at.step.label, &Envelope { value, ..record }, flow)
     }
 }
 

@@ -42,6 +42,7 @@ impl Job {
             source: Some((graph.inlets.len(), time_of.clone())),
             ..Stream::new(&self.graph, outlet.clone(), graph.node(&label, &[]))
         };
+        graph.source_has(topic, "no event time");
         graph.inlets.push(Inlet {
             topic: topic.into(),
             label,
@@ -101,7 +102,11 @@ impl<T: 'static> Stream<'_, T> {
             .as_ref()
             .map(|(index, _)| &mut graph.inlets[*index]);
         match inlet.filter(|inlet| inlet.disorder.is_none()) {
-            Some(inlet) => inlet.disorder = Some(disorder),
+            Some(inlet) => {
+                inlet.disorder = Some(disorder);
+                let topic = inlet.topic.clone();
+                graph.source_has(&topic, what);
+            }
             None => graph.refuse(
                 "`event_time` or `kafka_time` comes once, straight after its source".into(),
             ),

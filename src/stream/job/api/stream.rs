@@ -207,8 +207,7 @@ impl<'j, T: 'static> Stream<'j, T> {
         let sink = graph.sink(topic, is_table);
         self.outlet.connect(&label, move |value, record, scope| {
             let (key, value) = encode(value)?;
-            scope.sink(sink, record.time, key.as_deref(), value.as_deref());
-            Ok(())
+            scope.sink(sink, record.time, key.as_deref(), value.as_deref())
         });
     }
 }

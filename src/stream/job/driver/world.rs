@@ -1,11 +1,10 @@
-//! A model of a job's topics, lanes, tasks and commits, around the job's real steps.
+//! A model of a job's topics and the lanes of its sources, around the job's real steps.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fastrand::Rng;
-
+use super::worker::{Bench, Commit, Dice, Item, Worker};
 use crate::actors::produce::Message;
 use crate::base::clock::epoch_millis;
 use crate::base::error::{Error, Result};
@@ -13,14 +12,13 @@ use crate::base::types::TopicPartition;
 use crate::protocol::record::OwnedRecord;
 use crate::read::time::{END_OF_TIME, NO_WATERMARK};
 use crate::stream::engine::Staged;
-use crate::stream::job::run::{Blueprint, Host, Intake, Local, Scope, Stateful};
+use crate::stream::job::run::{Blueprint, Intake, Local, Scope, Stateful};
 use crate::stream::job::stats::JobStats;
-use crate::stream::shuffle::Frame;
-use crate::stream::task::{Entry, LooseStore, Store};
+use crate::stream::task::Entry;
 
 pub(super) struct World {
-    pub job: Arc<Blueprint>,
-    pub dice: Option<Rng>,
+    pub job: Blueprint,
+    pub dice: Dice,
     pub wall_clock: i64,
     pub stats: JobStats,
     max_future: Option<Duration>,
@@ -30,12 +28,6 @@ pub(super) struct World {
     outputs: BTreeMap<Arc<str>, (i64, Vec<OwnedRecord>)>,
     sent: u64,
     has_run: bool,
-}
-
-enum Item {
-    Record(OwnedRecord),
-    /// A lane and its watermark.
-    Marker(usize, i64),
 }
 
 /// One partition of a source.
@@ -48,55 +40,18 @@ struct Lane {
     watermark: i64,
 }
 
-/// One task.
-struct Worker {
-    /// Its partition of each shuffle, from the last commit on.
-    inboxes: Vec<Inbox>,
-    stores: Vec<LooseStore>,
-    /// `None` after a crash.
-    local: Option<Local>,
-    /// It must go on with its watermarks before it takes a record.
-    is_unfinished: bool,
-    alarm: Option<i64>,
-    /// For each shuffle.
-    promised: Vec<i64>,
-}
-
-#[derive(Default)]
-struct Inbox {
-    unread: VecDeque<Item>,
-    end: i64,
-    lanes: BTreeMap<usize, i64>,
-}
-
-struct Bench<'a> {
-    task: Option<i32>,
-    stores: &'a mut [LooseStore],
-    output: Staged,
-    dice: Option<Rng>,
-    wall_clock: i64,
-}
-
 impl World {
     pub fn new(job: Blueprint, tasks: u32, max_future: Option<Duration>) -> Self {
-        let worker = |_| Worker {
-            inboxes: job.pipes.iter().map(|_| Inbox::default()).collect(),
-            stores: job.steps.iter().map(|_| LooseStore::default()).collect(),
-            local: None,
-            is_unfinished: true,
-            alarm: None,
-            promised: vec![NO_WATERMARK; job.pipes.len()],
-        };
         Self {
             tasks: (0..tasks)
                 .filter(|_| !job.pipes.is_empty())
-                .map(worker)
+                .map(|_| Worker::new(&job))
                 .collect(),
             lanes: (job.inlets.iter().enumerate())
                 .map(|(index, inlet)| Lane::new(index, &inlet.topic, 0))
                 .collect(),
-            job: Arc::new(job),
-            dice: None,
+            job,
+            dice: Dice::default(),
             wall_clock: epoch_millis(),
             stats: JobStats::default(),
             max_future,
@@ -200,107 +155,33 @@ impl World {
                 .filter_map(|(index, lane)| Some((lane.unread.front()?.0, index)));
             let mut ready = Vec::from_iter(tasks.map(|task| (0, task)).chain(lanes));
             ready.sort_unstable();
-            let chosen = self
-                .dice
-                .as_mut()
-                .map_or(ready.first(), |dice| dice.choice(&ready));
-            match chosen {
+            let (lane, commit) = match self.dice.choose(&ready) {
                 None => return Ok(()),
-                Some(&(0, task)) => self.run_task(task).await?,
-                Some(&(_, lane)) => self.run_lane(lane).await?,
-            }
+                Some((0, task)) => (task, self.run_task(task).await?),
+                Some((_, lane)) => (lane, self.run_lane(lane).await?),
+            };
+            commit.map_or(Ok(()), |commit| self.publish(lane, commit))?;
         }
     }
 
-    /// True once in so many times, if shaken.
-    fn chance(&mut self, times: u8) -> bool {
-        self.dice.as_mut().is_some_and(|dice| dice.u8(..times) == 0)
-    }
-
-    fn stretch(&mut self) -> usize {
-        self.dice.as_mut().map_or(1, |dice| 1 << dice.u8(..5))
-    }
-
-    async fn run_lane(&mut self, index: usize) -> Result<()> {
-        let (job, count, crashes) = (self.job.clone(), self.stretch(), self.chance(6));
-        let (lane, mut local) = (&mut self.lanes[index], Local::default());
+    /// One transaction, or `None` if it crashes.
+    async fn run_lane(&mut self, index: usize) -> Result<Option<Commit>> {
+        let Self {
+            job,
+            dice,
+            wall_clock,
+            ..
+        } = self;
+        let (lane, mut local, wall_clock) = (&mut self.lanes[index], Local::default(), *wall_clock);
+        let (inlet, count) = (
+            &job.inlets[lane.inlet],
+            dice.stretch().min(lane.unread.len()),
+        );
         let mut bench = Bench {
             task: None,
             stores: &mut [],
             output: Staged::default(),
-            dice: None,
-            wall_clock: self.wall_clock,
-        };
-        let scope = &mut Scope {
-            rules: &job.rules,
-            local: &mut local,
-            host: &mut bench,
-        };
-        let inlet = &job.inlets[lane.inlet];
-        let mut intake = Intake::new(
-            inlet,
-            lane.partition.partition(),
-            lane.watermark,
-            self.max_future,
-            self.wall_clock,
-        );
-        for (_, item) in lane.unread.iter().take(count) {
-            match item {
-                Item::Record(record) => intake.read(inlet, record.as_record(), scope)?,
-                Item::Marker(_, watermark) => intake.watermark = intake.watermark.max(*watermark),
-            }
-            scope.relieve().await?;
-        }
-        scope.drain().await?;
-        if crashes {
-            return Ok(());
-        }
-        lane.unread.drain(..count.min(lane.unread.len()));
-        let has_risen = std::mem::replace(&mut lane.watermark, intake.watermark) < intake.watermark;
-        let written =
-            (0..job.pipes.len()).filter(|pipe| has_risen && job.pipes[*pipe].upstream.is_empty());
-        self.commit(
-            &bench.output,
-            &mut local,
-            index,
-            written.map(|pipe| (pipe, intake.watermark)),
-        )
-    }
-
-    async fn run_task(&mut self, index: usize) -> Result<()> {
-        let (job, count, crashes, restarts) = (
-            self.job.clone(),
-            self.stretch(),
-            self.chance(6),
-            self.chance(6),
-        );
-        let writers = Vec::from_iter(job.pipes.iter().map(|pipe| match pipe.upstream.is_empty() {
-            true => self.lanes.len(),
-            false => self.tasks.len(),
-        }));
-        let (mut dice, wall_clock) = (self.dice.as_mut().map(Rng::fork), self.wall_clock);
-        let task = &mut self.tasks[index];
-        // Until the commit, the task looks as it would after a crash.
-        task.stores.iter_mut().for_each(LooseStore::abort);
-        let mut is_unfinished = std::mem::replace(&mut task.is_unfinished, true);
-        let mut local = task.local.take().unwrap_or_else(|| job.local());
-        let mut places = Vec::from_iter(task.inboxes.iter().map(|inbox| (0, inbox.lanes.clone())));
-        let watermarks = |places: &[(usize, BTreeMap<usize, i64>)]| {
-            Vec::from_iter(places.iter().zip(&writers).map(|((_, lanes), count)| {
-                lanes
-                    .values()
-                    .copied()
-                    .min()
-                    .filter(|_| lanes.len() == *count)
-                    .unwrap_or(NO_WATERMARK)
-            }))
-        };
-        let output = Staged::default();
-        let mut bench = Bench {
-            task: Some(index as i32),
-            stores: &mut task.stores,
-            output,
-            dice: dice.as_mut().map(Rng::fork),
+            dice,
             wall_clock,
         };
         let scope = &mut Scope {
@@ -308,71 +189,60 @@ impl World {
             local: &mut local,
             host: &mut bench,
         };
-        for _ in 0..count {
-            let waiting = Vec::from_iter(
-                (0..places.len()).filter(|pipe| places[*pipe].0 < task.inboxes[*pipe].unread.len()),
-            );
-            let next = dice
-                .as_mut()
-                .map_or(waiting.first(), |dice| dice.choice(&waiting));
-            let Some(&pipe) = next.filter(|_| !is_unfinished) else {
-                is_unfinished = !job.advance(&watermarks(&places), scope).await?;
-                if !is_unfinished {
-                    job.ring(scope).await?;
-                }
-                continue;
-            };
-            let (place, lanes) = &mut places[pipe];
-            *place += 1;
-            match &task.inboxes[pipe].unread[*place - 1] {
-                Item::Record(record) => {
-                    if let Some(Ok(Frame::Record {
-                        timestamp: Some(time),
-                        payload,
-                    })) = record.value().map(Frame::decode)
-                    {
-                        job.receive(pipe, record.as_record(), time, payload, scope)
-                            .await?;
-                    }
-                }
-                Item::Marker(lane, watermark) => {
-                    lanes.insert(*lane, *watermark);
-                    is_unfinished = true;
-                }
+        let mut intake = Intake::new(
+            inlet,
+            lane.partition.partition(),
+            lane.watermark,
+            self.max_future,
+            wall_clock,
+        );
+        for (_, item) in lane.unread.range(..count) {
+            match item {
+                Item::Record(record) => intake.read(inlet, record.as_record(), scope)?,
+                Item::Marker(_, watermark) => intake.watermark = intake.watermark.max(*watermark),
             }
+            scope.relieve().await?;
         }
-        let alarm = job.rest(scope).await?;
-        let output = bench.output;
-        if crashes {
-            return Ok(());
+        scope.drain().await?;
+        if bench.dice.chance(6) {
+            return Ok(None);
         }
-        let mut promises = Vec::from_iter(job.promises(&watermarks(&places), &local));
-        promises.retain(|&(pipe, watermark)| {
-            let before = task.promised[pipe];
-            task.promised[pipe] = before.max(watermark);
-            before < watermark
-        });
-        for (inbox, (place, lanes)) in task.inboxes.iter_mut().zip(places) {
-            inbox.unread.drain(..place);
-            inbox.lanes = lanes;
-        }
-        task.stores.iter_mut().try_for_each(LooseStore::commit)?;
-        self.commit(&output, &mut local, index, promises.into_iter())?;
-        if !restarts {
-            let task = &mut self.tasks[index];
-            (task.local, task.is_unfinished, task.alarm) = (Some(local), is_unfinished, alarm);
-        }
-        Ok(())
+        lane.unread.drain(..count);
+        let has_risen = std::mem::replace(&mut lane.watermark, intake.watermark) < intake.watermark;
+        let written =
+            (0..job.pipes.len()).filter(|pipe| has_risen && job.pipes[*pipe].upstream.is_empty());
+        Ok(Some(Commit {
+            output: bench.output,
+            counts: local.counts,
+            promises: written.map(|pipe| (pipe, intake.watermark)).collect(),
+        }))
     }
 
-    fn commit(
-        &mut self,
-        output: &Staged,
-        local: &mut Local,
-        lane: usize,
-        promises: impl Iterator<Item = (usize, i64)>,
-    ) -> Result<()> {
-        self.stats.absorb(&mut local.counts);
+    async fn run_task(&mut self, index: usize) -> Result<Option<Commit>> {
+        let writers = Vec::from_iter(self.job.pipes.iter().map(
+            |pipe| match pipe.upstream.is_empty() {
+                true => self.lanes.len(),
+                false => self.tasks.len(),
+            },
+        ));
+        self.tasks[index]
+            .run(
+                &self.job,
+                index as i32,
+                &writers,
+                &mut self.dice,
+                self.wall_clock,
+            )
+            .await
+    }
+
+    fn publish(&mut self, lane: usize, commit: Commit) -> Result<()> {
+        let Commit {
+            output,
+            mut counts,
+            promises,
+        } = commit;
+        self.stats.absorb(&mut counts);
         for (topic, message) in output.iter() {
             let partition =
                 TopicPartition::new(topic.clone(), message.chosen_partition().unwrap_or(0));
@@ -433,39 +303,5 @@ impl Lane {
             unread: VecDeque::new(),
             watermark: NO_WATERMARK,
         }
-    }
-}
-
-impl Worker {
-    fn has_work(&self, now: i64) -> bool {
-        self.is_unfinished
-            || self.alarm.is_some_and(|at| at <= now)
-            || self.inboxes.iter().any(|inbox| !inbox.unread.is_empty())
-    }
-}
-
-impl Host for Bench<'_> {
-    fn task(&self) -> Option<i32> {
-        self.task
-    }
-
-    fn store(&mut self, step: usize) -> Result<Store<'_>> {
-        let store = self
-            .stores
-            .get_mut(step)
-            .ok_or_else(|| Error::usage("only a step after a shuffle has a store"));
-        store.map(LooseStore::view)
-    }
-
-    fn output(&mut self) -> &mut Staged {
-        &mut self.output
-    }
-
-    fn should_yield(&mut self) -> bool {
-        self.dice.as_mut().is_some_and(|dice| dice.u8(..8) == 0)
-    }
-
-    fn wall_clock(&self) -> i64 {
-        self.wall_clock
     }
 }

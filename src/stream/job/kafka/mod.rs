@@ -4,6 +4,7 @@
 mod globals;
 mod outline;
 mod outputs;
+mod purge;
 mod running;
 mod sources;
 mod start;

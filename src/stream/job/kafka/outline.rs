@@ -89,37 +89,55 @@ fn apply(stored: &mut Outline, record: &[u8]) -> Result<()> {
     Ok(())
 }
 
+/// The name of a step or a shuffle. Nothing else can be retired.
+fn own_name(entry: &str) -> Option<&str> {
+    entry
+        .strip_prefix("step ")
+        .or(entry.strip_prefix("shuffle "))
+}
+
 /// What has to be added to `stored`, or every difference.
 fn compare(job: &str, stored: &Outline, wanted: &Outline, retired: &[String]) -> Result<Outline> {
+    let is_retired = |entry: &str| retired.iter().any(|name| own_name(entry) == Some(name));
     let (mut news, mut differences) = (Outline::new(), Vec::new());
     for (name, what) in wanted {
-        match stored.get(name) {
-            None => drop(news.insert(name.clone(), what.clone())),
-            Some(old) if old == what => {}
-            Some(old) if old == RETIRED => differences.push(format!("{name} has been retired")),
-            Some(old) => differences.push(format!("{name} was `{old}` and is now `{what}`")),
-        }
-    }
-    for (name, old) in stored
-        .iter()
-        .filter(|(name, old)| !wanted.contains_key(*name) && *old != RETIRED)
-    {
-        match name.split_once(' ') {
-            Some((_, own)) if retired.iter().any(|retired| retired == own) => {
-                drop(news.insert(name.clone(), RETIRED.into()))
+        let difference = match stored.get(name) {
+            _ if is_retired(name) => "is given to `retire` and is still in the graph".into(),
+            None => {
+                news.insert(name.clone(), what.clone());
+                continue;
             }
-            Some(_) => differences.push(format!("{name} was `{old}` and is gone")),
-            None => {}
+            Some(old) if old == what => continue,
+            Some(old) if old == RETIRED => "has been retired".into(),
+            Some(old) => format!("was `{old}` and is now `{what}`"),
+        };
+        differences.push((name, difference));
+    }
+    let gone = stored
+        .iter()
+        .filter(|(name, old)| !wanted.contains_key(*name) && *old != RETIRED);
+    for (name, old) in gone.filter(|(name, _)| *name != "partitions") {
+        match is_retired(name) {
+            true => drop(news.insert(name.clone(), RETIRED.into())),
+            false => differences.push((name, format!("was `{old}` and is gone"))),
         }
     }
-    match differences.is_empty() {
-        true => Ok(news),
-        false => Err(Error::config(format!(
-            "job `{job}` does not fit what it has stored: {}. Change it back; or give a changed step or \
-             shuffle a new name, and the old one to `Job::retire`; or start the job under a new name",
-            differences.join(", and ")
-        ))),
+    if differences.is_empty() {
+        return Ok(news);
     }
+    let rename = match differences.iter().all(|(name, _)| own_name(name).is_some()) {
+        true => " or give what has changed a new name, and its old one to `Job::retire`;",
+        false => "",
+    };
+    let differences = Vec::from_iter(
+        differences
+            .iter()
+            .map(|(name, how)| format!("{name} {how}")),
+    );
+    Err(Error::config(format!(
+        "job `{job}` does not fit what it has stored: {}. Change it back;{rename} or start the job under a new name",
+        differences.join(", and ")
+    )))
 }
 
 #[cfg(test)]
@@ -168,5 +186,21 @@ mod tests {
         .unwrap_err();
         let differences = "step a was `1` and is now `2`, and step c has been retired, and step b was `1` and is gone";
         assert!(error.to_string().contains(differences), "{error}");
+        let error = compare("j", &stored, &grown, &["a".into(), "b".into()]).unwrap_err();
+        assert!(error.to_string().contains("still in the graph"), "{error}");
+    }
+
+    #[test]
+    fn a_source_cannot_be_retired_or_change_its_time() {
+        let stored = outline(&[("source a", "Kafka time")]);
+        for wanted in [Outline::new(), outline(&[("source a", "event time")])] {
+            let error = compare("j", &stored, &wanted, &["a".into()]).unwrap_err();
+            assert!(
+                error
+                    .to_string()
+                    .ends_with("back; or start the job under a new name"),
+                "{error}"
+            );
+        }
     }
 }

@@ -5,11 +5,12 @@ use crate::base::error::{ErrorKind, Result};
 use crate::client::Client;
 use crate::stream::job::run::{BadRecords, Rules};
 
-/// Creates those that are missing, and finds out which can take event time.
+/// Creates those that are missing, and finds out what each can take.
 pub(super) async fn prepare(
     client: &Client,
     rules: &mut Rules,
     replication: Option<i16>,
+    is_compressed: bool,
 ) -> Result<()> {
     let admin = Admin::new(client);
     for sink in &mut rules.sinks {
@@ -20,10 +21,13 @@ pub(super) async fn prepare(
             topic = topic.config("cleanup.policy", "compact");
         }
         admin.ensure_topic(topic).await?;
-        sink.takes_event_time = match admin.topic_config(&sink.topic).await {
-            Err(error) if error.kind() == ErrorKind::Authorization => None,
-            config => takes_event_time(&config?),
+        let config = match admin.topic_config(&sink.topic).await {
+            Err(error) if error.kind() == ErrorKind::Authorization => continue,
+            config => config?,
         };
+        sink.takes_event_time = takes_event_time(&config);
+        let largest = config.get("max.message.bytes").filter(|_| !is_compressed);
+        sink.largest = largest.and_then(|bytes| bytes.parse().ok());
     }
     if let BadRecords::DeadLetters(topic) = &rules.bad_records {
         let topic = InternalTopic::new("dead-letter topic", topic, replication);

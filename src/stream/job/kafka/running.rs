@@ -1,5 +1,6 @@
 //! The handle that an application runs its copy of a job through.
 
+use std::convert::Infallible;
 use std::fmt;
 use std::future::pending;
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use super::globals::Globals;
 use super::sources::Sources;
 use crate::base::error::{ErrorKind, Result};
+use crate::base::runtime::Task;
 use crate::read::align::Aligner;
 use crate::stream::engine::Engine;
 use crate::stream::job::stats::{JobMonitor, JobStats};
@@ -20,6 +22,7 @@ pub struct RunningJob {
     pub(super) engine: Option<Engine>,
     pub(super) sources: Sources,
     pub(super) tasks: Option<Tasks<()>>,
+    pub(super) _purge: Option<Task<Infallible>>,
     pub(super) globals: Option<Globals>,
     pub(super) aligner: Option<Aligner>,
     pub(super) monitor: JobMonitor,

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::globals::Globals;
+use super::purge::Purge;
 use super::running::RunningJob;
 use super::sources::Sources;
 use super::tasks::JobTask;
 use super::{outline, outputs};
 use crate::base::error::Result;
+use crate::base::types::Compression;
 use crate::client::Client;
 use crate::read::align::Aligner;
 use crate::read::time::EventTime;
@@ -43,29 +45,38 @@ impl Job {
     /// Topics may be created even so.
     pub async fn start(self, client: &Client) -> Result<RunningJob> {
         let (settings, graph) = (self.settings, self.graph.into_inner());
-        let (mut job, stored) = graph.compile(
+        let (mut job, mut stored) = graph.compile(
             &settings.name,
             settings.partitions,
             settings.bad_records.clone(),
         )?;
+        stored.insert(
+            "input".into(),
+            if settings.bounded {
+                "bounded"
+            } else {
+                "endless"
+            }
+            .into(),
+        );
         // First all that can refuse the job, so that a start with a mistake in it stores no outline.
         client.cluster().contacted().await;
         let inputs = (job.inlets.iter().map(|inlet| &*inlet.topic))
             .chain(job.globals.iter().map(|global| &*global.topic));
         client.metadata(&Vec::from_iter(inputs)).await?;
         outline::check(client, &settings, &stored, false).await?;
-        outputs::prepare(client, &mut job.rules, settings.replication).await?;
-        job.rules
-            .shuffles
-            .iter_mut()
-            .for_each(|topic| topic.replication = settings.replication);
+        let group = format!("{}-source", settings.name);
+        let mut engine = configure(EngineSettings::new(client, group.clone()), &settings);
+        let is_compressed = engine.producer.settings.compression != Compression::None;
+        outputs::prepare(client, &mut job.rules, settings.replication, is_compressed).await?;
+        for topic in &mut job.rules.shuffles {
+            (topic.replication, topic.is_purged) = (settings.replication, true);
+        }
         let (job, mut monitor) = (Arc::new(job), JobMonitor::default());
         let globals = Globals::load(client, &job)
             .await?
             .filter(|_| !settings.bounded);
 
-        let group = format!("{}-source", settings.name);
-        let mut engine = configure(EngineSettings::new(client, group.clone()), &settings);
         engine.consumer = engine
             .consumer
             .topics(job.inlets.iter().map(|inlet| &inlet.topic));
@@ -107,7 +118,15 @@ impl Job {
             monitor.tasks = tasks.insert(started.await?).monitor();
         }
         outline::check(client, &settings, &stored, true).await?;
+        let purge = Purge {
+            client: client.clone(),
+            group: settings.name,
+            shuffles: job.rules.shuffles.clone(),
+            tasks: monitor.tasks.clone(),
+            retention: settings.shuffle_retention,
+        };
         Ok(RunningJob {
+            _purge: tasks.is_some().then(|| client.runtime().spawn(purge.run())),
             engine: Some(engine),
             sources,
             tasks,

@@ -38,6 +38,8 @@ pub(crate) struct Sink {
     pub is_table: bool,
     /// How far ahead of the clock a timestamp may be, if the topic keeps records of any age.
     pub takes_event_time: Option<i64>,
+    /// The largest batch that it takes, if that is known to limit a record.
+    pub largest: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -8,10 +8,10 @@ use std::time::Instant;
 use self::calls::Calls;
 pub(crate) use self::calls::Finish;
 use super::envelope::{Envelope, TRAIL_HEADER, through};
-use super::rules::Rules;
+use super::rules::{Flow, Rules};
 use crate::actors::produce::Message;
-use crate::base::error::Result;
-use crate::protocol::record::Header;
+use crate::base::error::{BoxError, Result};
+use crate::protocol::record::{BatchHeader, Header};
 use crate::read::time::NO_WATERMARK;
 use crate::stream::engine::Staged;
 use crate::stream::job::stats::JobStats;
@@ -109,9 +109,21 @@ impl Scope<'_> {
         self.host.output().push(topic.name(), message);
     }
 
-    pub fn sink(&mut self, sink: usize, time: i64, key: Option<&[u8]>, value: Option<&[u8]>) {
+    pub fn sink(
+        &mut self,
+        sink: usize,
+        time: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+    ) -> Flow {
         let sink = &self.rules.sinks[sink];
         let mut message = Message::new().optional_key(key).optional_value(value);
+        let size = message.size() + BatchHeader::SIZE;
+        if let Some(largest) = sink.largest.filter(|largest| size > *largest) {
+            let why =
+                format!("its {size} bytes are over the topic's max.message.bytes of {largest}");
+            return Err(BoxError::from(why).into());
+        }
         // Half the limit leaves room for a broker's clock that is behind ours.
         let latest = |ahead: i64| self.host.wall_clock().saturating_add(ahead / 2);
         if sink
@@ -122,5 +134,6 @@ impl Scope<'_> {
         }
         self.host.output().push(&sink.topic, message);
         self.local.counts.written += 1;
+        Ok(())
     }
 }

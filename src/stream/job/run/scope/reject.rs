@@ -42,7 +42,10 @@ impl Scope<'_> {
         });
         let what = match &place {
             Some((partition, offset)) => format!("the record at offset {offset} of {partition}"),
-            None => format!("a result for the time {}", record.time),
+            None => {
+                let key = record.key[..record.key.len().min(64)].escape_ascii();
+                format!("the window or timer of key \"{key}\" at {}", record.time)
+            }
         };
         if rules.bad_records == BadRecords::Fail && reason != Reason::Late {
             let error = Error::application(why).context(format_args!("`{step}` failed on {what}"));
