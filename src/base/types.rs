@@ -108,6 +108,13 @@ pub enum Start {
     Timestamp(i64),
 }
 
+impl Start {
+    /// Whether looking it up later could pass records that it takes in now.
+    pub(crate) fn moves_with_time(self) -> bool {
+        matches!(self, Self::Latest | Self::Timestamp(_))
+    }
+}
+
 /// Where reading ends. The stop offset itself is not read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -97,6 +97,7 @@ impl Transformer {
     /// Cancel safe. A commit goes on in the background, and nothing can be sent until a later poll
     /// has returned.
     pub async fn poll(&mut self) -> Result<Step> {
+        self.engine.hurry_starts();
         let step = poll_fn(|cx| self.engine.poll_step(cx)).await?;
         self.follow_seeks(&step)?;
         Ok(step)
@@ -180,7 +181,8 @@ impl Transformer {
         if !self.assignment().contains(partition) {
             return Err(not_assigned(partition));
         }
-        let offset = resolve(feed.client(), feed.settings().clone(), partition, to).await?;
+        let (settings, one) = (feed.settings().clone(), vec![partition.clone()]);
+        let offset = resolve(feed.client(), settings, one, to).await?[partition];
         let committed = self.committed(partition).map(|at| at.offset());
         let start = self.seeks.get(partition).map(|(_, to)| *to).or(committed);
         let untouched = !self.touched.contains(partition);

@@ -7,6 +7,7 @@ mod lost_input;
 mod markers;
 mod order;
 mod positions;
+mod starts;
 mod stores;
 mod support;
 mod window_count;

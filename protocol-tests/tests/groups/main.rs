@@ -9,6 +9,7 @@ mod commits;
 mod coordinator;
 mod crowd;
 mod examples;
+mod first_commits;
 mod interop;
 mod liveness;
 mod mock;

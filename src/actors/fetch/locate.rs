@@ -39,25 +39,23 @@ pub(crate) async fn locate(
     Ok(ends)
 }
 
-/// The offset at which a reader with these settings would start now.
+/// The offsets at which a reader with these settings would start now.
 pub(crate) async fn resolve(
     client: &Client,
     settings: ConsumerSettings,
-    partition: &TopicPartition,
+    partitions: Vec<TopicPartition>,
     start: Start,
-) -> Result<i64> {
+) -> Result<BTreeMap<TopicPartition, i64>> {
     let query = match start {
-        Start::Offset(offset) => return Ok(offset),
+        Start::Offset(offset) => return Ok(partitions.into_iter().map(|p| (p, offset)).collect()),
         Start::Earliest => OffsetQuery::Earliest,
         Start::Latest | Start::Timestamp(_) => OffsetQuery::Latest,
     };
-    let query = [(partition.clone(), query)];
-    let mut found = client
-        .cluster()
-        .list_offsets(query, settings.isolation)
-        .await?;
-    if let Start::Timestamp(time) = start {
-        found = locate(client, settings, found, time).await?;
+    let queries = Vec::from_iter(partitions.into_iter().map(|p| (p, query)));
+    let cluster = client.cluster();
+    let found = cluster.list_offsets(queries, settings.isolation).await?;
+    match start {
+        Start::Timestamp(time) => locate(client, settings, found, time).await,
+        _ => Ok(found),
     }
-    Ok(found[partition])
 }

@@ -23,6 +23,8 @@ pub(crate) enum Hold {
     /// What it delivered last is still waiting to be processed.
     Backlog,
     Revoke,
+    /// Its group does not have its start yet. Errors still come out, since they may be why.
+    Start,
 }
 
 impl Hold {
@@ -249,7 +251,10 @@ impl Partition {
                 self.items.pop_front();
                 continue;
             }
-            if self.holds != 0 {
+            let explains_hold = self.holds == Hold::Start.bit()
+                && self.rest.is_none()
+                && matches!(self.items.front(), Some(Item::Error(_)));
+            if self.holds != 0 && !explains_hold {
                 break;
             }
             if let Some((batch, _)) = self.rest.take() {

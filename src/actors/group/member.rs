@@ -104,7 +104,7 @@ impl Member {
     /// Queues a commit of what is processed in `tenures` at once.
     pub fn commit(&self, tenures: Tenures) -> Queued {
         let limit = self.client.settings().client.api_timeout;
-        self.queue(|| due(&tenures, true, self.shared.may_renew()), limit)
+        self.queue(|_| due(&tenures, true, self.shared.may_renew()), limit)
     }
 
     /// Whether the tenures have been told what the broker has since this was last asked.
@@ -113,11 +113,11 @@ impl Member {
         found.load(Ordering::Relaxed) && found.swap(false, Ordering::Acquire)
     }
 
-    /// Queues a commit that is retried for at most `limit`.
-    pub fn queue(&self, offsets: impl FnOnce() -> Offsets, limit: Duration) -> Queued {
+    /// Queues a commit that is retried for at most `limit`. `offsets` is told whether it comes first.
+    pub fn queue(&self, offsets: impl FnOnce(bool) -> Offsets, limit: Duration) -> Queued {
         let deadline = after(limit);
         let mut commits = self.shared.commits.lock();
-        let offsets = offsets();
+        let offsets = offsets(commits.is_empty());
         // An empty commit still waits for earlier ones.
         let idle = offsets.is_empty() && commits.is_empty();
         let outcome = (!idle).then(|| commits.push(offsets, deadline));

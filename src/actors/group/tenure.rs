@@ -137,6 +137,10 @@ impl Tenure {
         self.state.lock().committed.clone()
     }
 
+    pub fn submitted(&self) -> Option<Checkpoint> {
+        self.state.lock().submitted.clone()
+    }
+
     pub fn set_submitted(&self, checkpoint: &Checkpoint) {
         self.state.lock().submitted = Some(checkpoint.clone());
     }

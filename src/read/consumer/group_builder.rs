@@ -42,8 +42,8 @@ pub(crate) struct Overrides {
     pub time_limit: Option<Duration>,
     /// The layer can stop between any two records, so batches come whole.
     pub whole_batches: bool,
-    /// The layer commits in transactions, and puts the offsets that are due to be renewed in them.
-    pub renews_offsets: bool,
+    /// The layer commits in transactions, and puts starts and renewals in them.
+    pub has_transactions: bool,
 }
 
 impl GroupConsumer {
@@ -133,6 +133,7 @@ impl GroupConsumerBuilder {
     }
 
     /// Whether processed offsets are committed on a timer, at a revocation and on close. Default true.
+    /// A start that [`offset_reset`](Self::offset_reset) looks up by the clock is committed either way.
     pub fn auto_commit(mut self, on: bool) -> Self {
         self.group.auto_commit = on;
         self
@@ -202,7 +203,7 @@ impl GroupConsumerBuilder {
                 .look_up
                 .unwrap_or_else(|| group_offsets(&client, &id)),
             stop: self.stop,
-            is_renewed_above: overrides.renews_offsets,
+            has_transactions: overrides.has_transactions,
             id,
         };
         Ok(feed.in_group(link, progress))

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use tokio::time::Sleep;
+
 use super::Feed;
-use super::origin::{Inquiry, Origin, remove_stamp};
+use super::origin::{Inquiry, remove_stamp};
 use super::starts::{LookUp, Starts};
-use crate::actors::fetch::{Assignment, Event, Hold};
+use crate::actors::fetch::{Assignment, Event, Hold, ResetCause};
 use crate::actors::group::{Member, Notice, Pulse, Queued, Tenure, Tenures, Topics, not_assigned};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::Task;
@@ -25,8 +27,9 @@ pub(crate) struct GroupLink {
     pub look_up: LookUp,
     /// Where each partition ends.
     pub stop: Stop,
-    /// The layer above puts renewals into its transactions.
-    pub is_renewed_above: bool,
+    /// The layer above commits in transactions, which a plain commit could overtake and undo. So
+    /// it puts starts and renewals into them.
+    pub has_transactions: bool,
 }
 
 #[derive(Default)]
@@ -47,8 +50,20 @@ pub(super) struct Group {
     subscription: Option<Topics>,
     /// A renewal between the application's own transactions.
     renewing: Option<Queued>,
+    /// Starts that were fixed before `Assigned`, and are yet to be told as `Progress`.
+    untold: VecDeque<(TopicPartition, i64)>,
+    anchoring: Anchoring,
     errors: VecDeque<Error>,
     last_loss: Option<Error>,
+}
+
+/// The plain commit of starts that partitions wait for.
+#[derive(Default)]
+struct Anchoring {
+    attempt: Option<Queued>,
+    pause: Option<Pin<Box<Sleep>>>,
+    /// A refusal comes out of `poll` once, however often it is repeated.
+    is_reported: bool,
 }
 
 impl Group {
@@ -170,6 +185,12 @@ impl Feed {
             .inspect(|link| link.member.commits_in_transactions());
     }
 
+    /// Whether a partition waits for the next transaction to commit its start.
+    pub fn owes_start(&self) -> bool {
+        self.link().is_some_and(|link| link.has_transactions)
+            && (self.progress.anchors()).any(|(tenure, _)| !self.is_deleted(tenure.partition()))
+    }
+
     pub fn last_loss(&self) -> Option<&Error> {
         self.group.last_loss.as_ref()
     }
@@ -196,6 +217,9 @@ impl Feed {
         if self.status(partition).is_none() {
             self.assign(partition.clone(), self.group.assignment(partition, to));
         }
+        if to.moves_with_time() && self.progress.is_unplaced(partition) {
+            self.await_anchor(partition);
+        }
         Ok(())
     }
 
@@ -218,9 +242,18 @@ impl Feed {
             tenure.yield_up();
         }
         loop {
+            let is_anchoring = self.poll_anchors(cx).is_pending();
             let passing = self.group.errors.pop_front_if(|error| !error.is_fatal());
             if let Some(error) = passing.or_else(|| self.group.errors.front().cloned()) {
                 return Poll::Ready(Err(error));
+            }
+            while let Some((partition, position)) = self.group.untold.pop_front() {
+                if self.status(&partition).and_then(|s| s.position) == Some(position) {
+                    return Poll::Ready(Ok(Event::Progress {
+                        partition,
+                        position,
+                    }));
+                }
             }
             let link = self.group.link.as_mut();
             if let Some(notice) = link.and_then(|link| link.member.poll_notice()) {
@@ -238,7 +271,7 @@ impl Feed {
             {
                 return Poll::Ready(Ok(Event::Finished));
             }
-            let event = match self.poll_renewal(cx).is_ready() && read {
+            let event = match self.poll_renewal(cx).is_ready() && read && !is_anchoring {
                 true => self.poll_reader(cx),
                 false if self.wakeup_handle().take_or_register(cx) => {
                     Poll::Ready(Ok(Event::Wakeup))
@@ -252,6 +285,16 @@ impl Feed {
                 Poll::Ready(Ok(event)) => {
                     let epoch = |p: &_| self.reader.status(p)?.leader_epoch;
                     self.progress.handle_event(&event, epoch);
+                    // The group's offset went with the old topic.
+                    if let Event::Reset {
+                        partition,
+                        cause: ResetCause::Recreated,
+                        ..
+                    } = &event
+                        && self.moving_reset().is_some()
+                    {
+                        self.await_anchor(partition);
+                    }
                     return Poll::Ready(Ok(event));
                 }
                 // The member reports a deleted topic, once for all its partitions.
@@ -270,16 +313,80 @@ impl Feed {
         }
     }
 
+    /// Where a partition with no commit would start, if that depends on when it is asked.
+    fn moving_reset(&self) -> Option<Start> {
+        let start = self.settings().offset_reset.start();
+        start.filter(|start| start.moves_with_time())
+    }
+
+    fn await_anchor(&mut self, partition: &TopicPartition) {
+        self.progress.await_anchor(partition);
+        self.group.anchoring.is_reported = false;
+        self.hold(partition, Hold::Start, true);
+    }
+
+    /// Commits the starts that partitions wait for, and lets those go that have a commit. While it
+    /// is pending nothing is delivered, so that it cannot overtake a transaction of the application's.
+    fn poll_anchors(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while self.progress.awaits_anchors() || self.group.anchoring.attempt.is_some() {
+            if let Some(attempt) = &mut self.group.anchoring.attempt {
+                let outcome = ready!(attempt.as_mut().poll(cx));
+                self.group.anchoring.attempt = None;
+                outcome.unwrap_or_else(|error| self.handle_anchor_failure(error));
+            }
+            for partition in self.progress.take_anchored() {
+                self.hold(&partition, Hold::Start, false);
+            }
+            let pause = &mut self.group.anchoring.pause;
+            if (pause.as_mut()).is_some_and(|pause| pause.as_mut().poll(cx).is_pending()) {
+                break;
+            }
+            *pause = None;
+            self.group.anchoring.attempt = self.commit_anchors(AFTER_REFUSAL);
+            if self.group.anchoring.attempt.is_none() {
+                break;
+            }
+        }
+        Poll::Ready(())
+    }
+
+    /// Queues a commit of the starts, if any are owed. Behind other commits, which may make it
+    /// needless, it only waits for them.
+    pub(super) fn commit_anchors(&self, limit: Duration) -> Option<Queued> {
+        let link = self.link().filter(|link| !link.has_transactions)?;
+        self.progress.anchors().next()?;
+        let anchors = |is_first| self.progress.anchors().filter(|_| is_first).collect();
+        Some(link.member.queue(anchors, limit))
+    }
+
+    fn handle_anchor_failure(&mut self, error: Error) {
+        let pause = self.client().runtime().sleep(AFTER_REFUSAL);
+        let anchoring = &mut self.group.anchoring;
+        anchoring.pause = Some(Box::pin(pause));
+        // The member reports outages, losses and deleted topics itself.
+        let is_known = matches!(
+            error.kind(),
+            ErrorKind::NotAssigned | ErrorKind::UnknownTopic
+        );
+        if !(is_known
+            || error.is_retriable()
+            || std::mem::replace(&mut anchoring.is_reported, true))
+        {
+            let advice = "the partition is read once its start is committed, which is tried again";
+            self.group.errors.push_back(error.advise(advice));
+        }
+    }
+
     /// For an application with transactions of its own, which a plain commit could overtake and undo.
     /// So only offsets that it is done with are renewed, and it gets no record meanwhile.
     fn poll_renewal(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if let Some(link) = self.link()
             && link.member.take_offsets_found()
-            && !(link.is_renewed_above || link.member.renews_by_itself())
+            && !(link.has_transactions || link.member.renews_by_itself())
         {
             let mut settled = self.progress.take_settled(|p| self.status(p)?.position);
             settled.iter_mut().for_each(|(_, at)| remove_stamp(at));
-            self.group.renewing = Some(link.member.queue(|| settled, AFTER_REFUSAL));
+            self.group.renewing = Some(link.member.queue(|_| settled, AFTER_REFUSAL));
         }
         if let Some(renewing) = &mut self.group.renewing {
             // If it failed, the next round tries again.
@@ -338,11 +445,16 @@ impl Feed {
                 outset: link.member.outset()?,
             })
         });
+        let (client, settings) = (self.client().clone(), self.settings().clone());
+        let reset = self.moving_reset();
         let task = self.client().runtime().spawn(async move {
             tokio::time::sleep(pause).await;
             let mut starts = lookup.await?;
             if let Some(inquiry) = inquiry {
                 starts.origins = inquiry.origins(&starts.committed).await?;
+            }
+            if let Some(start) = reset {
+                starts.fix(&client, settings, start).await;
             }
             Ok(starts)
         });
@@ -363,9 +475,7 @@ impl Feed {
                 let mut partitions = partitions_of(&tenures);
                 partitions.sort();
                 for tenure in tenures {
-                    let committed = starts.committed.remove(tenure.partition()).flatten();
-                    let origin = starts.origins.get(tenure.partition().topic());
-                    self.start(tenure, committed, origin);
+                    self.start(tenure, &mut starts);
                 }
                 starts
                     .unsaved
@@ -381,17 +491,14 @@ impl Feed {
         }
     }
 
-    fn start(
-        &mut self,
-        tenure: Arc<Tenure>,
-        committed: Option<Checkpoint>,
-        origin: Option<&Origin>,
-    ) {
-        let partition = tenure.partition();
-        let start = match (&committed, self.settings().offset_reset) {
-            (Some(checkpoint), _) => Some(Start::Offset(checkpoint.offset())),
-            (None, _) if origin.is_some_and(|o| o.precedes(partition)) => Some(Start::Earliest),
-            (None, reset) => reset.start(),
+    fn start(&mut self, tenure: Arc<Tenure>, starts: &mut Starts) {
+        let partition = &tenure.partition().clone();
+        let committed = starts.committed.remove(partition).flatten();
+        let looked_up = starts.looked_up.get(partition).copied();
+        let start = match committed.as_ref().map(Checkpoint::offset).or(looked_up) {
+            Some(offset) => Some(Start::Offset(offset)),
+            None if starts.is_new(partition) => Some(Start::Earliest),
+            None => self.settings().offset_reset.start(),
         };
         if let Some(start) = start {
             let assignment = Assignment {
@@ -405,7 +512,16 @@ impl Feed {
         } else {
             self.group.unplaced.push(partition.clone());
         }
+        let origin = starts.origins.get(partition.topic());
         origin.inspect(|origin| tenure.set_stamp(origin.to_string()));
+        // Even a new partition's first record, since the next owner may have no stamp to go by.
+        if committed.is_none() && self.moving_reset().is_some() {
+            self.await_anchor(partition);
+        }
+        if let Some(offset) = looked_up {
+            self.progress.propose_start(partition, offset);
+            self.group.untold.push_back((partition.clone(), offset));
+        }
         self.progress.add(tenure, committed);
     }
 

@@ -182,7 +182,10 @@ impl Feed {
     }
 
     /// Stops fetching. In a group it also commits, if commits are automatic, and leaves.
-    pub async fn close(self, timeout: Duration) -> Result<()> {
+    pub async fn close(mut self, timeout: Duration) -> Result<()> {
+        // The member waits for what is queued before it leaves.
+        self.progress.adopt_starts();
+        drop(self.commit_anchors(timeout));
         let runtime = self.client().runtime().clone();
         drop(self.clock);
         let stop = runtime.timeout(timeout, self.reader.stop());

@@ -4,7 +4,7 @@
 //! or acknowledges. Nothing else does, closing least of all, since that is where a failed or
 //! cancelled handler ends up.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
@@ -30,6 +30,11 @@ pub(crate) struct Progress {
     timing: Option<(usize, Instant)>,
     /// `None` outside a group.
     unacked: Option<Arc<Unacked>>,
+    /// Starts that were looked up for `Assigned`, and that a seek can still replace.
+    proposed: HashMap<TopicPartition, i64>,
+    /// Partitions that deliver nothing until they have a commit, since the next owner would
+    /// otherwise look up a later start.
+    unanchored: HashSet<TopicPartition>,
 }
 
 struct Owned {
@@ -39,6 +44,18 @@ struct Owned {
     origin: Option<i64>,
     /// The end of the last batch.
     delivered_to: Option<i64>,
+}
+
+impl Owned {
+    /// Takes the first position, and has it committed unless the application has marked another.
+    fn begin_at(&mut self, start: i64) {
+        if self.origin.is_none() {
+            self.origin = Some(start);
+            if self.tenure.processed().is_none() {
+                self.tenure.mark(Checkpoint::new(start));
+            }
+        }
+    }
 }
 
 impl Progress {
@@ -53,11 +70,24 @@ impl Progress {
 
     /// The application says that it is done with the last batch.
     pub fn finish_batch(&mut self) {
+        self.adopt_starts();
         if let Some((tenure, end)) = self.delivered.take().filter(|_| !self.explicit_marks) {
             tenure.mark(end);
         }
         if let (Some(pace), Some((records, since))) = (&mut self.pace, self.timing.take()) {
             pace.observe(records, since.elapsed());
+        }
+    }
+
+    /// The application has had its chance to move the partitions that it was last assigned.
+    pub fn adopt_starts(&mut self) {
+        if self.proposed.is_empty() {
+            return;
+        }
+        for (partition, start) in std::mem::take(&mut self.proposed) {
+            if let Some(owned) = self.owned.get_mut(&partition) {
+                owned.begin_at(start);
+            }
         }
     }
 
@@ -160,6 +190,45 @@ impl Progress {
 
     pub(super) fn remove(&mut self, partition: &TopicPartition) {
         self.owned.remove(partition);
+        self.proposed.remove(partition);
+        self.unanchored.remove(partition);
+    }
+
+    pub(super) fn propose_start(&mut self, partition: &TopicPartition, start: i64) {
+        self.proposed.insert(partition.clone(), start);
+    }
+
+    /// Whether it has neither a commit nor a position.
+    pub(super) fn is_unplaced(&self, partition: &TopicPartition) -> bool {
+        (self.owned.get(partition)).is_some_and(|owned| owned.origin.is_none())
+    }
+
+    pub(super) fn await_anchor(&mut self, partition: &TopicPartition) {
+        self.unanchored.insert(partition.clone());
+    }
+
+    pub(super) fn awaits_anchors(&self) -> bool {
+        !self.unanchored.is_empty()
+    }
+
+    /// The partitions that waited for a commit, and need wait no longer.
+    pub(super) fn take_anchored(&mut self) -> Vec<TopicPartition> {
+        // A negative offset cannot be committed, and only reading reports it.
+        let is_free =
+            |o: &Owned| o.tenure.committed().is_some() || o.origin.is_some_and(|at| at < 0);
+        let free = (self.unanchored).extract_if(|p| self.owned.get(p).is_none_or(is_free));
+        free.collect()
+    }
+
+    /// What to commit for the partitions that wait, where that is known. A commit that has been sent
+    /// may have arrived, so its offset takes the place of the start, which would undo it.
+    pub(super) fn anchors(&self) -> impl Iterator<Item = (Arc<Tenure>, Checkpoint)> {
+        self.unanchored.iter().filter_map(|partition| {
+            let Owned { tenure, origin, .. } = self.owned.get(partition)?;
+            let offset = tenure.submitted().map(|at| at.offset()).or(*origin)?;
+            let is_owed = tenure.is_live() && tenure.committed().is_none() && offset >= 0;
+            is_owed.then(|| (tenure.clone(), Checkpoint::new(offset)))
+        })
     }
 
     /// The last batch no longer counts, so that seeking back to retry it is safe.
@@ -170,6 +239,16 @@ impl Progress {
     ) -> Result<()> {
         let tenure = self.take_back(partition)?;
         tenure.handle_seek(to);
+        self.proposed.remove(partition);
+        // No event announces a position that is a number already.
+        if let (Some(offset), Some(owned)) = (to, self.owned.get_mut(partition))
+            && self.unanchored.contains(partition)
+        {
+            match offset {
+                0.. => owned.begin_at(offset),
+                _ => owned.origin = owned.origin.or(to),
+            }
+        }
         if let Some(offset @ 0..) = to.filter(|_| !self.explicit_marks) {
             tenure.mark(Checkpoint::new(offset));
         }
@@ -218,33 +297,26 @@ impl Progress {
             } => (partition, *position),
             _ => return,
         };
-        let Some(Owned {
-            tenure,
-            origin,
-            delivered_to,
-        }) = self.owned.get_mut(partition)
-        else {
+        let Some(owned) = self.owned.get_mut(partition) else {
             return;
         };
-        if matches!(event, Event::Reset { cause, .. } if *cause == ResetCause::Recreated) {
-            tenure.restart(None);
-            *origin = None;
-        }
-        // The start is committed too, or the next owner would look up a later "latest".
-        if origin.is_none() {
-            // Going back to the start must meet the same gap again.
-            let start = match *event {
-                Event::Reset { from, cause, .. } if cause != ResetCause::Recreated => from,
-                _ => from,
-            };
-            *origin = Some(start);
-            if tenure.processed().is_none() {
-                tenure.mark(Checkpoint::new(start));
+        match *event {
+            Event::Reset {
+                cause: ResetCause::Recreated,
+                ..
+            } => {
+                owned.tenure.restart(None);
+                owned.origin = None;
+                owned.begin_at(from);
             }
+            // Going back to the start must meet the same gap again.
+            Event::Reset { from, .. } => owned.begin_at(from),
+            _ => owned.begin_at(from),
         }
+        let tenure = &owned.tenure;
         if let Event::Records(batch) = event {
             self.delivered = Some((tenure.clone(), batch.checkpoint()));
-            *delivered_to = Some(batch.next_offset());
+            owned.delivered_to = Some(batch.next_offset());
             self.timing = Some((batch.len(), Instant::now()));
         } else if !self.explicit_marks {
             tenure.mark(Checkpoint::new(from).with_leader_epoch(leader_epoch(partition)));

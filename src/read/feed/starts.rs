@@ -1,14 +1,20 @@
 //! Where a group's partitions start.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::origin::{Origins, remove_stamp};
+use crate::actors::fetch::resolve;
 use crate::base::error::Result;
-use crate::base::types::TopicPartition;
+use crate::base::types::{Start, TopicPartition};
 use crate::client::Client;
 use crate::client::cluster::{Committed, CommittedQuery, Coordinator};
+use crate::config::ConsumerSettings;
+
+/// How long an assignment waits for its starts to become numbers.
+const BRIEFLY: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub(crate) struct Starts {
@@ -16,6 +22,8 @@ pub(crate) struct Starts {
     /// Those whose start is missing from one of the places that should have it.
     pub unsaved: Vec<TopicPartition>,
     pub(super) origins: Origins,
+    /// Where a reset that moves with time led, for partitions with no commit.
+    pub(super) looked_up: BTreeMap<TopicPartition, i64>,
 }
 
 impl Starts {
@@ -23,6 +31,26 @@ impl Starts {
     pub fn placed(&self) -> BTreeSet<i32> {
         let placed = self.committed.iter().filter(|(_, at)| at.is_some());
         placed.map(|(partition, _)| partition.partition()).collect()
+    }
+
+    /// Whether the partition is newer than the group, so that all of it is to be read.
+    pub(super) fn is_new(&self, partition: &TopicPartition) -> bool {
+        (self.origins.get(partition.topic())).is_some_and(|origin| origin.precedes(partition))
+    }
+
+    /// Fixes `start` for the partitions that follow it. What cannot be found soon is left to the
+    /// reader, which reports why, so that one partition's trouble keeps no other waiting.
+    pub(super) async fn fix(&mut self, client: &Client, settings: ConsumerSettings, start: Start) {
+        let snapshot = client.cluster().snapshot();
+        let is_led = |p| snapshot.partition(p).is_some_and(|p| p.leader.is_some());
+        let open = self.committed.iter().filter(|(_, at)| at.is_none());
+        let open = open.filter(|(p, _)| !self.is_new(p) && is_led(p));
+        let open = Vec::from_iter(open.map(|(partition, _)| partition.clone()));
+        if !open.is_empty() {
+            let found = resolve(client, settings, open, start);
+            let found = client.runtime().timeout(BRIEFLY, found).await;
+            self.looked_up = found.and_then(Result::ok).unwrap_or_default();
+        }
     }
 }
 

@@ -107,6 +107,7 @@ impl Engine {
     ) -> Result<()> {
         let (runtime, deadline) = (self.feed.client().runtime().clone(), after(timeout));
         let left = || deadline.saturating_duration_since(Instant::now());
+        self.feed.progress.adopt_starts();
         let give_up = self.cycle.close(Instant::now(), timeout);
         // The rest of a batch is for the next owner.
         self.in_hand
@@ -135,6 +136,13 @@ impl Engine {
         committed.unwrap_or(Ok(())).and(closed).and(gone)
     }
 
+    /// A partition delivers nothing until its start is committed, so that does not wait for the interval.
+    pub fn hurry_starts(&mut self) {
+        if self.feed.owes_start() {
+            self.cycle.hurry();
+        }
+    }
+
     /// `None` when a bounded job is done.
     fn poll_turn(
         &mut self,
@@ -147,6 +155,7 @@ impl Engine {
                 return Poll::Ready(done.flatten().map(|()| None));
             }
             participant.work(self, cx)?;
+            self.hurry_starts();
         }
         Poll::Ready(ready!(self.poll_step(cx)).map(Some))
     }

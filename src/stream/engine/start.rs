@@ -45,7 +45,7 @@ impl Engine {
             let instance = consumer.group.instance_id.as_deref();
             let fencer = Fencer::start(&client, prefix, &group_id, instance, timeout);
             producer = producer.transactional_id(fencer.own_id());
-            overrides.renews_offsets = true;
+            overrides.has_transactions = true;
             overrides.client_id = Some(fencer.own_id().to_owned());
             if let Some(job) = job {
                 positions =
