@@ -9,9 +9,10 @@ use super::engine::{Engine, EngineSettings, Step, engine_setters};
 use crate::actors::fetch::{Event, Hold, WakeupHandle, resolve};
 use crate::actors::group::{Topics, not_assigned};
 use crate::actors::produce::{Message, Topic};
-use crate::base::error::{Error, Result};
-use crate::base::types::{Checkpoint, Start, TopicPartition};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::types::{Checkpoint, Isolation, Start, TopicPartition};
 use crate::client::Client;
+use crate::client::cluster::OffsetQuery;
 
 /// A group member and a producer that commit together: each input record affects the output
 /// exactly once. It aborts and rewinds by itself after a rebalance, a failure or being fenced.
@@ -168,7 +169,8 @@ impl Transformer {
     }
 
     /// Moves an input partition, and returns its new offset. The next poll commits that together with
-    /// the output so far; output is never taken back.
+    /// the output so far; output is never taken back. An offset outside the log is refused with
+    /// [`ErrorKind::OffsetOutOfRange`].
     ///
     /// A rewind keeps the move, unless it goes forward from records whose output the rewind undid.
     /// Those are read again instead, since keeping it would lose them.
@@ -183,6 +185,9 @@ impl Transformer {
         }
         let (settings, one) = (feed.settings().clone(), vec![partition.clone()]);
         let offset = resolve(feed.client(), settings, one, to).await?[partition];
+        if matches!(to, Start::Offset(_)) {
+            check_in_log(feed.client(), partition, offset).await?;
+        }
         let committed = self.committed(partition).map(|at| at.offset());
         let start = self.seeks.get(partition).map(|(_, to)| *to).or(committed);
         let untouched = !self.touched.contains(partition);
@@ -274,6 +279,26 @@ impl Transformer {
         }
         Ok(())
     }
+}
+
+/// An offset outside the log would be committed, and `offset_reset` would then repeat or skip all the input.
+async fn check_in_log(client: &Client, partition: &TopicPartition, offset: i64) -> Result<()> {
+    let find = |query| {
+        let query = [(partition.clone(), query)];
+        client
+            .cluster()
+            .list_offsets(query, Isolation::ReadUncommitted)
+    };
+    let (first, end) = tokio::try_join!(find(OffsetQuery::Earliest), find(OffsetQuery::Latest))?;
+    let (first, end) = (first[partition], end[partition]);
+    if (first..=end).contains(&offset) {
+        return Ok(());
+    }
+    let message = format!(
+        "cannot seek to offset {offset} of {partition}: its log runs from {first} to {end}; \
+         choose an offset in that range, `Start::Earliest` or `Start::Latest`"
+    );
+    Err(Error::new(ErrorKind::OffsetOutOfRange, message).at_offset(partition, offset))
 }
 
 impl fmt::Debug for Transformer {

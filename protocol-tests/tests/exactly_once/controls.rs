@@ -1,7 +1,8 @@
 //! Pausing, moving and watching a transformer's input.
 
 use handover::{
-    ErrorCode, Event, GroupProtocol, Isolation, Start, Step, Topic, TopicPartition, Transformer,
+    ErrorCode, ErrorKind, Event, GroupProtocol, Isolation, Start, Step, Topic, TopicPartition,
+    Transformer,
 };
 use protocol_tests::PATIENCE;
 use protocol_tests::proxy::{ApiKey, Fault};
@@ -127,4 +128,20 @@ async fn a_transformer_that_changes_its_topics_commits_the_old_ones_first() {
         written(&stage, member, &output).await,
         [0, 1, 100, 101, 102]
     );
+}
+
+#[tokio::test]
+async fn a_seek_to_an_offset_outside_the_log_is_refused_and_moves_nothing() {
+    let (stage, mut member, output, partition) = member().await;
+    copy(&mut member, &output, 3).await;
+    stage.kafka.delete_records(&stage.input, 0, 2).await;
+    for offset in [11, 1, -5] {
+        let error = member.seek(&partition, Start::Offset(offset)).await;
+        let error = error.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::OffsetOutOfRange);
+        assert!(error.to_string().contains("from 2 to 10"), "{error}");
+        assert_eq!(member.position(&partition), Some(3));
+    }
+    member.seek(&partition, Start::Offset(10)).await.unwrap();
+    assert_eq!(written(&stage, member, &output).await, [0, 1, 2]);
 }

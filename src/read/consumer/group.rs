@@ -194,7 +194,7 @@ impl GroupConsumer {
 
     /// Moves the position. If the last batch came from this partition, it does not count as processed.
     /// Nor do the [`Ack`]s of records that will be read again, and those that were dropped no longer
-    /// hold commits back.
+    /// hold commits back. An offset outside the log leads to an [`Event::Reset`], as `offset_reset` says.
     pub fn seek(&mut self, partition: &TopicPartition, to: Start) -> Result<()> {
         self.feed.seek(partition, to)
     }
