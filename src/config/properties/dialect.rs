@@ -13,6 +13,7 @@ pub enum Dialect {
     /// Kafka's Java client and tools. Files are Latin-1, with the escapes of `java.util.Properties`.
     Java,
     /// librdkafka and all that wraps it, such as rdkafka. Files are UTF-8, as for `kcat -F`.
+    /// An unknown key is an error, as it is there.
     Librdkafka,
 }
 

@@ -138,13 +138,14 @@ impl Properties {
         self
     }
 
-    /// The value of a key or of one of its aliases. The application's own keys can be read too.
+    /// The value of a key or of one of its aliases. The application's own keys can be read too,
+    /// though under [`Dialect::Librdkafka`] no client can be built from properties that have any.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.entry(key).map(Entry::value)
     }
 
     /// A sentence for each key that is unknown, has no effect, is repeated, looks mistyped or
-    /// turns a check of the broker's certificate off.
+    /// turns a check of the broker's certificate off. What is an error is left out.
     pub fn warnings(&self) -> Vec<String> {
         review::review(self).warnings
     }

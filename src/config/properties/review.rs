@@ -117,6 +117,9 @@ impl Review {
         if unsafe_to_ignore && !entry.value().is_empty() {
             let advice = "a security key is never ignored, so correct or remove it";
             self.errors.push(Error::config(words).advise(advice));
+        } else if properties.dialect == Some(Dialect::Librdkafka) {
+            let advice = "librdkafka refuses it too, so correct or remove it";
+            self.errors.push(Error::config(words).advise(advice));
         } else {
             self.warnings.push(words);
         }

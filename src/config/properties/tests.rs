@@ -453,3 +453,24 @@ fn every_setting_has_a_key() {
     }
     assert_eq!(unchanged, BTreeSet::new());
 }
+
+#[test]
+fn in_librdkafkas_dialect_an_unknown_key_is_an_error() {
+    let dialect = Dialect::Librdkafka;
+    let mut in_code = Properties::new_as(dialect);
+    in_code.set("auto.ofset.reset", "");
+    let in_file = Properties::parse_as("auto.ofset.reset=earliest", dialect).unwrap();
+    for properties in [in_file, in_code] {
+        let error = properties.settings().err().unwrap().to_string();
+        for key in ["`auto.ofset.reset`", "`auto.offset.reset`"] {
+            assert!(error.contains(key), "{error}");
+        }
+    }
+    let known = "max.poll.records=5\ndrain.timeout.ms=5\nschema.registry.url=u";
+    assert!(
+        Properties::parse_as(known, dialect)
+            .unwrap()
+            .settings()
+            .is_ok()
+    );
+}
