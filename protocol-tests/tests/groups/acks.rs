@@ -70,7 +70,7 @@ async fn at_the_bound_only_rebalances_and_wakeups_come_until_a_record_is_acknowl
     let bed = Bed::new(GroupProtocol::Classic, 2).await;
     bed.write(0..2, 500).await;
     let builder = bed.builder("a").await.max_unacked(100);
-    let mut consumer = builder.drain_timeout(Duration::ZERO).build().unwrap();
+    let mut consumer = builder.drain_timeout(2 * PATIENCE).build().unwrap();
     let mut taken = take(&mut consumer, 100).await;
 
     let mut other = bed.member("b").await;
@@ -83,9 +83,23 @@ async fn at_the_bound_only_rebalances_and_wakeups_come_until_a_record_is_acknowl
     assert!(matches!(consumer.poll().await.unwrap(), Event::Wakeup));
 
     let some = taken.split_off(93);
-    let acknowledge = async {
-        hold(&mut other, 1).await;
-        some.into_iter().for_each(|(.., ack)| ack.ack());
-    };
-    tokio::join!(take(&mut consumer, 7), acknowledge);
+    let acknowledge = async { some.into_iter().for_each(|(.., ack)| ack.ack()) };
+    tokio::join!(biased; take(&mut consumer, 7), acknowledge);
+}
+
+#[tokio::test]
+async fn acknowledgements_that_no_longer_count_take_no_room() {
+    let bed = Bed::new(GroupProtocol::Classic, 1).await;
+    let other = bed.kafka.topic(1).await;
+    bed.write([0], 50).await;
+    bed.write_to(&other, [0], 50, "other").await;
+    let builder = bed.builder("a").await.max_unacked(10);
+    let mut consumer = builder.drain_timeout(Duration::ZERO).build().unwrap();
+    let _before_the_seek = take(&mut consumer, 10).await;
+    consumer.seek(&bed.partition(0), Start::Offset(0)).unwrap();
+    let _before_the_rewind = take(&mut consumer, 10).await;
+    consumer.rewind().await.unwrap();
+    let _revoked = take(&mut consumer, 10).await;
+    consumer.subscribe([&other]).unwrap();
+    take(&mut consumer, 10).await;
 }

@@ -1,58 +1,10 @@
-//! Acknowledging records one by one, and the bound on those that are outstanding.
+//! Acknowledging records one by one.
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::task::Waker;
-
-use atomic_waker::AtomicWaker;
 
 use super::tenure::{Fate, Tenure, Ticket};
-
-/// Counts a member's [`Ack`]s, whichever tenure they are of: each stands for work and memory.
-#[derive(Debug)]
-pub(crate) struct Unacked {
-    limit: usize,
-    count: AtomicUsize,
-    reader: AtomicWaker,
-}
-
-impl Unacked {
-    pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self {
-            limit,
-            count: AtomicUsize::new(0),
-            reader: AtomicWaker::new(),
-        })
-    }
-
-    /// How many more there may be. With none, `waker` is woken when that changes.
-    pub fn room(&self, waker: &Waker) -> usize {
-        let room = || self.limit.saturating_sub(self.count.load(SeqCst));
-        if room() == 0 {
-            self.reader.register(waker);
-        }
-        room()
-    }
-
-    /// Holds the tenure's processed offset at or below each of `offsets` until its [`Ack`] is used.
-    pub fn track(
-        self: &Arc<Self>,
-        tenure: &Arc<Tenure>,
-        offsets: impl Iterator<Item = i64>,
-        leader_epoch: Option<i32>,
-    ) -> Vec<Ack> {
-        let tickets = tenure.open(offsets, leader_epoch);
-        self.count.fetch_add(tickets.len(), SeqCst);
-        let acks = tickets.into_iter().map(|ticket| Ack {
-            tenure: tenure.clone(),
-            unacked: self.clone(),
-            ticket,
-            fate: Fate::Dropped { warn: true },
-        });
-        acks.collect()
-    }
-}
+use super::unacked::Unacked;
 
 /// The means to say that one record has been processed, from any thread and in any order.
 ///
@@ -62,12 +14,27 @@ impl Unacked {
 #[must_use = "the partition's commits stop at this record until it is acknowledged"]
 pub struct Ack {
     tenure: Arc<Tenure>,
-    unacked: Arc<Unacked>,
     ticket: Ticket,
     fate: Fate,
 }
 
 impl Ack {
+    /// Holds the tenure's processed offset at or below each of `offsets` until its `Ack` is used.
+    pub(crate) fn track(
+        tenure: &Arc<Tenure>,
+        unacked: &Arc<Unacked>,
+        offsets: impl Iterator<Item = i64>,
+        leader_epoch: Option<i32>,
+    ) -> Vec<Self> {
+        let tickets = tenure.open(unacked, offsets, leader_epoch);
+        let acks = tickets.into_iter().map(|ticket| Self {
+            tenure: tenure.clone(),
+            ticket,
+            fate: Fate::Dropped { warn: true },
+        });
+        acks.collect()
+    }
+
     /// Marks the record as processed. This does nothing unless it [is current](Self::is_current).
     pub fn ack(mut self) {
         self.fate = Fate::Processed;
@@ -94,9 +61,6 @@ impl Ack {
 impl Drop for Ack {
     fn drop(&mut self) {
         self.tenure.settle(self.ticket, self.fate);
-        if self.unacked.count.fetch_sub(1, SeqCst) >= self.unacked.limit {
-            self.unacked.reader.wake();
-        }
     }
 }
 
@@ -113,7 +77,7 @@ mod tests {
 
     fn tracking(offsets: impl Iterator<Item = i64>, end: i64) -> (Arc<Tenure>, Vec<Ack>) {
         let tenure = Tenure::new(TopicPartition::new("t", 0), Arc::default());
-        let acks = Unacked::new(usize::MAX).track(&tenure, offsets, None);
+        let acks = Ack::track(&tenure, &Unacked::new(usize::MAX), offsets, None);
         tenure.mark(Checkpoint::new(end));
         (tenure, acks)
     }
@@ -163,7 +127,7 @@ mod tests {
     fn an_ack_from_before_a_rewind_does_not_cover_the_second_reading() {
         let (tenure, old) = tracking(0..1, 1);
         tenure.restart(None);
-        let _new = Unacked::new(1).track(&tenure, 0..1, None);
+        let _new = Ack::track(&tenure, &Unacked::new(1), 0..1, None);
         tenure.mark(Checkpoint::new(1));
         old.into_iter().for_each(Ack::ack);
         assert_eq!(standing(&tenure), (0, false));

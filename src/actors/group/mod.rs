@@ -24,9 +24,9 @@ mod tenure;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod unacked;
 
 pub use ack::Ack;
-pub(crate) use ack::Unacked;
 #[cfg(feature = "unstable")]
 pub(crate) use assignor::{Candidate, Layout};
 pub(crate) use commit::{Offsets, due, not_assigned};
@@ -35,6 +35,7 @@ pub(crate) use machine::Profile;
 pub(crate) use member::{Member, Pulse, Queued};
 pub(crate) use tenure::Tenure;
 pub(crate) use topics::{Outset, Topics};
+pub(crate) use unacked::Unacked;
 
 /// A name that no other member anywhere has.
 pub(crate) fn unique_id() -> String {

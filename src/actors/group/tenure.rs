@@ -9,6 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::unacked::{Portion, Unacked};
 use crate::base::types::{Checkpoint, TopicPartition};
 
 #[derive(Debug)]
@@ -33,6 +34,8 @@ struct State {
     stamp: String,
     /// The records that can still be acknowledged, with their leader epochs.
     running: BTreeMap<Ticket, Option<i32>>,
+    /// Their place in the member's bound, while the tenure lasts.
+    portion: Option<Portion>,
     serial: u64,
     /// The first of those that no longer can, and their number.
     dropped: Option<Checkpoint>,
@@ -66,6 +69,12 @@ enum Stage {
 }
 
 impl State {
+    fn recount(&mut self) {
+        if let Some(portion) = &mut self.portion {
+            portion.set(self.running.len());
+        }
+    }
+
     fn first_open(&self) -> Option<Checkpoint> {
         earlier(first_of(&self.running), self.dropped.clone())
     }
@@ -199,6 +208,7 @@ impl Tenure {
     /// Holds the processed offset at or below each of `offsets` until it is [settled](Self::settle).
     pub(super) fn open(
         &self,
+        unacked: &Arc<Unacked>,
         offsets: impl Iterator<Item = i64>,
         leader_epoch: Option<i32>,
     ) -> Vec<Ticket> {
@@ -207,6 +217,10 @@ impl Tenure {
         let serial = state.serial;
         let tickets: Vec<_> = offsets.map(|offset| Ticket { offset, serial }).collect();
         (state.running).extend(tickets.iter().map(|ticket| (*ticket, leader_epoch)));
+        if state.stage != Stage::Ended {
+            state.portion.get_or_insert_with(|| Portion::of(unacked));
+        }
+        state.recount();
         tickets
     }
 
@@ -221,6 +235,7 @@ impl Tenure {
         let Some(epoch) = live.then(|| state.running.remove(&ticket)).flatten() else {
             return;
         };
+        state.recount();
         let at = || Checkpoint::new(ticket.offset).with_leader_epoch(epoch);
         let is_first_drop = fate == (Fate::Dropped { warn: true }) && state.dropped.is_none();
         match fate {
@@ -254,6 +269,7 @@ impl Tenure {
         let forgotten = earlier(first_of(&again), state.dropped.take());
         state.marked = earlier(state.marked.take(), forgotten);
         state.drops = 0;
+        state.recount();
     }
 
     /// How many records are outstanding or dropped, and the offset of the first.
@@ -265,7 +281,9 @@ impl Tenure {
 
     /// The application has seen the revocation and come back for more.
     pub fn yield_up(&self) {
-        self.advance(Stage::Yielded);
+        let mut state = self.state.lock();
+        state.stage = state.stage.max(Stage::Yielded);
+        drop(state);
         self.driver.notify_one();
     }
 
@@ -279,12 +297,8 @@ impl Tenure {
     }
 
     pub fn end(&self) {
-        self.advance(Stage::Ended);
-    }
-
-    fn advance(&self, stage: Stage) {
         let mut state = self.state.lock();
-        state.stage = state.stage.max(stage);
+        (state.stage, state.portion) = (Stage::Ended, None);
     }
 }
 

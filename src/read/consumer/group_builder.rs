@@ -154,7 +154,7 @@ impl GroupConsumerBuilder {
 
     /// The most records that may be [tracked](GroupConsumer::track) and not yet acknowledged. At that
     /// number, `poll` gives only rebalances and wakeups until an [`Ack`](crate::Ack) is used or dropped.
-    /// Default 100,000, and at least 1.
+    /// Only those that are [current](crate::Ack::is_current) count. Default 100,000, and at least 1.
     pub fn max_unacked(mut self, records: usize) -> Self {
         self.max_unacked = Some(records.max(1));
         self

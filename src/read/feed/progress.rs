@@ -136,7 +136,7 @@ impl Progress {
             )
         })?;
         let offsets = batch.iter().map(|record| record.offset());
-        let acks = unacked.track(&tenure, offsets, batch.leader_epoch());
+        let acks = Ack::track(&tenure, unacked, offsets, batch.leader_epoch());
         tenure.mark(end);
         Ok(acks)
     }
