@@ -179,7 +179,13 @@ impl Commit {
     fn drop_the_hopeless(&mut self, now: Instant) {
         let attempted = self.setback.is_some();
         for (tenure, _) in self.offsets.extract_if(.., |(tenure, _)| !tenure.is_live()) {
-            let error = not_assigned(tenure.partition()).context("could not commit");
+            let mut error = not_assigned(tenure.partition()).context("could not commit");
+            if let Some(loss) = tenure.loss() {
+                error = error.advise(format_args!("it was lost because {loss}"));
+            }
+            if let Some(setback) = &self.setback {
+                error = error.advise(format_args!("the last failure was: {setback}"));
+            }
             self.failure.get_or_insert(error.maybe_written(attempted));
         }
         if self.deadline <= now && !self.offsets.is_empty() {

@@ -388,7 +388,9 @@ impl Driver {
     }
 
     fn step_exit(&mut self, now: Instant) {
-        let Some(exit) = &mut self.exit else { return };
+        let Some(mut exit) = self.exit.take() else {
+            return;
+        };
         let auto_commit = self.profile.settings.auto_commit;
         if let Some(result) = exit
             .handoff
@@ -396,12 +398,17 @@ impl Driver {
             .and_then(|h| h.step(now, &self.shared, auto_commit))
         {
             let tenures = exit.handoff.take().map(|h| h.tenures).unwrap_or_default();
+            let result = result.map_err(|error| match error.kind() {
+                ErrorKind::Timeout => self.explain(error),
+                _ => error,
+            });
             exit.result = result.and_then(|()| all_acknowledged(&tenures));
             if self.presence == Presence::Present {
                 self.machine
                     .leave(Error::closed("group member"), &mut self.holdings);
             }
         }
+        self.exit = Some(exit);
     }
 
     fn finish(&mut self, exit: Exit) {
@@ -414,7 +421,22 @@ impl Driver {
         });
         self.holdings.lose(Error::closed("group member"));
         *self.shared.commits.lock() = Default::default();
-        let _ = exit.closing.done.send(exit.result.and(left));
+        let result = (exit.result).and(left.map_err(|error| self.explain(error)));
+        let _ = exit.closing.done.send(result);
+    }
+
+    /// Adds what keeps the coordinator from answering, if that is known and not said yet.
+    fn explain(&self, error: Error) -> Error {
+        let failures = [
+            &self.commits.failure,
+            &self.heartbeats.failure,
+            &self.rebalances.failure,
+        ];
+        let cause = failures.into_iter().flatten().next().map(Error::to_string);
+        match cause.filter(|cause| !error.to_string().contains(cause)) {
+            Some(cause) => error.advise(format_args!("the last failure was: {cause}")),
+            None => error,
+        }
     }
 
     fn handle_command(&mut self, command: Command) {

@@ -46,6 +46,8 @@ pub(super) struct Line<T> {
     backoff: Backoff,
     activity: String,
     pause: Option<Duration>,
+    /// Why the last request failed, if it did.
+    pub failure: Option<Error>,
 }
 
 impl<T> Line<T> {
@@ -56,6 +58,7 @@ impl<T> Line<T> {
             backoff: cluster.backoff(),
             activity: format!("take part in group `{group_id}`"),
             pause: None,
+            failure: None,
         }
     }
 
@@ -82,6 +85,7 @@ impl<T> Line<T> {
 
     /// Takes in what the reply came to.
     pub fn settle(&mut self, outcome: &Result<()>) {
+        self.failure = outcome.clone().err();
         let Err(error) = outcome else {
             return self.backoff.reset();
         };

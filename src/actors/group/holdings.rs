@@ -98,7 +98,7 @@ impl Holdings {
     /// Completes the revocation.
     pub fn release(&mut self) {
         for tenure in self.revoking.drain(..) {
-            tenure.end();
+            tenure.end(None);
             self.held.remove(tenure.partition());
         }
     }
@@ -108,7 +108,7 @@ impl Holdings {
         self.revoking.clear();
         std::mem::take(&mut self.held)
             .values()
-            .for_each(|tenure| tenure.end());
+            .for_each(|tenure| tenure.end(Some(why.clone())));
         if std::mem::take(&mut self.announced) {
             self.notices.push_back(Notice::Lost(why));
         }

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::unacked::{Portion, Unacked};
+use crate::base::error::Error;
 use crate::base::types::{Checkpoint, TopicPartition};
 
 #[derive(Debug)]
@@ -23,6 +24,8 @@ pub(crate) struct Tenure {
 #[derive(Debug, Default)]
 struct State {
     stage: Stage,
+    /// Why it ended, unless it was handed over in good order.
+    loss: Option<Error>,
     marked: Option<Checkpoint>,
     /// The last checkpoint sent, which the broker may have even if it never said so.
     submitted: Option<Checkpoint>,
@@ -116,6 +119,7 @@ impl Tenure {
         let mut state = self.state.lock();
         *state = State {
             stage: state.stage,
+            loss: state.loss.take(),
             serial: state.serial,
             stamp: std::mem::take(&mut state.stamp),
             marked: committed.clone(),
@@ -296,9 +300,13 @@ impl Tenure {
         self.state.lock().running.is_empty()
     }
 
-    pub fn end(&self) {
+    pub fn loss(&self) -> Option<Error> {
+        self.state.lock().loss.clone()
+    }
+
+    pub fn end(&self, loss: Option<Error>) {
         let mut state = self.state.lock();
-        (state.stage, state.portion) = (Stage::Ended, None);
+        (state.stage, state.portion, state.loss) = (Stage::Ended, None, loss);
     }
 }
 

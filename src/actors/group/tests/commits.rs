@@ -57,7 +57,7 @@ fn retries_never_rewind_an_offset_or_outlive_their_tenure() {
             }
             if offset < 100 && rng.u8(..20) == 0 {
                 // Another member has the partition for a while, and gets further.
-                std::mem::replace(&mut tenures[0], tenure(0)).end();
+                std::mem::replace(&mut tenures[0], tenure(0)).end(None);
                 stored[0] = offset;
             }
             let Some(request) = queue.poll_request(now, Some(&member)) else {
