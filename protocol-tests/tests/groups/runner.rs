@@ -4,23 +4,28 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error as _;
 use std::future::pending;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use handover::{
-    ErrorKind, GroupProtocol, Isolation, Message, Order, OwnedRecord, Producer, Runner,
-    RunnerBuilder, Stop,
+    Admin, Checkpoint, ClientBuilder, Dialect, ErrorCode, ErrorKind, GroupConsumerBuilder,
+    GroupProtocol, Isolation, Message, OffsetReset, Order, OwnedRecord, Producer, Properties,
+    Runner, RunnerBuilder, Stop,
 };
+use kafka_protocol::messages::OffsetCommitRequest;
 use parking_lot::Mutex;
 use protocol_tests::proxy::{ApiKey, Fault};
 use protocol_tests::{PATIENCE, eventually, within};
 use tokio::sync::{Barrier, Semaphore};
 
-use crate::bed::Bed;
+use crate::bed::{Bed, hold, next_batch};
 
 under_both_protocols! {
     members_that_come_and_go_handle_each_record_once_and_each_key_in_order,
+    a_slow_key_delays_no_other_and_no_drain_and_nothing_is_repeated,
+    a_failing_key_holds_up_no_rebalance,
 }
 
 const QUICK: Duration = Duration::from_millis(1);
@@ -36,11 +41,15 @@ async fn bounded(bed: &Bed<'_>) -> RunnerBuilder {
 }
 
 /// The numbers as values, with so many keys in turn.
-async fn write(bed: &Bed<'_>, numbers: std::ops::Range<usize>, keys: usize) {
+async fn write(bed: &Bed<'_>, numbers: Range<usize>, keys: usize) {
+    write_keyed(bed, numbers, |number| number % keys).await;
+}
+
+async fn write_keyed(bed: &Bed<'_>, numbers: Range<usize>, key: impl Fn(usize) -> usize) {
     let producer = Producer::builder(&bed.client).build().unwrap();
     let topic = producer.topic(&bed.topic).await.unwrap();
     for number in numbers {
-        let (key, value) = ((number % keys).to_string(), number.to_string());
+        let (key, value) = (key(number).to_string(), number.to_string());
         let message = Message::new().key(&key).value(&value).timestamp(1000);
         topic.send(message).await.unwrap();
     }
@@ -336,31 +345,184 @@ async fn a_runner_outlasts_a_topic_that_vanishes_and_reads_one_that_grows() {
 }
 
 #[tokio::test]
-async fn a_hot_key_does_not_outlast_the_drain() {
+async fn adjacent_records_of_one_key_leave_no_handler_idle() {
     let bed = Bed::new(GroupProtocol::Classic, 1).await;
-    let producer = Producer::builder(&bed.client).build().unwrap();
-    for number in 0..2000 {
-        let key = (number % 2 * number).to_string();
-        let sent = producer.send(&bed.topic, Message::new().key(&key));
-        sent.await.unwrap();
-    }
-    producer.close(PATIENCE).await.unwrap();
-    let runner = runner(&bed, "a").await.concurrency(256);
-    let runner = runner
-        .consumer(|c| c.drain_timeout(6000 * QUICK))
-        .build()
-        .unwrap();
-    let (wakeup, handled) = (&runner.wakeup_handle(), &AtomicUsize::new(0));
+    write_keyed(&bed, 0..320, |number| number / 10).await;
+    let all = &Barrier::new(32);
+    let runner = bounded(&bed).await.concurrency(32).build().unwrap();
+    let run = runner.run(|_| async {
+        all.wait().await;
+        io::Result::Ok(())
+    });
+    within(PATIENCE, run).await.unwrap();
+}
+
+/// Reads to the end, and gives the numbers in the order in which they were handled.
+async fn the_rest(bed: &Bed<'_>) -> Vec<usize> {
+    let handled = Mutex::new(Vec::new());
+    let run = bounded(bed).await.build().unwrap().run(|record| {
+        handled.lock().push(number(&record));
+        async { io::Result::Ok(()) }
+    });
+    within(PATIENCE, run).await.unwrap();
+    handled.into_inner()
+}
+
+async fn a_slow_key_delays_no_other_and_no_drain_and_nothing_is_repeated(protocol: GroupProtocol) {
+    let bed = Bed::new(protocol, 1).await;
+    write(&bed, 0..3000, 10).await;
+    let runner = runner(&bed, "a").await.build().unwrap();
+    let (wakeup, handled) = (&runner.wakeup_handle(), &Mutex::new(Vec::new()));
+    let others_done = &Semaphore::new(0);
     let run = runner.run(|record| async move {
-        tokio::time::sleep(100 * QUICK).await;
-        handled.fetch_add(1, SeqCst);
-        if record.offset() == 10 {
+        // The key's first calls are quick, so its past says nothing of this.
+        if number(&record) >= 1000 && number(&record).is_multiple_of(10) {
+            drop(others_done.acquire().await);
             wakeup.wakeup();
+            tokio::time::sleep(500 * QUICK).await;
+        }
+        handled.lock().push(number(&record));
+        if handled.lock().len() == 2800 {
+            others_done.add_permits(1);
         }
         io::Result::Ok(())
     });
     within(PATIENCE, run).await.unwrap();
-    assert_eq!(bed.committed(0).await, Some(handled.load(SeqCst) as i64));
+    assert_eq!(bed.committed(0).await, Some(1010));
+    let rest = the_rest(&bed).await;
+    assert_eq!(rest, Vec::from_iter((1010..3000).step_by(10)));
+    assert_eq!(bed.committed(0).await, Some(3000));
+}
+
+#[tokio::test]
+async fn a_stop_does_not_wait_for_a_failing_record_and_gives_its_error() {
+    let bed = Bed::new(GroupProtocol::Classic, 1).await;
+    write(&bed, 0..1000, 10).await;
+    // The stamp shares the metadata with what is finished.
+    let start = [(bed.partition(0), Checkpoint::new(0))];
+    let admin = Admin::new(&bed.client);
+    admin.set_group_offsets(&bed.group, start).await.unwrap();
+    let builder = runner(&bed, "a").await.retries(u32::MAX);
+    let builder = builder.consumer(|c| c.offset_reset(OffsetReset::Latest));
+    let runner = builder.retry_backoff(PATIENCE, PATIENCE).build().unwrap();
+    let (wakeup, handled) = (&runner.wakeup_handle(), &AtomicUsize::new(0));
+    let run = runner.run(|record| async move {
+        if number(&record) == 3 {
+            return Err(io::Error::other("no such customer"));
+        }
+        if handled.fetch_add(1, SeqCst) == 899 {
+            wakeup.wakeup();
+        }
+        Ok(())
+    });
+    let error = within(PATIENCE / 3, run).await.unwrap_err();
+    assert_eq!(
+        (error.kind(), error.offset()),
+        (ErrorKind::Application, Some(3))
+    );
+    assert!(error.source().unwrap().is::<io::Error>());
+    let stored = bed.kafka.committed(&bed.group, &bed.topic).await;
+    assert!(stored[&0].1.starts_with("handover-origin:"), "{stored:?}");
+
+    let mut plain = bed.member("b").await;
+    hold(&mut plain, 1).await;
+    assert_eq!(plain.committed(&bed.partition(0)).unwrap().metadata(), "");
+    assert_eq!(next_batch(&mut plain).await.first_offset(), 3);
+    // It would commit the offset again, with no word of what is finished.
+    let commits = bed.kafka.proxy().on(&bed.id("b")).api(ApiKey::OffsetCommit);
+    let _refused = commits.inject(Fault::Reject(ErrorCode::GROUP_AUTHORIZATION_FAILED));
+    plain.close(PATIENCE).await.ok();
+    assert_eq!(the_rest(&bed).await, Vec::from_iter((3..1000).step_by(10)));
+}
+
+async fn a_failing_key_holds_up_no_rebalance(protocol: GroupProtocol) {
+    let bed = Bed::new(protocol, 2).await;
+    write(&bed, 0..1000, 10).await;
+    let handled = &Mutex::new(Vec::new());
+    let patient = |c: GroupConsumerBuilder| c.drain_timeout(2 * PATIENCE);
+    let first = runner(&bed, "a").await.consumer(patient).retries(u32::MAX);
+    let first = first.retry_backoff(PATIENCE, PATIENCE).build().unwrap();
+    let second = runner(&bed, "b").await.build().unwrap();
+    let wakeup = second.wakeup_handle();
+    let first = first.run(|record| async move {
+        if record.offset() == 0 {
+            return Err("the first record of each partition fails here");
+        }
+        handled.lock().push(number(&record));
+        Ok(())
+    });
+    let second = async {
+        eventually(PATIENCE, async || handled.lock().len() == 800).await;
+        let run = second.run(|record| async move {
+            handled.lock().push(number(&record));
+            io::Result::Ok(())
+        });
+        run.await
+    };
+    let stop = async {
+        eventually(PATIENCE, async || handled.lock().len() >= 900).await;
+        wakeup.wakeup();
+    };
+    tokio::select! {
+        ended = first => panic!("{ended:?}"),
+        (second, ()) = async { tokio::join!(second, stop) } => second.unwrap(),
+    }
+    assert_eq!(handled.lock().len(), 900);
+    assert_in_order_for_each_key(&handled.lock(), 10);
+}
+
+#[tokio::test]
+async fn a_broker_that_takes_little_metadata_still_gets_the_offset() {
+    let bed = Bed::new(GroupProtocol::Classic, 1).await;
+    write(&bed, 0..10, 2).await;
+    let commits = bed.kafka.proxy().on(&bed.id("a")).api(ApiKey::OffsetCommit);
+    let wordy = commits.when(|commit: &OffsetCommitRequest| {
+        let metadata = &commit.topics[0].partitions[0].committed_metadata;
+        metadata.as_ref().is_some_and(|text| !text.is_empty())
+    });
+    let refused = wordy.inject(Fault::Reject(ErrorCode::OFFSET_METADATA_TOO_LARGE));
+    let run = bounded(&bed).await.retries(3).build().unwrap();
+    let run = run.run(|record| async move { (number(&record) != 4).then_some(()).ok_or("no") });
+    assert_eq!(within(PATIENCE, run).await.unwrap_err().offset(), Some(4));
+    assert_eq!((bed.committed(0).await, refused.hits()), (Some(4), 1));
+}
+
+#[tokio::test]
+async fn a_runner_commits_as_it_goes_even_if_its_properties_turn_the_timer_off() {
+    let bed = Bed::new(GroupProtocol::Classic, 1).await;
+    write(&bed, 0..10, 2).await;
+    let mut properties = Properties::new_as(Dialect::Librdkafka);
+    properties
+        .set("bootstrap.servers", bed.kafka.bootstrap())
+        .set("auto.offset.reset", "earliest")
+        .set("auto.commit.interval.ms", "0");
+    let client = ClientBuilder::from_properties(&properties).unwrap();
+    let runner = Runner::builder(&client.connect().await.unwrap(), &bed.group);
+    let runner = runner.topics([&bed.topic]).build().unwrap();
+    tokio::select! {
+        ended = runner.run(|_| async { io::Result::Ok(()) }) => panic!("{ended:?}"),
+        () = bed.await_committed(0, 10) => {}
+    }
+}
+
+#[tokio::test]
+async fn a_stop_during_an_outage_names_the_outage() {
+    let bed = Bed::new(GroupProtocol::Classic, 1).await;
+    let bed = bed.with_short_session().await;
+    write(&bed, 0..10, 1).await;
+    let runner = runner(&bed, "a").await.build().unwrap();
+    let (wakeup, outage) = (runner.wakeup_handle(), Mutex::new(None));
+    let run = runner.run(|record| {
+        if number(&record) == 5 {
+            *outage.lock() = Some(bed.kafka.proxy().on(&bed.id("a")).inject(Fault::CutBefore));
+            wakeup.wakeup();
+        }
+        async { io::Result::Ok(()) }
+    });
+    let error = within(PATIENCE, run).await.unwrap_err().to_string();
+    for part in ["answered no heartbeat", "127.0.0.1"] {
+        assert!(error.contains(part), "{error}");
+    }
 }
 
 #[tokio::test]

@@ -12,6 +12,7 @@ use std::time::Instant;
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use tokio::sync::oneshot;
 
+use super::finished::Finished;
 use super::tenure::Tenure;
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::types::{Checkpoint, GroupMembership, TopicPartition};
@@ -137,6 +138,20 @@ impl CommitQueue {
                 });
             match result {
                 Ok(()) => tenure.set_committed(checkpoint),
+                // The offset matters more than the repeats that the list would save.
+                Err(error)
+                    if error.code() == Some(ErrorCode::OFFSET_METADATA_TOO_LARGE)
+                        && Finished::is_list(checkpoint.metadata()) =>
+                {
+                    if tenure.make_terse() {
+                        tracing::warn!(
+                            %partition,
+                            "the broker has no room to note which records beyond the committed offset are \
+                             finished, so the next owner repeats them; raise its offset.metadata.max.bytes to 4096"
+                        );
+                    }
+                    commit.offsets.push((tenure, checkpoint.with_metadata("")));
+                }
                 Err(error) if is_worth_retrying(&error) => {
                     commit.setback = Some(error);
                     commit.offsets.push((tenure, checkpoint));

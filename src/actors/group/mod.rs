@@ -12,6 +12,7 @@ mod classic;
 mod commit;
 mod driver;
 mod exchange;
+mod finished;
 mod handoff;
 mod holdings;
 mod kip848;
@@ -30,6 +31,7 @@ pub use ack::Ack;
 #[cfg(feature = "unstable")]
 pub(crate) use assignor::{Candidate, Layout};
 pub(crate) use commit::{Offsets, due, not_assigned};
+pub(crate) use finished::Finished;
 pub(crate) use holdings::{Notice, Tenures};
 pub(crate) use machine::Profile;
 pub(crate) use member::{Member, Pulse, Queued};

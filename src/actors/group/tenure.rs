@@ -9,6 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::finished::{Finished, Ledger};
 use super::unacked::{Portion, Unacked};
 use crate::base::error::Error;
 use crate::base::types::{Checkpoint, TopicPartition};
@@ -43,6 +44,10 @@ struct State {
     /// The first of those that no longer can, and their number.
     dropped: Option<Checkpoint>,
     drops: usize,
+    /// Only where commits list what is finished beyond their offset.
+    ledger: Option<Ledger>,
+    /// The broker has refused such a list as too long.
+    is_terse: bool,
 }
 
 /// One delivery of one record. A seek can hand out an offset twice, hence the serial number.
@@ -83,7 +88,12 @@ impl State {
     }
 
     fn processed(&self) -> Option<Checkpoint> {
-        earlier(Some(self.marked.clone()?), self.first_open())
+        let at = earlier(Some(self.marked.clone()?), self.first_open())?;
+        let Some(ledger) = self.ledger.as_ref().filter(|_| !self.is_terse) else {
+            return Some(at);
+        };
+        let list = ledger.list(at.offset(), self.running.keys().map(|t| t.offset));
+        Some(at.with_metadata(list))
     }
 }
 
@@ -121,12 +131,35 @@ impl Tenure {
             stage: state.stage,
             loss: state.loss.take(),
             serial: state.serial,
+            ledger: state.ledger.as_ref().map(|_| Ledger::default()),
+            is_terse: state.is_terse,
             stamp: std::mem::take(&mut state.stamp),
             marked: committed.clone(),
             submitted: committed.clone(),
             committed,
             ..State::default()
         };
+    }
+
+    /// From now on commits list what is finished beyond their offset, and what the broker's list has
+    /// is not waited for. The application must acknowledge every record, and not seek.
+    pub fn keep_ledger(&self, inherited: Finished) {
+        let mut state = self.state.lock();
+        state.ledger = Some(Ledger::new(inherited));
+        // A renewal must not wipe the list out.
+        state.committed = state.processed();
+        state.submitted = state.committed.clone();
+    }
+
+    pub fn handle_reset(&self) {
+        if let Some(ledger) = &mut self.state.lock().ledger {
+            ledger.handle_reset();
+        }
+    }
+
+    /// Makes commits do without their list. True if they had one until now.
+    pub(super) fn make_terse(&self) -> bool {
+        !std::mem::replace(&mut self.state.lock().is_terse, true)
     }
 
     /// Everything before `checkpoint` is processed, apart from unacknowledged records.
@@ -197,8 +230,12 @@ impl Tenure {
 
     /// The checkpoint as it goes to the broker.
     pub fn stamped(&self, checkpoint: &Checkpoint) -> Checkpoint {
+        let stamp = &self.state.lock().stamp;
         match checkpoint.metadata() {
-            "" => checkpoint.clone().with_metadata(&self.state.lock().stamp),
+            "" => checkpoint.clone().with_metadata(stamp),
+            list if Finished::is_list(list) && !stamp.is_empty() => {
+                checkpoint.clone().with_metadata(format!("{stamp};{list}"))
+            }
             _ => checkpoint.clone(),
         }
     }
@@ -220,7 +257,11 @@ impl Tenure {
         state.serial += 1;
         let serial = state.serial;
         let tickets: Vec<_> = offsets.map(|offset| Ticket { offset, serial }).collect();
-        (state.running).extend(tickets.iter().map(|ticket| (*ticket, leader_epoch)));
+        for ticket in &tickets {
+            if (state.ledger.as_mut()).is_none_or(|l| l.admit(ticket.offset, leader_epoch)) {
+                state.running.insert(*ticket, leader_epoch);
+            }
+        }
         if state.stage != Stage::Ended {
             state.portion.get_or_insert_with(|| Portion::of(unacked));
         }
@@ -242,6 +283,9 @@ impl Tenure {
         state.recount();
         let at = || Checkpoint::new(ticket.offset).with_leader_epoch(epoch);
         let is_first_drop = fate == (Fate::Dropped { warn: true }) && state.dropped.is_none();
+        if let Some(ledger) = state.ledger.as_mut().filter(|_| fate != Fate::Processed) {
+            ledger.leave(ticket.offset);
+        }
         match fate {
             Fate::Processed => {}
             Fate::GivenBack => state.marked = earlier(state.marked.take(), Some(at())),

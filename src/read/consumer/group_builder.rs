@@ -44,6 +44,8 @@ pub(crate) struct Overrides {
     pub whole_batches: bool,
     /// The layer commits in transactions, and puts starts and renewals in them.
     pub has_transactions: bool,
+    /// The layer acknowledges every record, and skips those whose `Ack` is not current from the start.
+    pub lists_finished: bool,
 }
 
 impl GroupConsumer {
@@ -204,6 +206,7 @@ impl GroupConsumerBuilder {
                 .unwrap_or_else(|| group_offsets(&client, &id)),
             stop: self.stop,
             has_transactions: overrides.has_transactions,
+            lists_finished: overrides.lists_finished,
             id,
         };
         Ok(feed.in_group(link, progress))

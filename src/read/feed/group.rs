@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::Sleep;
 
 use super::Feed;
-use super::origin::{Inquiry, remove_stamp};
+use super::origin::{Inquiry, remove_notes};
 use super::starts::{LookUp, Starts};
 use crate::actors::fetch::{Assignment, Event, Hold, ResetCause};
 use crate::actors::group::{Member, Notice, Pulse, Queued, Tenure, Tenures, Topics, not_assigned};
@@ -30,6 +30,8 @@ pub(crate) struct GroupLink {
     /// The layer above commits in transactions, which a plain commit could overtake and undo. So
     /// it puts starts and renewals into them.
     pub has_transactions: bool,
+    /// Commits list the finished records beyond their offset, and the next owner passes over those.
+    pub lists_finished: bool,
 }
 
 #[derive(Default)]
@@ -385,7 +387,7 @@ impl Feed {
             && !(link.has_transactions || link.member.renews_by_itself())
         {
             let mut settled = self.progress.take_settled(|p| self.status(p)?.position);
-            settled.iter_mut().for_each(|(_, at)| remove_stamp(at));
+            settled.iter_mut().for_each(|(_, at)| remove_notes(at));
             self.group.renewing = Some(link.member.queue(|_| settled, AFTER_REFUSAL));
         }
         if let Some(renewing) = &mut self.group.renewing {
@@ -522,7 +524,10 @@ impl Feed {
             self.progress.propose_start(partition, offset);
             self.group.untold.push_back((partition.clone(), offset));
         }
-        self.progress.add(tenure, committed);
+        self.progress.add(tenure.clone(), committed);
+        if self.link().is_some_and(|link| link.lists_finished) {
+            tenure.keep_ledger(starts.finished.remove(partition).unwrap_or_default());
+        }
     }
 
     fn release(&mut self, partition: &TopicPartition) {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::actors::fetch::{Assignment, Replay};
-use crate::actors::group::{Outset, unique_id};
+use crate::actors::group::{Finished, Outset, unique_id};
 use crate::base::error::{ErrorKind, Result};
 use crate::base::types::{Checkpoint, Isolation, Start, Stop, TopicPartition};
 use crate::client::Client;
@@ -45,7 +45,7 @@ impl Origin {
         let mut fields = stamp
             .strip_prefix(STAMP_TAG)?
             .strip_prefix("1:")?
-            .split(':');
+            .split([':', ';']);
         Some(Self {
             subscription: u32::from_str_radix(fields.next()?, 16).ok()?,
             since: fields.next()?.parse().ok()?,
@@ -65,9 +65,9 @@ impl fmt::Display for Origin {
     }
 }
 
-/// Stamps are not the application's metadata.
-pub(super) fn remove_stamp(checkpoint: &mut Checkpoint) {
-    if checkpoint.metadata().starts_with(STAMP_TAG) {
+/// Stamps and lists of finished records are not the application's metadata.
+pub(super) fn remove_notes(checkpoint: &mut Checkpoint) {
+    if checkpoint.metadata().starts_with(STAMP_TAG) || Finished::is_list(checkpoint.metadata()) {
         *checkpoint = checkpoint.clone().with_metadata("");
     }
 }
@@ -233,6 +233,8 @@ mod tests {
             (origin.to_string().as_str(), Origin::parse(text)),
             (text, Some(origin))
         );
+        let with_list = format!("{text};handover-finished:1:0:0:BB");
+        assert_eq!(Origin::parse(&with_list), Some(origin));
         assert_eq!(Origin::parse(&text.replace(":1:", ":2:")), None);
         assert_eq!(Origin::parse("handover-origin:1:"), None);
     }

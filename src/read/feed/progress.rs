@@ -310,7 +310,10 @@ impl Progress {
                 owned.begin_at(from);
             }
             // Going back to the start must meet the same gap again.
-            Event::Reset { from, .. } => owned.begin_at(from),
+            Event::Reset { from, .. } => {
+                owned.tenure.handle_reset();
+                owned.begin_at(from);
+            }
             _ => owned.begin_at(from),
         }
         let tenure = &owned.tenure;

@@ -5,8 +5,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::origin::{Origins, remove_stamp};
+use super::origin::{Origins, remove_notes};
 use crate::actors::fetch::resolve;
+use crate::actors::group::Finished;
 use crate::base::error::Result;
 use crate::base::types::{Start, TopicPartition};
 use crate::client::Client;
@@ -22,6 +23,7 @@ pub(crate) struct Starts {
     /// Those whose start is missing from one of the places that should have it.
     pub unsaved: Vec<TopicPartition>,
     pub(super) origins: Origins,
+    pub(super) finished: BTreeMap<TopicPartition, Finished>,
     /// Where a reset that moves with time led, for partitions with no commit.
     pub(super) looked_up: BTreeMap<TopicPartition, i64>,
 }
@@ -81,11 +83,13 @@ pub(crate) fn group_offsets(client: &Client, group_id: &str) -> LookUp {
                 let attempt = || cluster.retry("read committed offsets", ask);
                 starts.committed = cluster.insist(attempt).await?;
             }
-            starts
-                .committed
-                .values_mut()
-                .flatten()
-                .for_each(remove_stamp);
+            for (partition, at) in &mut starts.committed {
+                if let Some(at) = at {
+                    let list = Finished::read(at).map(|list| (partition.clone(), list));
+                    starts.finished.extend(list);
+                    remove_notes(at);
+                }
+            }
             Ok(starts)
         })
     })

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::dead_letters::DeadLetters;
 use crate::actors::group::Ack;
-use crate::base::error::Error;
-use crate::base::runtime::Runtime;
+use crate::base::error::{Error, Result};
+use crate::base::types::TopicPartition;
 use crate::protocol::record::OwnedRecord;
 
 /// One record that the runner has taken.
@@ -15,12 +15,20 @@ pub(super) struct Work {
     pub attempts: u32,
 }
 
-pub(super) enum Outcome {
-    /// It is handled or in the dead-letter topic.
-    Finished,
-    /// Its backoff is over.
-    Again,
-    Failed(Error),
+impl Work {
+    pub fn place(&self) -> (TopicPartition, i64) {
+        (self.record.partition().clone(), self.record.offset())
+    }
+
+    /// Says which record and attempt the handler's error is of.
+    pub fn blame(&self, why: Error) -> Error {
+        let (partition, offset) = self.place();
+        let what = format!(
+            "offset {offset} of {partition} failed in attempt {}",
+            self.attempts
+        );
+        why.context(what).at_offset(&partition, offset)
+    }
 }
 
 /// What to do about a handler's failure.
@@ -28,32 +36,28 @@ pub(super) struct Policy {
     pub retries: u32,
     pub backoff: (Duration, Duration),
     pub dead_letters: Option<DeadLetters>,
-    pub runtime: Runtime,
 }
 
 impl Policy {
-    pub async fn after_failure(&self, work: &Work, why: Error) -> Outcome {
+    /// The pause before the record's next attempt, if it has one.
+    pub fn pause(&self, work: &Work, why: &Error) -> Option<Duration> {
+        let (partition, offset) = (work.record.partition(), work.record.offset());
+        let attempts = Some(work.attempts).filter(|attempts| *attempts <= self.retries)?;
+        // Endless retries are heard of, ever more rarely.
+        match attempts >= 8 && attempts.is_power_of_two() {
+            true => tracing::warn!(%partition, offset, attempts, %why, "a handler keeps failing"),
+            false => tracing::debug!(%partition, offset, attempts, %why, "a handler failed"),
+        }
+        let (first, max) = self.backoff;
+        let pause = first.saturating_mul(1 << (attempts - 1).min(30)).min(max);
+        // Records that failed together should not all come back together.
+        Some(pause - pause / 1000 * fastrand::u32(0..250))
+    }
+
+    /// After the last attempt. `Ok` means that the record is in the dead-letter topic.
+    pub async fn give_up(&self, work: &Work, why: Error) -> Result<()> {
         let (partition, offset) = (work.record.partition(), work.record.offset());
         let attempts = work.attempts;
-        // The next owner has attempts of its own.
-        if !work.ack.is_current() {
-            return Outcome::Again;
-        }
-        if attempts <= self.retries {
-            // Endless retries are heard of, ever more rarely.
-            match attempts >= 8 && attempts.is_power_of_two() {
-                true => {
-                    tracing::warn!(%partition, offset, attempts, %why, "a handler keeps failing")
-                }
-                false => tracing::debug!(%partition, offset, attempts, %why, "a handler failed"),
-            }
-            let (first, max) = self.backoff;
-            let pause = first.saturating_mul(1 << (attempts - 1).min(30)).min(max);
-            // Records that failed together should not all come back together.
-            let pause = pause - pause / 1000 * fastrand::u32(0..250);
-            self.runtime.sleep(pause).await;
-            return Outcome::Again;
-        }
         let failure = match &self.dead_letters {
             None => {
                 why.advise("fix that, raise `retries`, or set `dead_letters` to go on without it")
@@ -61,12 +65,11 @@ impl Policy {
             Some(letters) => match letters.write(&work.record, attempts, &why).await {
                 Ok(()) => {
                     tracing::warn!(%partition, offset, attempts, %why, "wrote a dead letter");
-                    return Outcome::Finished;
+                    return Ok(());
                 }
                 Err(refusal) => why.advise(format_args!("so did its dead letter: {refusal}")),
             },
         };
-        let what = format!("offset {offset} of {partition} failed in attempt {attempts}");
-        Outcome::Failed(failure.context(what).at_offset(partition, offset))
+        Err(work.blame(failure))
     }
 }

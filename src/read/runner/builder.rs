@@ -112,6 +112,7 @@ impl RunnerBuilder {
         let max_unacked = *consumer.max_unacked.get_or_insert(enough);
         let overrides = Overrides {
             whole_batches: true,
+            lists_finished: true,
             ..Overrides::default()
         };
         Ok(Runner {
@@ -124,7 +125,6 @@ impl RunnerBuilder {
                 retries: self.retries,
                 backoff: self.backoff,
                 dead_letters,
-                runtime: client.runtime().clone(),
             },
         })
     }

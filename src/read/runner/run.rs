@@ -1,6 +1,6 @@
 //! The runner's loop: from the feed, through the schedule, to the handlers.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -11,11 +11,13 @@ use futures_core::Stream;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::Sleep;
 
-use super::attempt::{Outcome, Policy, Work};
+use super::attempt::{Policy, Work};
 use super::schedule::{Order, Schedule, Turn};
 use super::shares::Shares;
 use crate::actors::fetch::{Event, Hold, WakeupHandle};
+use crate::actors::group::Finished;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::runtime::after;
 use crate::base::types::TopicPartition;
 use crate::protocol::record::{Batch, OwnedRecord};
 use crate::read::feed::Feed;
@@ -56,7 +58,8 @@ impl Runner {
     }
 
     /// Calls `handler` for each record, at least once, until there is a wakeup, the consumer's `stop`
-    /// is reached or something fails. It then drains, commits and leaves the group.
+    /// is reached or something fails. It then drains, commits and leaves the group. If it leaves a
+    /// record that has failed to the next owner, it returns the handler's last error for that.
     ///
     /// The handler's futures all run within this one, on any executor. One that blocks holds up the
     /// rest, so hand heavy work to other threads. A panic in one ends the run as cancelling does.
@@ -71,11 +74,12 @@ impl Runner {
     {
         let policy = self.policy;
         let mut intake = Intake {
+            retry_timer: Box::pin(self.feed.client().runtime().sleep(Duration::ZERO)),
             feed: self.feed,
             shares: self.shares,
-            schedule: Schedule::new(self.order),
+            schedule: Schedule::new(self.order, Finished::MAX_GAPS),
             drain_timeout: self.drain_timeout,
-            call_time: Duration::ZERO,
+            failing: BTreeMap::new(),
             finished: false,
             broken: false,
             deadline: None,
@@ -98,28 +102,29 @@ impl Runner {
         };
         let mut call = |mut turn: Turn<Work>| {
             turn.item.attempts = turn.item.attempts.saturating_add(1);
-            let (began, handling) = (Instant::now(), handler(turn.item.record.clone()));
-            async move { (handling.await.map_err(Error::application), began, turn) }
+            let handling = handler(turn.item.record.clone());
+            async move { (handling.await.map_err(Error::application), turn) }
         };
         let policy = &policy;
-        let recover = |turn: Turn<Work>, why| async move {
-            (policy.after_failure(&turn.item, why).await, turn)
-        };
-        // A record that waits for its retry takes no handler's place.
-        let (mut calls, mut recoveries) = (FuturesUnordered::new(), FuturesUnordered::new());
+        let give_up =
+            |turn: Turn<Work>, why| async move { (policy.give_up(&turn.item, why).await, turn) };
+        // A record that waits for its dead letter takes no handler's place.
+        let (mut calls, mut letters) = (FuturesUnordered::new(), FuturesUnordered::new());
         poll_fn(|cx| {
-            while let Poll::Ready(Some((result, began, turn))) = Pin::new(&mut calls).poll_next(cx)
-            {
-                intake.observe(began);
+            while let Poll::Ready(Some((result, turn))) = Pin::new(&mut calls).poll_next(cx) {
                 match result {
-                    Ok(()) => intake.settle(turn, Outcome::Finished),
-                    Err(why) => recoveries.push(recover(turn, why)),
+                    Ok(()) => intake.settle(turn, Ok(())),
+                    Err(why) => {
+                        if let Some(turn) = intake.retry(turn, &why, policy) {
+                            letters.push(give_up(turn, why));
+                        }
+                    }
                 }
             }
-            while let Poll::Ready(Some((outcome, turn))) = Pin::new(&mut recoveries).poll_next(cx) {
+            while let Poll::Ready(Some((outcome, turn))) = Pin::new(&mut letters).poll_next(cx) {
                 intake.settle(turn, outcome);
             }
-            let mut busy = intake.poll_input(cx);
+            let mut busy = intake.poll_retries(cx) | intake.poll_input(cx);
             while calls.len() < self.concurrency
                 && let Some(turn) = intake.begin()
             {
@@ -127,7 +132,7 @@ impl Runner {
                 busy = true;
             }
             busy |= intake.release();
-            if intake.is_over(calls.is_empty() && recoveries.is_empty(), cx) {
+            if intake.is_over(calls.is_empty() && letters.is_empty(), cx) {
                 return Poll::Ready(());
             }
             // One round at a time, so that handlers that never wait do not starve the executor.
@@ -137,9 +142,12 @@ impl Runner {
             Poll::Pending
         })
         .await;
-        drop((calls, recoveries, intake.schedule));
-        let closed = intake.feed.close(CLOSE_TIMEOUT).await;
-        intake.failure.map_or(closed, Err)
+        let failure = intake.failure.take().or_else(|| intake.first_failing());
+        drop((calls, letters, intake.schedule));
+        match (failure, intake.feed.close(CLOSE_TIMEOUT).await) {
+            (Some(why), Err(also)) => Err(why.advise(format_args!("closing failed too: {also}"))),
+            (failure, closed) => failure.map_or(closed, Err),
+        }
     }
 }
 
@@ -158,8 +166,9 @@ struct Intake {
     shares: Shares,
     schedule: Schedule<Work>,
     drain_timeout: Duration,
-    /// How long a call takes. It follows slow ones at once, and quick ones by and by.
-    call_time: Duration,
+    retry_timer: Pin<Box<Sleep>>,
+    /// The last error of each record that has failed and is not finished.
+    failing: BTreeMap<(TopicPartition, i64), Error>,
     /// The input has reached its stop.
     finished: bool,
     /// The feed would only repeat a fatal error.
@@ -196,6 +205,17 @@ impl Intake {
         true
     }
 
+    /// Makes the retries that are due ready. True if it should be called again without waiting.
+    fn poll_retries(&mut self, cx: &mut Context<'_>) -> bool {
+        if self.schedule.next_due().is_some() {
+            self.schedule.handle_time(Instant::now());
+        }
+        self.schedule.next_due().is_some_and(|due| {
+            self.retry_timer.as_mut().reset(due.into());
+            self.retry_timer.as_mut().poll(cx).is_ready()
+        })
+    }
+
     /// Lets the partitions that have room again deliver. True if there were any.
     fn release(&mut self) -> bool {
         let free = self.shares.release();
@@ -210,11 +230,14 @@ impl Intake {
             Event::Records(batch) => self.take(&batch)?,
             Event::Assigned(gained) => {
                 self.finished &= gained.is_empty();
+                // Another member may have finished those records meanwhile.
+                self.failing
+                    .retain(|(partition, _), _| !gained.contains(partition));
                 self.shares.partitions = self.feed.staying().len();
             }
             Event::Revoking(gone) | Event::Lost(gone) => {
                 let gone = HashSet::<_>::from_iter(gone);
-                self.cut(|partition| gone.contains(partition));
+                self.cut(|partition| gone.contains(partition), None);
                 self.shares.partitions = self.feed.staying().len();
             }
             Event::Reset {
@@ -231,10 +254,12 @@ impl Intake {
     }
 
     fn take(&mut self, batch: &Batch) -> Result<()> {
-        let (partition, mut bytes) = (batch.partition(), 0);
-        for (record, ack) in batch.iter().zip(self.feed.progress.track(batch)?) {
+        let (partition, mut records, mut bytes) = (batch.partition(), 0, 0);
+        let tracked = batch.iter().zip(self.feed.progress.track(batch)?);
+        // The others were finished by an earlier owner.
+        for (record, ack) in tracked.filter(|(_, ack)| ack.is_current()) {
             let (line, record) = (self.schedule.line_of(record.key()), batch.own(record));
-            bytes += size(&record);
+            (records, bytes) = (records + 1, bytes + size(&record));
             let work = Work {
                 record,
                 ack: ack.quiet(),
@@ -242,7 +267,7 @@ impl Intake {
             };
             self.schedule.push(partition, line, work);
         }
-        if self.shares.take(partition, batch.len(), bytes) {
+        if records > 0 && self.shares.take(partition, records, bytes) {
             self.feed.hold(partition, Hold::Backlog, true);
         }
         Ok(())
@@ -260,41 +285,59 @@ impl Intake {
         }
     }
 
-    /// Keeps the longest line to what a sixth of a drain can work off.
-    fn observe(&mut self, began: Instant) {
-        self.call_time = began.elapsed().max(self.call_time - self.call_time / 64);
-        self.schedule.depth = (self.drain_timeout / 6).div_duration_f64(self.call_time) as usize;
+    /// Takes a call's failure. The record comes back if that was its last attempt.
+    fn retry(&mut self, turn: Turn<Work>, why: &Error, policy: &Policy) -> Option<Turn<Work>> {
+        let work = &turn.item;
+        // The next owner has attempts of its own.
+        let left = if work.ack.is_current() {
+            self.failing.insert(work.place(), work.blame(why.clone()));
+            let Some(pause) = policy.pause(work, why) else {
+                return Some(turn);
+            };
+            self.schedule.retry(turn, after(pause))
+        } else {
+            Some(self.schedule.finish(turn))
+        };
+        self.give_back(left);
+        None
     }
 
-    fn settle(&mut self, turn: Turn<Work>, outcome: Outcome) {
-        match outcome {
-            Outcome::Finished => {
-                let Work { record, ack, .. } = self.schedule.finish(turn);
-                self.shares.give_back(record.partition(), size(&record));
-                ack.ack();
-            }
-            Outcome::Again => self.schedule.again(turn),
-            Outcome::Failed(error) => {
-                self.stop(Some(error));
-                let blocked = self.schedule.abandon(turn);
-                self.give_back(blocked);
-            }
+    fn settle(&mut self, turn: Turn<Work>, outcome: Result<()>) {
+        if let Err(error) = outcome {
+            self.stop(Some(error));
+            let work = self.schedule.finish(turn);
+            return self.give_back([work]);
         }
+        let work = self.schedule.finish(turn);
+        if !self.failing.is_empty() {
+            self.failing.remove(&work.place());
+        }
+        self.shares
+            .give_back(work.record.partition(), size(&work.record));
+        work.ack.ack();
     }
 
-    /// Takes no more input, and keeps only the records that must be finished for a clean commit.
+    /// Begins no more records. Those that have failed get a sixth of the drain for their retries, so
+    /// that a passing failure does not fail the run.
     fn stop(&mut self, failure: Option<Error>) {
         self.failure = self.failure.take().or(failure);
         if self.deadline.is_none() {
             let runtime = self.feed.client().runtime();
             self.deadline = Some(Box::pin(runtime.sleep(self.drain_timeout)));
-            self.cut(|_| true);
+            self.cut(|_| true, Some(after(self.drain_timeout / 6)));
         }
     }
 
-    fn cut(&mut self, leaving: impl Fn(&TopicPartition) -> bool) {
-        let cut = self.schedule.cut(leaving);
+    fn cut(&mut self, leaving: impl Fn(&TopicPartition) -> bool, retries_until: Option<Instant>) {
+        let cut = self.schedule.cut(leaving, retries_until);
         self.give_back(cut);
+    }
+
+    fn first_failing(&self) -> Option<Error> {
+        let held = self.feed.staying();
+        let (_, why) = self.failing.iter().find(|((p, _), _)| held.contains(p))?;
+        let advice = "the run stopped before it was finished, so the next owner tries it again";
+        Some(why.clone().advise(advice))
     }
 
     fn give_back(&mut self, unhandled: impl IntoIterator<Item = Work>) {
@@ -305,6 +348,7 @@ impl Intake {
     }
 
     fn is_over(&mut self, idle: bool, cx: &mut Context<'_>) -> bool {
+        let idle = idle && self.schedule.next_due().is_none();
         match &mut self.deadline {
             Some(deadline) => idle || deadline.as_mut().poll(cx).is_ready(),
             None => idle && self.finished,
