@@ -19,6 +19,7 @@ pub use group::{Assignor, GroupProtocol};
 pub(crate) use opaque::{Secret, Supplied};
 pub use producer::{Acks, KeyHash};
 pub(crate) use producer::{ProducerLimits, ProducerSettings};
+pub(crate) use properties::FOR_EVER;
 pub use properties::{Dialect, Properties};
 pub use sasl::Sasl;
 pub(crate) use sasl::{Bearer, Login, Mechanism, ScramHash};

@@ -17,6 +17,7 @@ use std::path::Path;
 
 pub use self::dialect::Dialect;
 use self::keys::Effect;
+pub(crate) use self::values::FOR_EVER;
 use self::values::Value;
 use super::{Acks, Secret, Settings};
 use crate::base::error::{Error, Result};

@@ -19,7 +19,7 @@ pub(super) struct Value<'a> {
 /// Most sizes and times travel as 32-bit fields.
 const WIRE_MAX: i64 = i32::MAX as i64;
 /// About 25 days, which stands for no limit.
-const FOR_EVER: Duration = Duration::from_millis(WIRE_MAX as u64);
+pub(crate) const FOR_EVER: Duration = Duration::from_millis(WIRE_MAX as u64);
 
 impl<'a> Value<'a> {
     /// librdkafka reads a number, a port included, only as far as its digits go. So a comment may follow.

@@ -11,6 +11,7 @@ use crate::actors::group::Topics;
 use crate::actors::produce::Producer;
 use crate::base::error::{Error, Result};
 use crate::client::Client;
+use crate::config::{FOR_EVER, GroupSettings};
 use crate::read::consumer::{GroupConsumer, GroupConsumerBuilder, Overrides};
 
 /// Configures a [`Runner`]. It starts from the client's properties, if it was given any.
@@ -89,6 +90,10 @@ impl RunnerBuilder {
     /// Checks the settings. The member joins its group in [`run`](Runner::run).
     pub fn build(self) -> Result<Runner> {
         let mut consumer = self.consumer.auto_commit(true).explicit_marks(false);
+        // librdkafka's way to turn the timer off, for an application that commits by hand. A runner's cannot.
+        if consumer.group.auto_commit_interval >= FOR_EVER {
+            consumer.group.auto_commit_interval = GroupSettings::default().auto_commit_interval;
+        }
         let client = consumer.client.clone();
         let topics = Topics::new(&consumer.topics, consumer.pattern.as_deref())?;
         let dead_letters = match self.dead_letters {
