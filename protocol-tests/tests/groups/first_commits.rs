@@ -159,3 +159,26 @@ async fn a_start_that_cannot_be_looked_up_is_reported_and_committed_once_it_can(
     next_batch(&mut member).await;
     assert_eq!(bed.committed(0).await, Some(5));
 }
+
+#[tokio::test]
+async fn a_topic_that_is_made_again_is_read_whole_from_a_committed_start() {
+    let bed = bed(GroupProtocol::Classic).await;
+    let often = Duration::from_millis(200);
+    let builder = bed.builder_on("a", |c| c.metadata_max_age(often)).await;
+    let builder = builder.auto_commit(false).offset_reset(OffsetReset::Latest);
+    let mut member = builder.build().unwrap();
+    hold(&mut member, 1).await;
+    bed.kafka.delete_topic(&bed.topic).await;
+    bed.kafka.create_topic(&bed.topic, 1, &[]).await;
+    let fresh = Bed::on(bed.kafka, bed.protocol, 1).await;
+    fresh.write_to(&bed.topic, [0], 10, "new").await;
+    let first = within(PATIENCE, async {
+        loop {
+            // The deletion may be reported.
+            if let Ok(Event::Records(batch)) = member.poll().await {
+                return batch.first_offset();
+            }
+        }
+    });
+    assert_eq!((first.await, bed.committed(0).await), (0, Some(0)));
+}

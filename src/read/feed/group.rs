@@ -503,7 +503,11 @@ impl Feed {
             None => self.settings().offset_reset.start(),
         };
         if let Some(start) = start {
+            // A looked-up offset means nothing in another topic of the same name.
+            let snapshot = looked_up.map(|_| self.client().cluster().snapshot());
+            let topic_id = snapshot.and_then(|known| Some(known.topic(partition.topic())?.id));
             let assignment = Assignment {
+                topic_id: topic_id.filter(|id| !id.is_nil()),
                 leader_epoch: committed.as_ref().and_then(Checkpoint::leader_epoch),
                 ..self.group.assignment(partition, start)
             };
