@@ -150,6 +150,17 @@ fn processing<P: Processor>(mut tasks: Tasks<P>, context: &mut Context) {
     send(context.store(""));
 }
 
+fn running_jobs(mut running: stream::RunningJob, mut driver: stream::TestDriver) {
+    check!(shareable: stream::Job, stream::JobMonitor, stream::JobStats);
+    check!(movable: stream::RunningJob, stream::TestDriver);
+    send(any::<stream::Stream<'_, String>>());
+    send(any::<stream::Job>().run(any()));
+    send(any::<stream::Job>().start(any()));
+    send(running.run());
+    send(running.close(LIMIT));
+    send(driver.finish());
+}
+
 fn handing_over(mut sender: sync::Sender<Batch>, mut receiver: sync::Receiver<Batch>) {
     send(sender.produce(&mut None));
     send(receiver.take());

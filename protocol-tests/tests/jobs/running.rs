@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use handover::stream::{BadRecords, Job, Stream, Text, TimeDomain, Trigger, Windows};
 use handover::{Admin, ErrorKind, Isolation};
-use protocol_tests::{JavaRecord, PATIENCE, eventually, kafka, unique, within};
+use protocol_tests::{CapturedLog, JavaRecord, PATIENCE, eventually, kafka, unique, within};
 
 use crate::support::{Bed, await_results, ms, records, sorted, write};
 
@@ -149,14 +149,9 @@ async fn slow_calls_overlap_across_small_batches_and_cancelling_or_closing_loses
 #[tokio::test]
 async fn time_passes_idle_partitions_through_every_shuffle_and_a_topic_can_grow() {
     let bed = Bed::new(2).await;
-    let client = handover::Client::builder(kafka().await.bootstrap())
-        .metadata_max_age(ms(200))
-        .connect()
-        .await
-        .unwrap();
     let job = bed.job().idle_timeout(ms(500));
     count_twice(times(&job, &bed.input), &bed.output);
-    let mut job = job.start(&client).await.unwrap();
+    let mut job = job.start(&bed.client).await.unwrap();
     bed.write(0, [1, 2, 10]).await;
     assert_eq!(bed.run_until(&mut job, 1).await, ["2 at 0"]);
 
@@ -456,4 +451,59 @@ async fn a_shuffle_keeps_what_is_unread_for_any_time_and_loses_what_is_read() {
         results,
         Vec::from_iter((0..15).map(|time| time.to_string()))
     );
+}
+
+#[tokio::test]
+async fn time_waits_for_a_partition_from_the_moment_that_it_is_added() {
+    let bed = Bed::new(1).await;
+    let job = bed.job();
+    count_twice(times(&job, &bed.input), &bed.output);
+    let mut job = job.start(&bed.client).await.unwrap();
+    bed.write(0, [1, 10]).await;
+    bed.run_until(&mut job, 1).await;
+    kafka().await.add_partitions(&bed.input, 2).await;
+    for partition in [1, 0] {
+        bed.write(partition, [11, 21, 30]).await;
+    }
+    assert_eq!(
+        bed.run_until(&mut job, 3).await,
+        ["1 at 0", "3 at 10", "2 at 20"]
+    );
+}
+
+#[tokio::test]
+async fn whatever_holds_a_job_up_is_named_in_a_warning() {
+    let (log, beds) = (
+        CapturedLog::start(),
+        [Bed::new(1).await, Bed::new(1).await, Bed::new(2).await],
+    );
+    let jobs = beds.each_ref().map(Bed::job);
+    let hang = async |_| std::future::pending::<Result<i64, Infallible>>().await;
+    drop(times(&jobs[0], &beds[0].input).map_async(1, hang));
+    drop(
+        times(&jobs[1], &beds[1].input)
+            .key_by("keys", |_| 0)
+            .values()
+            .map_async(1, hang),
+    );
+    count_twice(times(&jobs[2], &beds[2].input), &beds[2].output);
+    for bed in &beds {
+        bed.write(0, [1]).await;
+    }
+    let named = eventually(PATIENCE, async || {
+        let (text, call) = (log.text(), |bed: &Bed| {
+            format!("call on the record at offset 0 of {}-0", bed.input)
+        });
+        let is_quiet = |line: &str| {
+            line.contains("`Job::idle_timeout`") && line.contains(&format!("{}-1", beds[2].input))
+        };
+        text.contains(&call(&beds[0]))
+            && text.contains(&call(&beds[1]))
+            && text.lines().any(is_quiet)
+    });
+    let [first, second, third] = jobs.map(|job| job.run(&beds[0].client));
+    tokio::select! {
+        ended = async { tokio::try_join!(first, second, third) } => panic!("{ended:?}"),
+        () = named => {}
+    }
 }

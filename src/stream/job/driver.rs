@@ -43,7 +43,7 @@ const STOCK_MESSAGE_BYTES: usize = 1_048_588;
 /// driver.send("orders", Message::new().value("tea").timestamp(2_000))?;
 /// driver.advance_event_time(59_999).await?;
 /// assert_eq!(driver.take_values("counts", Text)?, ["2 tea"]);
-/// # handover::Result::Ok(()) }).unwrap();
+/// # Ok::<_, handover::Error>(()) }).unwrap();
 /// ```
 ///
 /// Each source has one partition unless you give it [more](Self::partitions), and none is ever idle.

@@ -59,13 +59,15 @@ impl Announcer {
         self.ration.handle_records(records);
     }
 
-    /// Makes markers of what has changed, if they are affordable or cannot wait. `is_saved_whole`
-    /// says whether readers have room to save all that they are told.
-    pub fn announce(&mut self, is_closing: bool, is_saved_whole: impl FnOnce() -> bool) {
+    /// Whether markers are affordable, or cannot wait.
+    pub fn is_due(&self, is_closing: bool) -> bool {
+        self.ration.allows(Instant::now()) || is_closing || self.outbox.is_urgent()
+    }
+
+    /// Makes markers of what has changed. `is_saved_whole` says whether readers have room to save
+    /// all that they are told.
+    pub fn announce(&mut self, is_saved_whole: impl FnOnce() -> bool) {
         let now = Instant::now();
-        if !(self.ration.allows(now) || is_closing || self.outbox.is_urgent()) {
-            return;
-        }
         if now - self.repeated >= REPEAT_EVERY && !is_saved_whole() {
             self.outbox.repeat();
             self.repeated = now;

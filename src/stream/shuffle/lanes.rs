@@ -1,9 +1,12 @@
 //! One lane for each input partition that a stage holds, in each shuffle that it writes.
 
+mod growth;
 mod start;
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
+use self::growth::current_plan;
 pub(crate) use self::start::LaneSettings;
 use super::announcer::Announcer;
 use super::marker::LaneState;
@@ -16,6 +19,8 @@ use crate::base::types::TopicPartition;
 use crate::read::time::{Activity, NO_WATERMARK};
 use crate::stream::engine::{Agreement, Engine, Plan};
 
+const REFRESH_EVERY: Duration = Duration::from_secs(5);
+
 /// A plan that covers some new inputs, and what their lanes last told Flink.
 type Opening = (Plan, BTreeMap<u32, BTreeMap<i32, i64>>);
 
@@ -25,6 +30,8 @@ pub(crate) struct Lanes {
     pub announcer: Announcer,
     agreement: Agreement,
     opening: Option<Task<Result<Opening>>>,
+    growth: Option<Task<Result<Option<Plan>>>>,
+    refreshed: Instant,
 }
 
 impl Lanes {
@@ -39,6 +46,13 @@ impl Lanes {
                 if !plan.is_bounded() && inputs.iter().any(|input| plan.lane_of(input).is_none()) {
                     plan = agreement.agree().await?;
                 }
+                // The saved watermarks are about to be announced.
+                while !plan.is_bounded() && writer.is_some() {
+                    if let Some(current) = current_plan(&agreement, plan.clone()).await? {
+                        plan = current;
+                        break;
+                    }
+                }
                 let mut recalled = BTreeMap::new();
                 if let Some(writer) = writer {
                     for lane in inputs.iter().filter_map(|input| plan.lane_of(input)) {
@@ -51,18 +65,8 @@ impl Lanes {
         let opened = opening.await.flatten();
         self.opening = None;
         let (plan, mut recalled) = opened?;
-        if plan.run != self.plan.run {
-            let message = format!(
-                "other copies in group `{}` have begun run {}; restart this one to join it",
-                engine.feed.group_id().unwrap_or_default(),
-                plan.run
-            );
-            return Err(Error::new(ErrorKind::Fenced, message).fatal());
-        }
+        self.adopt(engine, plan)?;
         let outbox = &mut self.announcer.outbox;
-        // Readers go by the highest count that they have seen.
-        outbox.header.lanes = plan.lanes.len() as u32;
-        self.plan = plan;
         for input in inputs {
             // A partition added after a bounded run began is no part of it.
             let Some(lane) = self.plan.lane_of(input) else {
@@ -82,6 +86,42 @@ impl Lanes {
         Ok(())
     }
 
+    fn adopt(&mut self, engine: &Engine, plan: Plan) -> Result<()> {
+        if plan.run != self.plan.run {
+            let message = format!(
+                "other copies in group `{}` have begun run {}; restart this one to join it",
+                engine.feed.group_id().unwrap_or_default(),
+                plan.run
+            );
+            return Err(Error::new(ErrorKind::Fenced, message).fatal());
+        }
+        // Readers go by the highest count that they have seen.
+        self.announcer.outbox.header.lanes = plan.lanes.len() as u32;
+        self.plan = plan;
+        Ok(())
+    }
+
+    /// Whether the plan is known to cover every input partition. A second call carries on from a cancelled one.
+    async fn check_growth(&mut self, engine: &mut Engine) -> Result<bool> {
+        if self.plan.is_bounded()
+            || self.announcer.writers.is_empty()
+            || !self.announcer.outbox.has_risen()
+        {
+            return Ok(true);
+        }
+        let check = self.growth.get_or_insert_with(|| {
+            let (agreement, plan) = (self.agreement.clone(), self.plan.clone());
+            engine
+                .feed
+                .client()
+                .runtime()
+                .spawn(async move { current_plan(&agreement, plan).await })
+        });
+        let checked = check.await.flatten();
+        self.growth = None;
+        checked?.map_or(Ok(false), |plan| self.adopt(engine, plan).map(|()| true))
+    }
+
     pub fn close(&mut self, inputs: &[TopicPartition]) {
         let lanes = inputs.iter().filter_map(|input| self.held.remove(input));
         lanes.for_each(|lane| self.announcer.close(lane));
@@ -91,7 +131,7 @@ impl Lanes {
     pub fn clear(&mut self) {
         self.held.clear();
         self.announcer.clear();
-        self.opening = None;
+        (self.opening, self.growth) = (None, None);
     }
 
     /// Comes before an input's records, and gives its lane's watermark; `None` if it has no lane. One
@@ -130,11 +170,19 @@ impl Lanes {
                     .update(lane, progress.watermark, state);
             }
         }
+        // The group's leader assigns a new partition when its own metadata shows it.
+        if !self.plan.is_bounded() && self.refreshed.elapsed() >= REFRESH_EVERY {
+            self.refreshed = Instant::now();
+            feed.client().cluster().refresh();
+        }
         // A marker is fenced only through the offsets beside it, so it waits until there is one.
-        if (self.held.keys()).any(|input| feed.progress.processed(input).is_some()) {
-            let is_saved_whole = || Merge::always_fits(&self.plan.inputs());
+        let is_fenced = (self.held.keys()).any(|input| feed.progress.processed(input).is_some());
+        if is_fenced
+            && self.announcer.is_due(engine.cycle().is_closing())
+            && self.check_growth(engine).await?
+        {
             self.announcer
-                .announce(engine.cycle().is_closing(), is_saved_whole);
+                .announce(|| Merge::always_fits(&self.plan.inputs()));
         }
         let sent = self.announcer.send().await;
         engine.absorb(sent)?;

@@ -165,6 +165,11 @@ impl Outbox {
             .is_some_and(|open| open.told.is_some())
     }
 
+    /// Whether the next marker could move some reader's time.
+    pub fn has_risen(&self) -> bool {
+        (self.lanes.values()).any(|open| open.told.as_ref() != Some(&open.now))
+    }
+
     pub fn has_ended(&self) -> bool {
         let mut lanes = self.lanes.values();
         lanes.all(|open| open.now.state == LaneState::Done)

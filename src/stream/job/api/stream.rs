@@ -138,7 +138,7 @@ impl<'j, T: 'static> Stream<'j, T> {
                     });
                     finish
                 };
-                scope.call(step, concurrency, Box::pin(call));
+                scope.call(step, concurrency, record.origin, Box::pin(call));
                 Ok(())
             });
         mapped

@@ -19,11 +19,11 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(10);
 /// This process's copy of a [`Job`](crate::stream::Job).
 pub struct RunningJob {
     /// That of the sources, until a bounded job has read them.
-    pub(super) engine: Option<Engine>,
-    pub(super) sources: Sources,
-    pub(super) tasks: Option<Tasks<()>>,
+    pub(super) engine: Option<Box<Engine>>,
+    pub(super) sources: Box<Sources>,
+    pub(super) tasks: Option<Box<Tasks<()>>>,
     pub(super) _purge: Option<Task<Infallible>>,
-    pub(super) globals: Option<Globals>,
+    pub(super) globals: Option<Box<Globals>>,
     pub(super) aligner: Option<Aligner>,
     pub(super) monitor: JobMonitor,
 }
@@ -50,7 +50,7 @@ impl RunningJob {
             let Some(engine) = &mut self.engine else {
                 return Ok(Ok(()));
             };
-            match engine.run(&mut self.sources).await {
+            match engine.run(&mut *self.sources).await {
                 // What the job did read is still processed to its end.
                 Err(error) if error.kind() == ErrorKind::UnreadInput => return Ok(Err(error)),
                 other => other?,
@@ -58,7 +58,7 @@ impl RunningJob {
             // The tasks may go on for long, and a member that is not polled would hold its group up.
             // All its work is committed, so a failure to leave loses nothing.
             if let Some(engine) = self.engine.take() {
-                engine.close(&mut self.sources, LEAVE_TIMEOUT).await.ok();
+                engine.close(&mut *self.sources, LEAVE_TIMEOUT).await.ok();
             }
             Result::Ok(Ok(()))
         };
@@ -74,6 +74,7 @@ impl RunningJob {
                 None => pending().await,
             }
         };
+        let (read, process, follow) = (Box::pin(read), Box::pin(process), Box::pin(follow));
         tokio::select! {
             done = async { tokio::try_join!(read, process)?.0 } => done,
             Err(error) = follow => Err(error),
@@ -94,7 +95,7 @@ impl RunningJob {
         };
         let sources = async {
             let closed = match self.engine {
-                Some(engine) => engine.close(&mut self.sources, timeout / 4 * 3).await,
+                Some(engine) => engine.close(&mut *self.sources, timeout / 4 * 3).await,
                 None => Ok(()),
             };
             if let Some(aligner) = self.aligner {
@@ -103,7 +104,7 @@ impl RunningJob {
             }
             closed
         };
-        let (sources, tasks) = tokio::join!(sources, tasks);
+        let (sources, tasks) = tokio::join!(Box::pin(sources), Box::pin(tasks));
         sources.and(tasks).map(|()| self.monitor.stats())
     }
 }

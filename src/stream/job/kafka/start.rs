@@ -44,6 +44,11 @@ impl Job {
     /// # Cancel safety
     /// Topics may be created even so.
     pub async fn start(self, client: &Client) -> Result<RunningJob> {
+        // Here and in the handle, boxes keep a few jobs in one `join!` from overflowing a thread's stack.
+        Box::pin(self.assemble(client)).await
+    }
+
+    async fn assemble(self, client: &Client) -> Result<RunningJob> {
         let (settings, graph) = (self.settings, self.graph.into_inner());
         let (mut job, mut stored) = graph.compile(
             &settings.name,
@@ -108,14 +113,14 @@ impl Job {
             replication: settings.replication,
             ..LaneSettings::new(&group, written, "start the job under a new name")
         };
-        let (engine, lanes) = lanes.start(engine).await?;
+        let (engine, lanes) = Box::pin(lanes.start(engine)).await?;
         let mut sources = Sources::new(&job, lanes, &monitor, settings.max_future);
         sources.can_stall = keeps_time && settings.idle_timeout.is_none();
 
         let mut tasks = None;
         if !job.pipes.is_empty() {
             let started = start_tasks(client, &settings, &job, &monitor, sources.run_number());
-            monitor.tasks = tasks.insert(started.await?).monitor();
+            monitor.tasks = tasks.insert(Box::new(Box::pin(started).await?)).monitor();
         }
         outline::check(client, &settings, &stored, true).await?;
         let purge = Purge {
@@ -127,10 +132,10 @@ impl Job {
         };
         Ok(RunningJob {
             _purge: tasks.is_some().then(|| client.runtime().spawn(purge.run())),
-            engine: Some(engine),
-            sources,
+            engine: Some(Box::new(engine)),
+            sources: Box::new(sources),
             tasks,
-            globals,
+            globals: globals.map(Box::new),
             aligner,
             monitor,
         })

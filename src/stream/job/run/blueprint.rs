@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::envelope::{Envelope, Origin, TRAIL_HEADER, id_of, is_in_range};
 use super::inlet::Inlet;
 use super::outlet::Outlet;
-use super::rules::{BadRecords, Fault, Rules};
+use super::rules::{BadRecords, Fault, REMEDY, Rules};
 use super::scope::{Local, Memory, Scope};
 use super::stateful::{Due, Site, Stateful, Upstream};
 use crate::base::error::{BoxError, Error, Result};
@@ -63,6 +63,7 @@ impl Blueprint {
                     );
                     return Err(Error::application(why)
                         .context(place)
+                        .advise(REMEDY)
                         .at_offset(partition, offset));
                 }
                 Err(why) => {

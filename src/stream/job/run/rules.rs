@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::envelope::Origin;
 use crate::base::error::{BoxError, Error};
+use crate::base::types::TopicPartition;
 use crate::stream::shuffle::ShuffleTopic;
 
 /// What a job does with a record that cannot be decoded, or that a step fails on.
@@ -22,6 +24,8 @@ pub enum BadRecords {
     DeadLetters(String),
 }
 
+pub(super) const REMEDY: &str = "mend the job, or pass over such records with `Job::bad_records`";
+
 pub(crate) struct Rules {
     pub bad_records: BadRecords,
     /// Whether the sources have event time. If not, no record waits and none is late.
@@ -30,6 +34,21 @@ pub(crate) struct Rules {
     pub topics: HashMap<u32, Arc<str>>,
     pub shuffles: Vec<ShuffleTopic>,
     pub sinks: Vec<Sink>,
+}
+
+impl Rules {
+    /// The partition and offset that an origin stands for.
+    pub fn place(&self, origin: Option<Origin>) -> Option<(TopicPartition, i64)> {
+        let Origin {
+            topic,
+            partition,
+            offset,
+        } = origin?;
+        Some((
+            TopicPartition::new(self.topics.get(&topic)?.clone(), partition),
+            offset,
+        ))
+    }
 }
 
 #[derive(Clone)]

@@ -29,6 +29,11 @@ impl Inbox {
             (Some(at), _) => format!("ends before its checkpoint at offset {}", at.offset()),
             (None, Some(lane)) => format!("has no marker of lane {lane}"),
             (None, None) if self.resumed && !self.merge.has_heard_all() => "has no marker".into(),
+            // A lane that is added from here on has all its markers ahead.
+            (None, None) if self.merge.has_heard_all() => {
+                self.audit = Audit::Over;
+                return None;
+            }
             (None, None) => return None,
         };
         match self.audit {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::Lanes;
 use crate::actors::admin::Admin;
@@ -105,6 +106,8 @@ impl LaneSettings {
             announcer: Announcer::new(writers),
             agreement,
             opening: None,
+            growth: None,
+            refreshed: Instant::now(),
         };
         Ok((engine, lanes))
     }

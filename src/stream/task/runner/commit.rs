@@ -42,9 +42,9 @@ impl TaskRunner {
             }
         }
         for lanes in &mut self.announcers {
-            lanes.announce(engine.cycle().is_closing(), || {
-                self.shape.count <= LANES_SAVED_WHOLE
-            });
+            if lanes.is_due(engine.cycle().is_closing()) {
+                lanes.announce(|| self.shape.count <= LANES_SAVED_WHOLE);
+            }
             lanes.send().await?;
         }
         Ok(())

@@ -5,11 +5,10 @@ use std::time::{Duration, Instant};
 use super::Scope;
 use crate::actors::produce::Message;
 use crate::base::error::{BoxError, Error, Result};
-use crate::base::types::TopicPartition;
 use crate::protocol::record::Header;
 use crate::read::runner::letter_notes;
 use crate::stream::job::run::envelope::{Envelope, Original};
-use crate::stream::job::run::rules::{BadRecords, Fault, Flow, Reason};
+use crate::stream::job::run::rules::{BadRecords, Fault, Flow, REMEDY, Reason};
 
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
@@ -33,13 +32,7 @@ impl Scope<'_> {
         why: BoxError,
     ) -> Result<()> {
         let rules = self.rules;
-        let place = record.origin.and_then(|origin| {
-            let topic = rules.topics.get(&origin.topic)?;
-            Some((
-                TopicPartition::new(topic.clone(), origin.partition),
-                origin.offset,
-            ))
-        });
+        let place = rules.place(record.origin);
         let what = match &place {
             Some((partition, offset)) => format!("the record at offset {offset} of {partition}"),
             None => {
@@ -49,8 +42,7 @@ impl Scope<'_> {
         };
         if rules.bad_records == BadRecords::Fail && reason != Reason::Late {
             let error = Error::application(why).context(format_args!("`{step}` failed on {what}"));
-            let error =
-                error.advise("mend the job, or pass over such records with `Job::bad_records`");
+            let error = error.advise(REMEDY);
             return Err(place.iter().fold(error, |error, (partition, offset)| {
                 error.at_offset(partition, *offset)
             }));
