@@ -79,7 +79,11 @@ def breaks(old: set[Fact], new: set[Fact]) -> list[Fact]:
     def parent_is_gone(path: str) -> bool:
         return path.rpartition("::")[0] in gone
 
-    changed = [fact for fact in old - new if fact.path not in gone]
+    def is_only_freed(fact: Fact) -> bool:
+        """An implementation that has lost all its bounds still serves every user."""
+        return Fact(fact.path, re.sub(r"(impl<[\w, ]+>)\[[^\[\]]*\]", r"\1", fact.text), fact.trait) in new
+
+    changed = [fact for fact in old - new if fact.path not in gone and not is_only_freed(fact)]
     return sorted(changed + [Fact(path, "existed") for path in gone if not parent_is_gone(path)])
 
 

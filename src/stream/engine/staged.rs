@@ -1,6 +1,7 @@
 //! Output that waits for its turn to go into the transaction, in one buffer.
 
 use std::collections::HashMap;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use super::Engine;
@@ -20,6 +21,10 @@ pub(crate) struct Staged {
     bytes: Vec<u8>,
     sent: usize,
 }
+
+// Only `send` touches the topics' handles, and the application's code never runs inside that.
+impl UnwindSafe for Staged {}
+impl RefUnwindSafe for Staged {}
 
 impl Staged {
     #[inline]
