@@ -400,3 +400,39 @@ fn state_stays_flat_when_the_input_spans_ten_times_as_long() {
         "{short:?} {long:?}"
     );
 }
+
+#[test]
+fn records_are_counted_before_the_shuffle_only_where_every_reader_agrees() {
+    for seed in 0..SEEDS {
+        let (job, input) = (job(), Input::random("a", seed, 200));
+        let (keyed, shapes) = (input.keyed(&job), [(40, 20, 0), (30, 30, 5)]);
+        for (name, shape) in ["first", "second"].into_iter().zip(shapes) {
+            out(keyed.clone().window(name, grid(shape)).count());
+        }
+        let lists_values = seed % 4 < 2;
+        if lists_values {
+            out(keyed.values().map(|value| Window {
+                key: value,
+                start: 0,
+                end: 0,
+                value: 0_u64,
+            }));
+        }
+        let windows = shapes.into_iter().flat_map(|shape| model(&input, shape).0);
+        let values = input.events.iter().filter(|_| lists_values);
+        let values = values.map(|event| Window {
+            key: event.value,
+            start: 0,
+            end: 0,
+            value: 0,
+        });
+        let expected = windows
+            .map(|w| with(&w, w.value.len() as u64))
+            .chain(values);
+        assert_same(
+            run(job, &[&input], seed, &["first", "second"]).0,
+            expected,
+            seed,
+        );
+    }
+}

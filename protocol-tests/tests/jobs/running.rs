@@ -507,3 +507,25 @@ async fn whatever_holds_a_job_up_is_named_in_a_warning() {
         () = named => {}
     }
 }
+
+#[tokio::test]
+async fn a_count_shuffles_far_fewer_records_than_it_reads_and_counts_each_late_one() {
+    let bed = Bed::new(2).await;
+    let job = bed.job().idle_timeout(ms(500));
+    count_twice(times(&job, &bed.input), &bed.output);
+    let mut job = job.start(&bed.client).await.unwrap();
+    bed.write(0, [[1; 5000], [10; 5000]].concat()).await;
+    assert_eq!(bed.run_until(&mut job, 1).await, ["5000 at 0"]);
+    let shuffled = records(&format!("{}-parity", bed.name)).await;
+    assert!(
+        shuffled
+            .iter()
+            .filter(|record| record.key.is_some())
+            .count()
+            < 500
+    );
+
+    bed.write(1, [[2; 100], [20; 100]].concat()).await;
+    assert_eq!(bed.run_until(&mut job, 2).await[1], "5000 at 10");
+    assert_eq!(job.close(PATIENCE).await.unwrap().late(), 100);
+}

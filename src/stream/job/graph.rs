@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::run::{
-    BadRecords, Blueprint, Global, Inlet, Pipe, Rules, Sink, Stateful, TIME_LIMIT, Upstream, id_of,
+    BadRecords, Blueprint, Global, Inlet, Keying, Pipe, Rules, Sink, Stateful, TIME_LIMIT,
+    Upstream, id_of,
 };
 use crate::base::error::{Error, Result};
 use crate::read::time::millis;
@@ -155,7 +156,15 @@ impl Graph {
         }
         let topics = (self.inlets.iter().map(|inlet| &*inlet.topic))
             .chain(shuffles.iter().map(ShuffleTopic::name));
+        // A dead letter needs the very record, which a task may still find late.
+        let may_combine = !matches!(bad_records, BadRecords::DeadLetters(_));
+        let keying = |pipe: &Pipe| Keying {
+            is_text: pipe.key_is_text,
+            pane: (pipe.counted_in.concat().into_iter().reduce(common_divisor))
+                .filter(|_| may_combine && pipe.counted_in.len() == pipe.outlet.branches()),
+        };
         let rules = Rules {
+            keyings: self.pipes.iter().map(keying).collect(),
             bad_records,
             is_timed,
             topics: topics.map(|topic| (id_of(topic), topic.into())).collect(),
@@ -238,4 +247,8 @@ impl Graph {
         }
         Ok(())
     }
+}
+
+fn common_divisor(a: i64, b: i64) -> i64 {
+    if b == 0 { a } else { common_divisor(b, a % b) }
 }

@@ -92,9 +92,11 @@ impl<'j, T: 'static> Stream<'j, T> {
                 name,
                 upstream,
                 outlet: outlet.clone(),
+                key_is_text: K::kind() == String::kind(),
+                counted_in: Vec::new(),
             });
         }
-        let (last, key_is_text) = (graph.pipes.len() - 1, K::kind() == String::kind());
+        let last = graph.pipes.len() - 1;
         self.outlet.connect(&label, move |value, record, scope| {
             let (key, value) = split(value);
             let (key, value) = (&to_bytes(&key)?, &to_bytes(&value)?);
@@ -106,7 +108,6 @@ impl<'j, T: 'static> Stream<'j, T> {
                     value,
                     ..*record
                 },
-                key_is_text,
             );
             Ok(())
         });

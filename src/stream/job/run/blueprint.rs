@@ -29,6 +29,9 @@ pub(crate) struct Pipe {
     /// What its writers' watermarks follow. Empty if the reader of the sources writes it.
     pub upstream: Vec<Upstream>,
     pub outlet: Arc<Outlet<()>>,
+    pub key_is_text: bool,
+    /// The size and the step of each window step that only counts its records.
+    pub counted_in: Vec<[i64; 2]>,
 }
 
 pub(crate) type Apply = Box<dyn Fn(Record<'_>) -> Result<(), BoxError> + Send + Sync>;

@@ -13,6 +13,7 @@ const PATH: u8 = 2;
 const SETTLED: u8 = 4;
 const TURN: u8 = 8;
 const ORIGINAL: u8 = 16;
+const REPEATS: u8 = 32;
 
 /// Event times lie within this of the epoch, and spans are shorter than a quarter of it, so that
 /// no sum of them overflows and a window's key never falls into another section of its store.
@@ -32,6 +33,8 @@ pub(crate) struct Envelope<'a> {
     pub path: u32,
     /// A stateful step has put it in order, so that its origin no longer settles ties.
     pub is_settled: bool,
+    /// How many more records it stands for, where records are only counted.
+    pub repeats: u64,
     /// The input record, if dead letters are written.
     pub original: Option<&'a [u8]>,
 }
@@ -80,6 +83,7 @@ impl<'a> Envelope<'a> {
             | flag(PATH, self.path != 0)
             | flag(SETTLED, self.is_settled)
             | flag(TURN, self.turn != self.time)
+            | flag(REPEATS, self.repeats > 0)
             | flag(ORIGINAL, self.original.is_some());
         out.put_slice(&[VERSION, flags]);
         if let Some(origin) = self.origin {
@@ -93,12 +97,15 @@ impl<'a> Envelope<'a> {
         if self.turn != self.time {
             write_varint(out, self.turn);
         }
+        if self.repeats > 0 {
+            write_varint(out, self.repeats.cast_signed());
+        }
         out.put_slice(self.original.unwrap_or_default());
     }
 
     /// `None` if the trail is damaged or of a later version.
     pub fn with_trail(mut self, trail: &'a [u8]) -> Option<Self> {
-        let (&[VERSION, flags @ ..32], mut rest) = trail.split_first_chunk()? else {
+        let (&[VERSION, flags @ ..64], mut rest) = trail.split_first_chunk()? else {
             return None;
         };
         let word =
@@ -116,6 +123,9 @@ impl<'a> Envelope<'a> {
         if flags & TURN != 0 {
             self.turn =
                 read_varint(&mut rest).filter(|turn| *turn > self.time && is_in_range(*turn))?;
+        }
+        if flags & REPEATS != 0 {
+            self.repeats = read_varint(&mut rest)?.try_into().ok()?;
         }
         self.is_settled = flags & SETTLED != 0;
         self.original = (flags & ORIGINAL != 0).then_some(rest);
@@ -225,6 +235,12 @@ mod tests {
         );
         assert!(original.headers().eq(record.headers()));
         assert_eq!(hex(&Envelope::new(5, b"k", b"v").pack()), "0a026b02760100");
+        let combined = Envelope {
+            repeats: 3,
+            ..Envelope::new(5, b"k", b"")
+        };
+        assert_eq!(hex(&combined.pack()), "0a026b00012006");
+        assert_eq!(Envelope::unpack(&combined.pack()), Some(combined));
     }
 
     #[test]
@@ -232,7 +248,7 @@ mod tests {
         for trail in [
             &[][..],
             &[2, 0],
-            &[1, 32],
+            &[1, 64],
             &[1, 0, 0],
             &[1, ORIGIN, 0],
             &[1, TURN, 0],

@@ -13,6 +13,6 @@ pub(super) use envelope::{Envelope, TIME_LIMIT, id_of};
 pub(super) use inlet::{Inlet, Intake};
 pub(super) use outlet::Outlet;
 pub use rules::BadRecords;
-pub(super) use rules::{Fault, Flow, Reason, Rules, Sink};
+pub(super) use rules::{Fault, Flow, Keying, Reason, Rules, Sink};
 pub(super) use scope::{DATA, Finish, HELD, Host, Local, Scope, WINDOWS, data_key};
 pub(super) use stateful::{Manner, Operator, Site, Stateful, Upstream};

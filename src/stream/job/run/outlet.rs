@@ -54,6 +54,10 @@ impl<T> Outlet<T> {
             .push((label.to_owned(), Box::new(tap)));
     }
 
+    pub fn branches(&self) -> usize {
+        self.growing.lock().taps.len()
+    }
+
     pub fn allow_branches(&self)
     where
         T: Clone,

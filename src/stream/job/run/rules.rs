@@ -33,7 +33,17 @@ pub(crate) struct Rules {
     /// The topics that origins name.
     pub topics: HashMap<u32, Arc<str>>,
     pub shuffles: Vec<ShuffleTopic>,
+    /// One for each shuffle.
+    pub keyings: Vec<Keying>,
     pub sinks: Vec<Sink>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Keying {
+    /// Such keys are placed as strings are, and others as bytes.
+    pub is_text: bool,
+    /// If records are only counted: a length of time that no window's edge falls within.
+    pub pane: Option<i64>,
 }
 
 impl Rules {

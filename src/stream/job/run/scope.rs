@@ -1,12 +1,15 @@
 //! All that a step can reach while it handles a record. No I/O: the host stages what it writes.
 
 mod calls;
+mod combine;
 mod reject;
 
+use std::future::poll_fn;
 use std::time::Instant;
 
 use self::calls::Calls;
 pub(crate) use self::calls::Finish;
+use self::combine::Combined;
 use super::envelope::{Envelope, TRAIL_HEADER, through};
 use super::rules::{Flow, Rules};
 use crate::actors::produce::Message;
@@ -48,6 +51,7 @@ pub(crate) struct Local {
     /// Since the last commit.
     pub counts: JobStats,
     calls: Vec<Calls>,
+    combined: Combined,
     /// Some call is waiting for a free place.
     pub is_congested: bool,
     warned: [Option<Instant>; 4],
@@ -87,8 +91,15 @@ pub(crate) struct Scope<'a> {
 }
 
 impl Scope<'_> {
-    /// Keys that are text are placed as strings are, and others as bytes.
-    pub fn shuffle(&mut self, shuffle: usize, record: &Envelope<'_>, key_is_text: bool) {
+    /// Waits until every call's result has been passed on, and leaves no output held back. Cancel safe.
+    pub async fn drain(&mut self) -> Result<()> {
+        poll_fn(|cx| self.poll_calls(true, cx)).await?;
+        self.write_combined();
+        Ok(())
+    }
+
+    fn write_shuffled(&mut self, shuffle: usize, record: &Envelope<'_>) {
+        let key_is_text = self.rules.keyings[shuffle].is_text;
         let (topic, Local { frame, trail, .. }) = (&self.rules.shuffles[shuffle], &mut *self.local);
         let partition = match key_is_text.then(|| str::from_utf8(record.key)) {
             Some(Ok(text)) => topic.partition_of(text),

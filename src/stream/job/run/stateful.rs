@@ -102,6 +102,7 @@ impl Site<'_, '_> {
             value,
             path: through(id_of(&self.step.name), self.scope.host.task().unwrap_or(0)),
             is_settled: true,
+            repeats: 0,
             ..*record
         }
     }

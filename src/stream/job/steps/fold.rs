@@ -2,8 +2,9 @@
 
 use crate::base::error::BoxError;
 use crate::stream::job::data::{Data, to_bytes};
+use crate::stream::job::run::Envelope;
 
-type Apply = Box<dyn Fn(Option<&[u8]>, &[u8]) -> Result<Vec<u8>, BoxError> + Send + Sync>;
+type Apply = Box<dyn Fn(Option<&[u8]>, &Envelope<'_>) -> Result<Vec<u8>, BoxError> + Send + Sync>;
 
 pub(crate) struct Fold {
     pub name: &'static str,
@@ -11,7 +12,7 @@ pub(crate) struct Fold {
     pub kind: String,
     /// It needs neither the values nor their order.
     pub only_counts: bool,
-    /// Takes the result so far, if there is one, and the next value.
+    /// Takes the result so far, if there is one, and the next record.
     pub apply: Apply,
 }
 
@@ -21,8 +22,12 @@ impl Fold {
             name: "count",
             kind: u64::kind(),
             only_counts: true,
-            apply: Box::new(|count, _| {
-                to_bytes(&count.map_or(Ok(0), u64::decode)?.saturating_add(1))
+            apply: Box::new(|count, record| {
+                to_bytes(
+                    &count
+                        .map_or(Ok(0), u64::decode)?
+                        .saturating_add(1 + record.repeats),
+                )
             }),
         }
     }
@@ -32,10 +37,12 @@ impl Fold {
             name: "reduce",
             kind: V::kind(),
             only_counts: false,
-            apply: Box::new(move |so_far, value| match (so_far, V::decode(value)?) {
-                (Some(so_far), value) => to_bytes(&f(V::decode(so_far)?, value)),
-                (None, _) => Ok(value.to_vec()),
-            }),
+            apply: Box::new(
+                move |so_far, record| match (so_far, V::decode(record.value)?) {
+                    (Some(so_far), value) => to_bytes(&f(V::decode(so_far)?, value)),
+                    (None, _) => Ok(record.value.to_vec()),
+                },
+            ),
         }
     }
 
@@ -47,9 +54,9 @@ impl Fold {
             name: "aggregate",
             kind: A::kind(),
             only_counts: false,
-            apply: Box::new(move |so_far, value| {
+            apply: Box::new(move |so_far, record| {
                 let mut result = so_far.map_or_else(|| Ok(start()), A::decode)?;
-                add(&mut result, V::decode(value)?);
+                add(&mut result, V::decode(record.value)?);
                 to_bytes(&result)
             }),
         }

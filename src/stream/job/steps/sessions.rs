@@ -31,7 +31,7 @@ impl Operator for Sessions {
             .map(|entry| read(entry).ok_or_else(|| at.damaged()))
             .transpose()?;
         let start = open.map_or(record.time, |((start, _), _)| start);
-        let result = (self.fold.apply)(open.map(|(_, so_far)| so_far), record.value)?;
+        let result = (self.fold.apply)(open.map(|(_, so_far)| so_far), record)?;
         let mut entry = Vec::with_capacity(24 + result.len());
         put_bytes(&mut entry, &start.to_be_bytes());
         put_bytes(&mut entry, &end.to_be_bytes());

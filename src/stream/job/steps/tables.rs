@@ -36,7 +36,7 @@ pub(crate) struct Running(pub Fold, pub Arc<Outlet<()>>);
 impl Operator for Running {
     fn record(&self, at: &mut Site<'_, '_>, _: usize, record: &Envelope<'_>, _: &[u8]) -> Flow {
         let ((mut store, _), key) = (at.state()?, data_key(record.key));
-        let row = (self.0.apply)(store.get(&key)?.as_deref(), record.value)?;
+        let row = (self.0.apply)(store.get(&key)?.as_deref(), record)?;
         store.put(key, &row);
         Ok(self
             .1

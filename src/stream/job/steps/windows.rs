@@ -59,7 +59,7 @@ impl Operator for WindowFold {
         for start in self.grid.starts(record)? {
             let ((mut store, memory), key) = (at.state()?, [&sortable(start), record.key].concat());
             let so_far = memory.windows.get(&store, &key)?;
-            let result = (self.fold.apply)(so_far.as_deref(), record.value)?;
+            let result = (self.fold.apply)(so_far.as_deref(), record)?;
             memory.windows.put(&mut store, &key, &result);
             if self.gives_updates {
                 self.next

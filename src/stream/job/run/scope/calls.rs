@@ -52,11 +52,6 @@ impl Scope<'_> {
         poll_fn(|cx| self.poll_calls(false, cx)).await
     }
 
-    /// Waits until every call's result has been passed on. Cancel safe.
-    pub async fn drain(&mut self) -> Result<()> {
-        poll_fn(|cx| self.poll_calls(true, cx)).await
-    }
-
     pub fn poll_calls(&mut self, to_the_end: bool, cx: &mut Context<'_>) -> Poll<Result<()>> {
         // From the last step back, since an earlier one gives no results while a later one is full.
         let mut step = self.local.calls.len();

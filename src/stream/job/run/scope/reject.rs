@@ -54,7 +54,7 @@ impl Scope<'_> {
             Reason::Late => (&mut counts.late, "late"),
             Reason::FarFuture => (&mut counts.far_future, "far-future"),
         };
-        *count += 1;
+        *count = count.saturating_add(1 + record.repeats);
         let warned = &mut self.local.warned[reason as usize];
         if warned.is_none_or(|at| at.elapsed() >= WARN_EVERY) {
             *warned = Some(Instant::now());
