@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 use protocol_tests::{KafkaVersion, maven_classpath};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
-use workload::{Fields, Result};
+use workload::{Fields, Result, number_after};
 
 const RELEASED_COMMIT: &str = "4543d22";
 
@@ -299,15 +299,4 @@ impl Contender {
 /// Everything that has crossed the loopback interface, in either direction and with TCP/IP headers.
 fn loopback_bytes() -> Result<f64> {
     number_after("lo:", "/proc/net/dev")
-}
-
-pub fn number_after(label: &str, file: &str) -> Result<f64> {
-    let text = std::fs::read_to_string(file)?;
-    let rest = text
-        .lines()
-        .find_map(|line| line.trim_start().strip_prefix(label));
-    let number = rest.and_then(|rest| rest.split_whitespace().next());
-    Ok(number
-        .ok_or_else(|| format!("{file} has no {label}"))?
-        .parse()?)
 }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use workload::Result;
 
-use crate::contender::{Client, Sample, number_after};
+use crate::contender::{Client, Sample};
 use crate::scenario::{Kind, Scenario};
 use crate::trial::Row;
 
@@ -120,7 +120,7 @@ pub fn markdown(results: &Results, rounds: u16, scale: f64) -> Result<String> {
          Records are 100 B, unkeyed and uncompressed, in 16 partitions, unless a row says otherwise.\n",
         std::thread::available_parallelism()?,
         model.map_or(std::env::consts::ARCH, |(_, model)| model),
-        number_after("MemTotal:", "/proc/meminfo")? / f64::from(1 << 20),
+        workload::number_after("MemTotal:", "/proc/meminfo")? / f64::from(1 << 20),
         protocol_tests::KafkaVersion::from_env(),
     );
     let rows = |wanted: fn(&Scenario) -> bool| {

@@ -158,3 +158,15 @@ pub fn measured(work: impl FnOnce() -> Result<Fields>) -> Result {
 fn read_line() -> Result<Option<String>> {
     Ok(std::io::stdin().lines().next().transpose()?)
 }
+
+/// The first number on the line of `file` that begins with `label`.
+pub fn number_after(label: &str, file: &str) -> Result<f64> {
+    let text = std::fs::read_to_string(file)?;
+    let rest = text
+        .lines()
+        .find_map(|line| line.trim_start().strip_prefix(label));
+    let number = rest.and_then(|rest| rest.split_whitespace().next());
+    Ok(number
+        .ok_or_else(|| format!("{file} has no {label}"))?
+        .parse()?)
+}
