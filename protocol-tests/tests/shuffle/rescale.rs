@@ -5,10 +5,11 @@ use std::process::Command;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use std::time::Duration;
 
-use handover::{Admin, Client, Isolation, Message, Producer};
+use handover::shuffle::{ShuffleEvent, ShuffleReader, ShuffleWriter};
+use handover::{Admin, Client, GroupConsumer, Isolation, Message, Producer};
 use protocol_tests::{PATIENCE, Process, eventually, kafka, unique};
 
-use crate::support::{client, new_topic};
+use crate::support::{client, new_topic, next};
 
 const LANES: i32 = 4;
 const PARTITIONS: u32 = 4;
@@ -167,4 +168,43 @@ async fn each_record_arrives_once_and_watermarks_only_rise_through_rescaling_and
     assert!(times.is_sorted_by(|a, b| a < b), "a record came twice");
     times.retain(|time| *time <= last);
     assert_eq!(times, Vec::from_iter(0..=last));
+}
+
+#[tokio::test]
+async fn a_reader_that_closes_leaves_the_offsets_of_its_transactions_alone() {
+    let (client, topic, group) = (client().await, new_topic(1), unique("readers"));
+    let writer = ShuffleWriter::builder(&client, topic.clone(), 1)
+        .build()
+        .await
+        .unwrap();
+    let mut lane = writer.lane(0, None).await.unwrap();
+    let producer = Producer::builder(&client)
+        .transactional_id(&group)
+        .build()
+        .unwrap();
+    producer.init_transactions().await.unwrap();
+    // The second finds an offset when it joins, which a renewal would put back.
+    for time in [1, 2] {
+        lane.send("key", time, b"").await.unwrap();
+        let member = GroupConsumer::builder(&client, &group).auto_commit(false);
+        let mut reader = ShuffleReader::builder(&client, topic.clone())
+            .group(member)
+            .build()
+            .await
+            .unwrap();
+        while !matches!(next(&mut reader).await, ShuffleEvent::Records(_)) {}
+        let checkpoints = reader.checkpoints();
+        let offset = checkpoints.values().next().unwrap().offset();
+        producer.begin_transaction().unwrap();
+        producer
+            .send_offsets(&reader.membership().unwrap(), checkpoints)
+            .await
+            .unwrap();
+        producer.commit_transaction().await.unwrap();
+        reader.close(PATIENCE).await.unwrap();
+        assert_eq!(
+            kafka().await.committed(&group, topic.name()).await[&0].0,
+            offset
+        );
+    }
 }

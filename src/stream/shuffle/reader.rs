@@ -97,6 +97,7 @@ impl ShuffleReader {
 
     /// As [`GroupConsumer::membership`](crate::GroupConsumer::membership); `None` without a group.
     pub fn membership(&self) -> Option<GroupMembership> {
+        self.feed.commits_in_transactions();
         self.feed.membership().ok().flatten()
     }
 
