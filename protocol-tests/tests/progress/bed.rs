@@ -284,11 +284,16 @@ impl Job {
         committed.get(&0).map_or(0, |(offset, _)| *offset)
     }
 
+    /// Fails only if the offset stands still, since how fast it moves depends on the machine.
     pub async fn await_committed(&self, offset: u32) {
-        eventually(PATIENCE, async || {
-            self.committed().await == i64::from(offset)
-        })
-        .await;
+        loop {
+            let before = self.committed().await;
+            assert!(before <= i64::from(offset), "{before} is past {offset}");
+            if before == i64::from(offset) {
+                return;
+            }
+            eventually(PATIENCE, async || self.committed().await > before).await;
+        }
     }
 
     /// Runs the member until `count` records are committed, and closes it.
