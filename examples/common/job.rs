@@ -38,6 +38,9 @@ pub struct JobArgs {
     /// The most copies that can hold state; fixed for the job's life
     #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u32).range(1..=32_768))]
     pub partitions: u32,
+    /// How many threads may work at once [default: one for each core]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    pub threads: Option<u16>,
     /// Stop at the input's end as of the job's first start, and close every window
     #[arg(long)]
     pub bounded: bool,
@@ -49,8 +52,11 @@ pub struct JobArgs {
 impl JobArgs {
     /// An empty job, with this policy unless there are dead letters.
     pub fn job(&self, policy: BadRecords) -> Job {
-        Job::new(&self.app)
-            .state_dir(&self.state_dir)
+        let mut job = Job::new(&self.app);
+        if let Some(threads) = self.threads {
+            job = job.threads(threads.into());
+        }
+        job.state_dir(&self.state_dir)
             .partitions(self.partitions)
             .idle_timeout(self.idle_timeout)
             .bounded(self.bounded)

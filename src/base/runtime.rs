@@ -83,7 +83,30 @@ impl Runtime {
     }
 }
 
+/// At most so many threads for work that computes or blocks, which waits its turn in order.
+#[derive(Debug)]
+pub(crate) struct Pool(Background);
+
+impl Pool {
+    pub fn new(name: &str, threads: usize) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .max_blocking_threads(threads)
+            .thread_name(name)
+            // As much as a main thread has, where the same functions run with no pool.
+            .thread_stack_size(8 << 20)
+            .build()
+            .map_err(|e| Error::usage(format!("could not prepare threads: {e}")))?;
+        Ok(Self(Background(Some(runtime))))
+    }
+
+    /// Work that has started runs to its end even if the task is dropped.
+    pub fn spawn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Task<T> {
+        Task(Some(self.0.get().spawn_blocking(work)))
+    }
+}
+
 /// A plain drop would wait for blocking work, such as a DNS lookup that hangs.
+#[derive(Debug)]
 struct Background(Option<tokio::runtime::Runtime>);
 
 impl Background {

@@ -28,4 +28,4 @@ pub use job::{
 #[cfg(feature = "json")]
 pub use job::{Json, SerdeData};
 #[doc(no_inline)]
-pub use task::TimeDomain;
+pub use task::{MemoryBudget, TimeDomain};

@@ -15,10 +15,12 @@ mod settings;
 mod staged;
 mod start;
 mod step;
+mod workers;
 
 use std::collections::HashMap;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
@@ -39,6 +41,7 @@ pub(crate) use self::positions::{JobNeeds, MovePolicy, Positions};
 pub(crate) use self::settings::{EngineSettings, engine_setters};
 pub(crate) use self::staged::Staged;
 pub use self::step::Step;
+pub(crate) use self::workers::{Away, Cost, Sender, Workers};
 use crate::actors::fetch::Event;
 use crate::actors::produce::{Message, Producer, Topic};
 use crate::base::error::{Error, ErrorKind, Result};
@@ -62,6 +65,8 @@ pub(crate) struct Engine {
     opening: Option<(Arc<str>, Task<Result<Topic>>)>,
     /// The step that a participant has been given and has not finished.
     in_hand: Option<Step>,
+    /// Set while that step waits for a worker.
+    is_computing: Arc<AtomicBool>,
     goal: Option<Goal>,
     /// Whether the goal has been found not to stand in the way.
     may_start: bool,

@@ -5,6 +5,8 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
@@ -72,6 +74,14 @@ impl Drop for AbandonOnPanic<'_> {
     }
 }
 
+struct Computing(Arc<AtomicBool>);
+
+impl Drop for Computing {
+    fn drop(&mut self) {
+        self.0.store(false, Ordering::Relaxed);
+    }
+}
+
 impl Engine {
     /// Serves the participant until a bounded job is done (true) or there is a wakeup (false). After
     /// an error, the work since the last commit is abandoned.
@@ -136,6 +146,13 @@ impl Engine {
         committed.unwrap_or(Ok(())).and(closed).and(gone)
     }
 
+    /// For a step to hold while it waits for a worker. The member shows no sign of life meanwhile, so a
+    /// function that never returns loses its partitions as it would on the engine's own thread.
+    pub fn computing(&self) -> impl Send + use<> {
+        self.is_computing.store(true, Ordering::Relaxed);
+        Computing(self.is_computing.clone())
+    }
+
     /// A partition delivers nothing until its start is committed, so that does not wait for the interval.
     pub fn hurry_starts(&mut self) {
         if self.feed.owes_start() {
@@ -165,13 +182,16 @@ impl Engine {
         let Some(step) = self.in_hand.clone() else {
             return Ok(());
         };
-        let pulse = self.feed.pulse();
+        let (pulse, is_computing) = (self.feed.pulse(), self.is_computing.clone());
         {
             let mut call = pin!(self.dispatch(participant, &step));
             poll_fn(|cx| {
+                let polled = call.as_mut().poll(cx);
                 // Waiting for room to send is no reason to be taken for dead.
-                pulse.iter().for_each(|pulse| pulse.beat(cx.waker()));
-                call.as_mut().poll(cx)
+                if !is_computing.load(Ordering::Relaxed) {
+                    pulse.iter().for_each(|pulse| pulse.beat(cx.waker()));
+                }
+                polled
             })
             .await?;
         }

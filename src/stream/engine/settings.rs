@@ -55,7 +55,7 @@ macro_rules! engine_setters {
         /// How long a transaction gathers work, which readers of the output see as delay. It ends
         /// sooner when it is full, or when a timeout comes near. Default 100 ms.
         pub fn commit_interval(mut self, interval: ::std::time::Duration) -> Self {
-            self.engine.commit_interval = interval.max(::std::time::Duration::from_millis(1));
+            self.engine.commit_interval = interval;
             self
         }
 

@@ -40,6 +40,14 @@ impl Staged {
             .push((self.last, message.pack(&mut self.bytes)));
     }
 
+    /// Moves all of `other`'s messages here.
+    pub fn append(&mut self, other: &mut Self) {
+        for (topic, message) in other.iter() {
+            self.push(topic, message);
+        }
+        other.clear();
+    }
+
     fn number_of(&mut self, topic: &str) -> usize {
         if let Some(number) = self.numbers.get(topic) {
             return *number;

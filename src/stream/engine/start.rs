@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Engine;
 use super::commit::Committer;
@@ -69,8 +69,9 @@ impl Engine {
             None => None,
         };
         // The protocol carries these timeouts as 32-bit milliseconds, and sums with them must not overflow.
-        let limit = limit.min(std::time::Duration::from_millis(i32::MAX as u64));
-        let cycle = Cycle::new(commit_interval, limit, sends_at_once, Instant::now());
+        let limit = limit.min(Duration::from_millis(i32::MAX as u64));
+        let interval = commit_interval.max(Duration::from_millis(1));
+        let cycle = Cycle::new(interval, limit, sends_at_once, Instant::now());
         Ok(Self {
             committer: Committer::new(producer, log, timeout)?,
             timer: Box::pin(client.runtime().sleep_until(cycle.due())),
@@ -82,6 +83,7 @@ impl Engine {
             topics: HashMap::new(),
             opening: None,
             in_hand: None,
+            is_computing: Arc::default(),
             goal: None,
             may_start: false,
             start_check: None,

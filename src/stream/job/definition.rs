@@ -12,6 +12,8 @@ use super::graph::Graph;
 use super::run::BadRecords;
 use crate::actors::produce::ProducerBuilder;
 use crate::read::consumer::GroupConsumerBuilder;
+use crate::stream::engine::Workers;
+use crate::stream::task::MemoryBudget;
 
 type Configure<B> = Arc<dyn Fn(B) -> B + Send + Sync>;
 
@@ -52,6 +54,8 @@ pub(super) struct Settings {
     pub retired: Vec<String>,
     #[cfg(feature = "disk-store")]
     pub state_dir: Option<PathBuf>,
+    pub threads: usize,
+    pub budget: MemoryBudget,
     pub idle_timeout: Option<Duration>,
     pub max_future: Option<Duration>,
     pub max_drift: Duration,
@@ -74,6 +78,8 @@ impl Job {
             retired: Vec::new(),
             #[cfg(feature = "disk-store")]
             state_dir: None,
+            threads: Workers::cores(),
+            budget: MemoryBudget::default(),
             idle_timeout: None,
             max_future: None,
             max_drift: Duration::from_secs(600),
@@ -96,6 +102,19 @@ impl Job {
     #[cfg(feature = "disk-store")]
     pub fn state_dir(mut self, directory: impl Into<PathBuf>) -> Self {
         self.settings.state_dir = Some(directory.into());
+        self
+    }
+
+    /// How many threads may run the job's functions at once. With 1 they all run on the task that
+    /// calls `run`. It changes no result, and may differ between copies. Default: one for each core.
+    pub fn threads(mut self, count: usize) -> Self {
+        self.settings.threads = count;
+        self
+    }
+
+    /// The limit on the memory that state takes. Default: the process's one budget of 256 MiB.
+    pub fn memory(mut self, budget: MemoryBudget) -> Self {
+        self.settings.budget = budget;
         self
     }
 

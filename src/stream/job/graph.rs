@@ -26,6 +26,7 @@ pub(super) struct Graph {
     pub steps: Vec<Arc<Stateful>>,
     pub globals: Vec<Global>,
     pub async_steps: usize,
+    pub sources_call: bool,
     /// A step that would be wrong without event time.
     pub needs_time: Option<String>,
     sinks: Vec<Sink>,
@@ -177,6 +178,7 @@ impl Graph {
             pipes: self.pipes,
             steps: self.steps,
             globals: self.globals,
+            sources_call: self.sources_call,
         };
         Ok((blueprint, self.outline))
     }

@@ -12,7 +12,7 @@ use super::lifecycle::Shape;
 use super::plain::SavedTime;
 use super::processor::Processor;
 use super::runner::TaskRunner;
-use super::store::{Engine, Expiry, StateDir, StorePlan, StoreSpec, TimeDomain, Use};
+use super::store::{Engine, Expiry, MemoryBudget, StateDir, StorePlan, StoreSpec, TimeDomain, Use};
 use super::tasks::Tasks;
 use crate::base::error::{BoxError, Error, Result};
 use crate::base::types::{OffsetReset, TopicPartition};
@@ -20,7 +20,7 @@ use crate::client::Client;
 use crate::config::Assignor;
 use crate::read::time::{END_OF_TIME, millis};
 use crate::stream::engine::{
-    self, Agreement, EngineSettings, Goal, JobNeeds, MovePolicy, engine_setters,
+    self, Agreement, EngineSettings, Goal, JobNeeds, MovePolicy, Workers, engine_setters,
 };
 use crate::stream::shuffle::{Announcer, Layout, ShuffleTopic, ShuffleWriter};
 
@@ -40,6 +40,10 @@ pub struct TasksBuilder<P> {
     state_dir: Option<PathBuf>,
     pub(crate) replication: Option<i16>,
     bounded: bool,
+    budget: MemoryBudget,
+    threads: usize,
+    /// In place of threads of its own.
+    pub(crate) workers: Option<Workers>,
     suspend_timeout: Duration,
     lock_timeout: Duration,
     cleanup_delay: Duration,
@@ -79,6 +83,9 @@ impl<P> Tasks<P> {
             state_dir: None,
             replication: None,
             bounded: false,
+            budget: MemoryBudget::default(),
+            threads: 1,
+            workers: None,
             suspend_timeout: Duration::from_secs(30),
             lock_timeout: Duration::from_secs(20),
             cleanup_delay: Duration::from_secs(600),
@@ -149,6 +156,19 @@ impl<P> TasksBuilder<P> {
         self
     }
 
+    /// The limit on the memory that state takes. Default: the process's one budget of 256 MiB.
+    pub fn memory(mut self, budget: MemoryBudget) -> Self {
+        self.budget = budget;
+        self
+    }
+
+    /// How many tasks' processors may run at once, each on a thread. Default 1, with which all run on
+    /// the task that calls [`Tasks::run`].
+    pub fn threads(mut self, count: usize) -> Self {
+        self.threads = count;
+        self
+    }
+
     /// The replication factor of the job's own topics, if they have to be created. Default: the broker's.
     pub fn replication(mut self, factor: i16) -> Self {
         self.replication = Some(factor);
@@ -209,6 +229,7 @@ impl<P> TasksBuilder<P> {
             state_dir: state_dir.transpose()?,
             stores: self.stores,
             replication: self.replication,
+            budget: self.budget,
         };
         let shape = Shape {
             topics: topics.iter().map(|topic| topic.as_str().into()).collect(),
@@ -276,7 +297,17 @@ impl<P> TasksBuilder<P> {
                 });
             }
         }
-        let runner = TaskRunner::new(shape, setup, self.factory, announcers, self.suspend_timeout);
+        let workers = self
+            .workers
+            .map_or_else(|| Workers::new(self.threads), Ok)?;
+        let runner = TaskRunner::new(
+            shape,
+            setup,
+            self.factory,
+            announcers,
+            workers,
+            self.suspend_timeout,
+        );
         Ok(Tasks {
             engine,
             runner,

@@ -21,6 +21,16 @@ pub(crate) enum Unit {
     Alarm,
 }
 
+impl Unit {
+    pub(super) fn records(&self) -> usize {
+        match self {
+            Self::Plain(batch) => batch.len(),
+            Self::Shuffled(_, batch) => batch.len(),
+            Self::Watermark(_) | Self::OneInputRose | Self::Alarm => 0,
+        }
+    }
+}
+
 pub(super) enum Inputs {
     Plain(Box<Plain>),
     Shuffles(Shuffles),

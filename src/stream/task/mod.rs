@@ -30,7 +30,9 @@ pub use processor::{Input, Processor};
 #[cfg(feature = "disk-store")]
 pub use store::OnDisk;
 pub(crate) use store::{Agenda, LooseStore, sortable, split_time};
-pub use store::{Changes, Engine, Entry, InMemory, Location, Scan, Storage, Store, TimeDomain};
+pub use store::{
+    Changes, Engine, Entry, InMemory, Location, MemoryBudget, Scan, Storage, Store, TimeDomain,
+};
 pub use tasks::Tasks;
 pub use timers::Timer;
 pub(crate) use timers::Timers;

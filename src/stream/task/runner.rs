@@ -1,6 +1,7 @@
 //! The tasks' part in the engine's commits: it starts, feeds, commits and suspends them.
 
 mod commit;
+mod turns;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::pin::Pin;
@@ -15,23 +16,21 @@ use super::handler::Factory;
 use super::inputs::Inputs;
 use super::lifecycle::{Lifecycle, Shape};
 use super::plain::{Arrival, Plain, SavedTime};
-use super::shell::{Halt, Shell};
+use super::shell::Shell;
 use super::shuffles::Shuffles;
 use super::store::{Released, StoreSetup, Stores};
-use crate::actors::fetch::{Event, Hold};
-use crate::base::clock::{coarse_millis, epoch_millis};
+use crate::actors::fetch::Event;
+use crate::base::clock::epoch_millis;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::Task;
 use crate::base::types::{Start, TopicPartition};
 use crate::read::feed::IdleCheck;
 use crate::read::time::{Activity, END_OF_TIME, TimeProgress};
-use crate::stream::engine::{Engine, Participant};
+use crate::stream::engine::{Engine, Participant, Workers};
 use crate::stream::shuffle::{Announcer, Inbox};
 
 /// How often idleness, suspended tasks and old directories are looked at.
 const CHORES_EVERY: Duration = Duration::from_millis(250);
-/// The longest that tasks work before the group and the input get a turn.
-const SLICE: Duration = Duration::from_millis(100);
 /// No event says that a partition has turned out to have no lag, so a task that waits looks again.
 const LOOK_AGAIN: Duration = Duration::from_millis(10);
 
@@ -47,6 +46,9 @@ pub(super) struct TaskRunner {
     alarms: BTreeSet<(i64, i32)>,
     /// Tasks that may have something to do, in turn.
     busy: VecDeque<i32>,
+    workers: Workers,
+    /// Tasks that have a unit on a worker. They count as being in line.
+    away: Vec<i32>,
     /// Partitions that are held until their task has got through what it has of them.
     held: BTreeSet<TopicPartition>,
     /// Closed tasks whose files may still be open.
@@ -143,6 +145,7 @@ impl Participant for TaskRunner {
     }
 
     async fn prepare(&mut self, engine: &mut Engine) -> Result<()> {
+        self.await_workers(engine).await?;
         let sent = self.send_staged(engine).await;
         engine.absorb(sent)
     }
@@ -173,6 +176,7 @@ impl TaskRunner {
         setup: StoreSetup,
         factory: Factory,
         announcers: Vec<Announcer>,
+        workers: Workers,
         suspend_timeout: Duration,
     ) -> Self {
         Self {
@@ -186,6 +190,8 @@ impl TaskRunner {
             announcers,
             alarms: BTreeSet::new(),
             busy: VecDeque::new(),
+            workers,
+            away: Vec::new(),
             held: BTreeSet::new(),
             closing: HashMap::new(),
             to_check: BTreeSet::new(),
@@ -203,79 +209,6 @@ impl TaskRunner {
         for released in self.closing.values_mut() {
             released.wait().await;
         }
-    }
-
-    /// Lets the busy tasks work for one slice between them. True if one is waiting for an input.
-    fn take_turns(
-        &mut self,
-        engine: &mut Engine,
-        now: Instant,
-        cx: &mut task::Context<'_>,
-    ) -> Result<bool> {
-        let slice = engine
-            .cycle()
-            .due()
-            .saturating_duration_since(now)
-            .min(SLICE);
-        let (until, mut waiting) = (coarse_millis() + slice.as_millis() as i64, false);
-        for _ in 0..self.busy.len() {
-            // Whoever is next stays first in line for the next transaction.
-            let Some(task) = self.busy.pop_front_if(|_| engine.cycle().room() > 0) else {
-                break;
-            };
-            let Some(shell) = self.shells.get_mut(&task) else {
-                continue;
-            };
-            shell.queued = false;
-            let alarm = |shell: &Shell| Some((shell.running.as_ref()?.alarm?, task));
-            alarm(shell).map(|old| self.alarms.remove(&old));
-            let halt = shell.poll(engine, until, cx)?;
-            self.alarms
-                .extend(alarm(shell).filter(|_| halt == Poll::Ready(Halt::OutOfInput)));
-            let awaits = self.hold_backlog(engine, task, halt == Poll::Ready(Halt::OutOfInput));
-            self.to_check.insert(task);
-            waiting |= awaits;
-            if awaits || halt != Poll::Ready(Halt::OutOfInput) {
-                self.wake(task);
-            }
-            match halt {
-                Poll::Ready(Halt::NeedsCommit) => engine.hurry(),
-                Poll::Ready(Halt::OutOfTime) => {
-                    cx.waker().wake_by_ref();
-                    break;
-                }
-                _ => {}
-            }
-        }
-        Ok(waiting)
-    }
-
-    /// Holds the partitions that have records waiting. True if the task, being `at_a_loss`, is waiting for one.
-    fn hold_backlog(&mut self, engine: &mut Engine, task: i32, at_a_loss: bool) -> bool {
-        let inputs = self
-            .shells
-            .get(&task)
-            .and_then(|shell| Some(&shell.running.as_ref()?.inputs));
-        let awaited = inputs.and_then(Inputs::awaited).filter(|_| at_a_loss);
-        // Alignment lets that one go only when the others have been read further.
-        let is_aligning = |p| {
-            engine
-                .feed
-                .status(p)
-                .is_some_and(|status| status.held_by_alignment)
-        };
-        let must_read_on = awaited.is_some_and(is_aligning);
-        for partition in self.shape.partitions_of(task) {
-            let on = !must_read_on && inputs.is_some_and(|inputs| inputs.has_backlog(&partition));
-            let changed = match on {
-                true => self.held.insert(partition.clone()),
-                false => self.held.remove(&partition),
-            };
-            if changed {
-                engine.feed.hold(&partition, Hold::Backlog, on);
-            }
-        }
-        awaited.is_some()
     }
 
     fn check_idle_inputs(&mut self, cx: &mut task::Context<'_>) -> Result<()> {
@@ -402,9 +335,7 @@ impl TaskRunner {
     fn close_task(&mut self, task: i32) {
         if let Some(mut shell) = self.shells.remove(&task) {
             shell.suspend();
-            let released = shell.at_rest().map(|context| context.stores.released());
-            self.closing
-                .extend(released.map(|released| (task, released)));
+            self.closing.insert(task, shell.released);
         }
     }
 

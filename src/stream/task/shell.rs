@@ -1,25 +1,26 @@
 //! One task: all that an assignment creates. It feeds its handler one unit at a time.
 
-use std::pin::Pin;
+mod work;
+
 use std::sync::Arc;
 use std::task::{self, Poll, ready};
+use std::time::Duration;
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
+use self::work::{Outcome, Work};
 use super::context::Context;
 use super::handler::Handler;
 use super::inputs::{Inputs, Unit};
+use super::store::{Released, Uncommitted};
 use crate::base::clock::{coarse_millis, epoch_millis};
 use crate::base::error::Result;
 use crate::base::types::TopicPartition;
 use crate::read::time::END_OF_TIME;
-use crate::stream::engine::Engine;
+use crate::stream::engine::{Cost, Engine, Workers};
 
 /// A task asks for an early commit when it has this much uncommitted.
 const COMMIT_AT_BYTES: usize = 4 << 20;
-
-/// Gives back the handler and the unit, with the number of its records that are done.
-type Work = Pin<Box<dyn Future<Output = Result<(Box<dyn Handler>, Unit, usize)>> + Send>>;
 
 pub(super) struct Shell {
     /// `None` while the task is suspended.
@@ -28,6 +29,12 @@ pub(super) struct Shell {
     pub queued: bool,
     /// Lent to the work in progress, and had back by dropping that work.
     context: Arc<Mutex<Context>>,
+    /// Work that was on a worker when the task was suspended. The context is rewound when it is back.
+    abandoned: Option<Work>,
+    uncommitted: Uncommitted,
+    pub released: Released,
+    /// Of a record, and of a unit that has none.
+    costs: [Cost; 2],
 }
 
 pub(super) struct Running {
@@ -52,7 +59,8 @@ pub(super) struct Running {
 
 enum State {
     Resting(Box<dyn Handler>),
-    Working(Work),
+    /// With how long the unit is expected to take.
+    Working(Work, Duration),
     Failed,
 }
 
@@ -62,6 +70,8 @@ pub(super) enum Halt {
     OutOfInput,
     OutOfTime,
     NeedsCommit,
+    /// Its unit is on a worker.
+    Away,
 }
 
 impl Shell {
@@ -69,6 +79,10 @@ impl Shell {
         Self {
             running: None,
             queued: false,
+            abandoned: None,
+            uncommitted: Uncommitted::new(context.stores.budget()),
+            released: context.stores.released(),
+            costs: Default::default(),
             context: Arc::new(Mutex::new(context)),
         }
     }
@@ -90,15 +104,47 @@ impl Shell {
 
     /// Forgets all that is uncommitted.
     pub fn suspend(&mut self) {
-        self.running = None;
-        if let Some(mut context) = self.at_rest() {
-            context.rewind();
+        if let Some(State::Working(work, _)) = self.running.take().map(|running| running.state)
+            && work.is_away()
+        {
+            self.abandoned = Some(work);
         }
+        self.rewind();
     }
 
     /// `None` in the middle of a unit.
     pub fn at_rest(&self) -> Option<OwnedMutexGuard<Context>> {
-        self.context.clone().try_lock_owned().ok()
+        let state = self.running.as_ref().map(|running| &running.state);
+        let is_working = self.abandoned.is_some() || matches!(state, Some(State::Working(..)));
+        (!is_working).then(|| self.context.clone().try_lock_owned().ok())?
+    }
+
+    /// All its work is committed, and has gone to its stores.
+    pub fn committed(&mut self) {
+        self.uncommitted.set(0);
+        if let Some(State::Resting(handler)) = self.running.as_mut().map(|r| &mut r.state) {
+            handler.committed();
+        }
+    }
+
+    /// Waits until nothing of this task is on a worker.
+    pub fn poll_return(
+        &mut self,
+        engine: &mut Engine,
+        cx: &mut task::Context<'_>,
+    ) -> Poll<Result<()>> {
+        if let Some(work) = &mut self.abandoned {
+            drop(ready!(work.poll_return(cx)));
+            self.abandoned = None;
+            self.rewind();
+        }
+        match self.running.as_mut().map(|running| &mut running.state) {
+            Some(State::Working(work, _)) => {
+                let outcome = ready!(work.poll_return(cx));
+                Poll::Ready(outcome.map_or(Ok(()), |outcome| self.finish(engine, outcome)))
+            }
+            _ => Poll::Ready(Ok(())),
+        }
     }
 
     /// Processes what has arrived: at least one record, and then up to the time `until`, in epoch
@@ -106,39 +152,33 @@ impl Shell {
     pub fn poll(
         &mut self,
         engine: &mut Engine,
+        workers: &Workers,
         until: i64,
         cx: &mut task::Context<'_>,
     ) -> Poll<Result<Halt>> {
-        let Some(running) = &mut self.running else {
-            return Poll::Ready(Ok(Halt::OutOfInput));
-        };
+        let mut has_worked = false;
         loop {
-            let mut finished = None;
-            if let State::Working(work) = &mut running.state {
-                let outcome = ready!(work.as_mut().poll(cx));
-                running.state = State::Failed;
-                let (handler, unit, done) = outcome?;
-                (running.state, finished) = (State::Resting(handler), Some((unit, done)));
+            if let Some(State::Working(work, expected)) =
+                self.running.as_mut().map(|r| &mut r.state)
+            {
+                match work.poll(workers.for_work(*expected), cx) {
+                    Poll::Ready(outcome) => self.finish(engine, outcome)?,
+                    Poll::Pending if work.is_away() => return Poll::Ready(Ok(Halt::Away)),
+                    Poll::Pending => return Poll::Pending,
+                }
+                has_worked = true;
             }
-            let Ok(mut context) = self.context.clone().try_lock_owned() else {
+            let (context, Some(running)) = (self.at_rest(), &mut self.running) else {
+                return Poll::Ready(Ok(Halt::OutOfInput));
+            };
+            let (Some(mut context), State::Resting(_)) = (context, &running.state) else {
                 return Poll::Ready(Ok(Halt::NeedsCommit));
             };
-            let (bytes, has_worked) = (context.uncommitted_bytes(), finished.is_some());
-            if let Some((unit, done)) = finished {
-                engine.count(bytes.saturating_sub(running.bytes_before));
-                running.uncommitted_records += done as u64;
-                match unit {
-                    Unit::Watermark(_) | Unit::OneInputRose if context.has_yielded() => {
-                        running.unfinished = Some(context.watermark())
-                    }
-                    Unit::Watermark(END_OF_TIME) => engine.hurry(),
-                    unit => running.inputs.put_back(unit, done),
-                }
-            }
-            let room = engine
-                .cycle()
-                .room()
-                .min(COMMIT_AT_BYTES.saturating_sub(bytes));
+            let bytes = context.uncommitted_bytes();
+            // Every worker may be given this much at once.
+            let shared = engine.cycle().room().min(self.uncommitted.set(bytes));
+            let room =
+                (shared.div_ceil(workers.count())).min(COMMIT_AT_BYTES.saturating_sub(bytes));
             if running.owes_commit || room == 0 {
                 return Poll::Ready(Ok(Halt::NeedsCommit));
             }
@@ -152,25 +192,64 @@ impl Shell {
             running.bytes_before = bytes;
             running.inputs.watermarks(&mut context.watermarks);
             context.begin_unit(bytes + room, until);
+            let records = unit.records();
+            let expected = self.costs[usize::from(records == 0)].of(records.max(1));
             if let State::Resting(mut handler) =
                 std::mem::replace(&mut running.state, State::Failed)
             {
-                running.state = State::Working(Box::pin(async move {
+                let work = Work::new(async move {
                     let done = handler.handle(&unit, &mut context).await?;
                     Ok((handler, unit, done))
-                }));
+                });
+                running.state = State::Working(work, expected.unwrap_or(Duration::MAX));
             }
+        }
+    }
+
+    /// Takes the outcome of the unit in hand.
+    fn finish(&mut self, engine: &mut Engine, outcome: Outcome) -> Result<()> {
+        let state = (self.running.as_mut()).map(|r| std::mem::replace(&mut r.state, State::Failed));
+        let Some(State::Working(Work { took, .. }, _)) = state else {
+            return Ok(());
+        };
+        let (Some(context), Some(running)) = (self.at_rest(), &mut self.running) else {
+            return Ok(());
+        };
+        if context.stores.has_met_damage()? {
+            engine.abandon();
+            return Ok(());
+        }
+        let (handler, unit, done) = outcome?;
+        running.state = State::Resting(handler);
+        let bytes = context.uncommitted_bytes();
+        engine.count(bytes.saturating_sub(running.bytes_before));
+        self.uncommitted.set(bytes);
+        self.costs[usize::from(done == 0)].observe(done, took);
+        running.uncommitted_records += done as u64;
+        match unit {
+            Unit::Watermark(_) | Unit::OneInputRose if context.has_yielded() => {
+                running.unfinished = Some(context.watermark())
+            }
+            Unit::Watermark(END_OF_TIME) => engine.hurry(),
+            unit => running.inputs.put_back(unit, done),
+        }
+        Ok(())
+    }
+
+    fn rewind(&mut self) {
+        if let Some(mut context) = self
+            .abandoned
+            .is_none()
+            .then(|| self.context.try_lock().ok())
+            .flatten()
+        {
+            context.rewind();
+            self.uncommitted.set(0);
         }
     }
 }
 
 impl Running {
-    pub fn committed(&mut self) {
-        if let State::Resting(handler) = &mut self.state {
-            handler.committed();
-        }
-    }
-
     /// Alarms and records take turns, so that neither starves the other.
     fn next_unit(
         &mut self,

@@ -9,7 +9,9 @@ use super::stream::Stream;
 use crate::base::error::BoxError;
 use crate::stream::job::data::{Data, to_bytes};
 use crate::stream::job::graph::Lineage;
-use crate::stream::job::run::{Envelope, Manner, Operator, Outlet, Pipe, Site, Stateful, Upstream};
+use crate::stream::job::run::{
+    Envelope, Manner, Operator, Outlet, Pipe, Site, Stateful, Upstream, id_of,
+};
 use crate::stream::job::steps::Deduplication;
 
 /// A stream in which all values of a key are in one task, so that steps can keep state for it.
@@ -296,6 +298,7 @@ impl<'j, K: Data, V: Data> Keyed<'j, K, V> {
         let step = Arc::new(Stateful {
             index: graph.steps.len(),
             name: name.to_owned(),
+            id: id_of(name),
             label,
             upstream: lineage.upstream,
             manner,

@@ -121,6 +121,7 @@ impl<'j, T: 'static> Stream<'j, T> {
         }
         let (step, lineage) = (graph.async_steps, graph.node("map_async", &[&self.lineage]));
         graph.async_steps += 1;
+        graph.sources_call |= lineage.is_from_sources;
         let mapped = Stream::new(self.graph, next.clone(), lineage);
         self.outlet
             .connect("map_async", move |value, record, scope| {

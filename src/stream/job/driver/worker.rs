@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use fastrand::Rng;
 
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::protocol::record::OwnedRecord;
 use crate::read::time::NO_WATERMARK;
 use crate::stream::engine::Staged;
@@ -211,9 +211,8 @@ impl Host for Bench<'_> {
         self.task
     }
 
-    fn store(&mut self, step: usize) -> Result<Store<'_>> {
-        let store = self.stores.get_mut(step).map(LooseStore::view);
-        store.ok_or_else(|| Error::usage("only a step after a shuffle has a store"))
+    fn store(&mut self, step: usize) -> Option<Store<'_>> {
+        self.stores.get_mut(step).map(LooseStore::view)
     }
 
     fn output(&mut self) -> &mut Staged {

@@ -2,9 +2,11 @@
 //! shuffle is one set of tasks in the group `JOB`, which may write shuffles that it reads itself.
 
 mod globals;
+mod host;
 mod outline;
 mod outputs;
 mod purge;
+mod relay;
 mod running;
 mod sources;
 mod start;

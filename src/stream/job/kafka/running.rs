@@ -36,7 +36,7 @@ impl RunningJob {
 
     /// Processes until a [bounded](crate::stream::Job::bounded) job is done in every copy, and
     /// otherwise for ever. Outages, rebalances and aborted transactions are dealt with here. The
-    /// job's functions run on the calling task.
+    /// job's functions run on the calling task and on its [threads](crate::stream::Job::threads).
     ///
     /// # Errors
     /// At a bad record, by default. Also if a store fails, if input is gone before it was read, or if

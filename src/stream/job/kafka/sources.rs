@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
+use super::host::Output;
+use super::relay::{Part, Relay};
 use crate::actors::fetch::Event;
 use crate::base::clock::epoch_millis;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::types::TopicPartition;
 use crate::protocol::record::Batch;
 use crate::read::time::Activity;
-use crate::stream::engine::{Engine, Participant, Staged};
-use crate::stream::job::run::{Blueprint, Host, Intake, Local, Scope};
+use crate::stream::engine::{Engine, Participant, Workers};
+use crate::stream::job::run::{Blueprint, Intake, Local, Scope};
 use crate::stream::job::stats::JobMonitor;
 use crate::stream::shuffle::Lanes;
-use crate::stream::task::Store;
 
 const SEND_AT_BYTES: usize = 64 << 10;
 const STALL_WARNING: Duration = Duration::from_secs(20);
@@ -26,16 +27,20 @@ pub(super) struct Sources {
     output: Output,
     monitor: JobMonitor,
     max_future: Option<Duration>,
-    /// The batch in hand, and how many of its records have been read.
-    intake: Option<(Intake, usize)>,
+    relay: Relay,
+    in_hand: Option<InHand>,
     /// Whether a quiet partition stops the job's results.
     pub can_stall: bool,
     /// The lowest watermark, its partition, and since when that is quiet unless it has been reported.
     stall: Option<(i64, TopicPartition, Option<Instant>)>,
 }
 
-#[derive(Default)]
-struct Output(Staged);
+/// Where the batch in hand is, for a call that carries on from a cancelled one.
+enum InHand {
+    /// With the number of its records that have been read.
+    Here(Part, usize),
+    Relayed,
+}
 
 impl Participant for Sources {
     async fn assign(&mut self, engine: &mut Engine, inputs: &[TopicPartition]) -> Result<()> {
@@ -52,7 +57,7 @@ impl Participant for Sources {
             return Ok(());
         };
         let sent = self.forward(engine, batch).await;
-        self.intake = None;
+        self.in_hand = None;
         engine.absorb(sent)
     }
 
@@ -65,8 +70,7 @@ impl Participant for Sources {
 
     /// Only here do the lanes hear of their watermarks, since until now calls may have been under way.
     async fn prepare(&mut self, engine: &mut Engine) -> Result<()> {
-        self.scope().drain().await?;
-        let sent = self.send(engine).await;
+        let sent = self.finish(engine).await;
         if sent.is_err() {
             return engine.absorb(sent);
         }
@@ -80,7 +84,8 @@ impl Participant for Sources {
         } else {
             self.lanes.clear();
             self.output.0.clear();
-            (self.local, self.intake) = (Local::default(), None);
+            self.relay.clear();
+            (self.local, self.in_hand) = (Local::default(), None);
         }
         Ok(())
     }
@@ -96,7 +101,10 @@ impl Sources {
         lanes: Lanes,
         monitor: &JobMonitor,
         max_future: Option<Duration>,
+        workers: &Workers,
     ) -> Self {
+        // Calls are limited for the whole copy, and mostly wait.
+        let workers = (!job.sources_call).then(|| workers.clone());
         Self {
             job: job.clone(),
             lanes,
@@ -104,7 +112,8 @@ impl Sources {
             output: Output::default(),
             monitor: monitor.clone(),
             max_future,
-            intake: None,
+            relay: Relay::new(job, workers.unwrap_or_default()),
+            in_hand: None,
             can_stall: false,
             stall: None,
         }
@@ -125,53 +134,89 @@ impl Sources {
     /// A second call carries on from a cancelled one.
     async fn forward(&mut self, engine: &mut Engine, batch: &Batch) -> Result<()> {
         let (job, partition) = (self.job.clone(), batch.partition());
-        let inlet = job
-            .inlets
-            .iter()
-            .find(|inlet| *inlet.topic == *partition.topic());
+        let inlet = (job.inlets.iter()).position(|inlet| *inlet.topic == *partition.topic());
         let (Some(inlet), Some(_)) = (inlet, self.lanes.enter(partition).await?) else {
             return Ok(());
         };
-        let watermark = engine
-            .feed
-            .time_progress(partition)
-            .map_or(i64::MIN, |at| at.watermark);
-        let begin = || {
-            (
-                Intake::new(
-                    inlet,
-                    partition.partition(),
-                    watermark,
-                    self.max_future,
-                    epoch_millis(),
-                ),
-                0,
-            )
+        let more_follow = engine.feed.status(partition).is_some_and(|at| at.has_lag());
+        if self.in_hand.is_none() {
+            let time = engine.feed.time_progress(partition);
+            let intake = Intake::new(
+                &job.inlets[inlet],
+                partition.partition(),
+                time.map_or(i64::MIN, |at| at.watermark),
+                self.max_future,
+                epoch_millis(),
+            );
+            let part = Part {
+                inlet,
+                batch: batch.clone(),
+                intake,
+            };
+            self.in_hand = Some(match self.relay.wants(batch, more_follow) {
+                true => {
+                    self.relay.push(part);
+                    InHand::Relayed
+                }
+                false => InHand::Here(part, 0),
+            });
+        }
+        match self.in_hand {
+            Some(InHand::Relayed) => self.take_relayed(engine, !more_follow).await,
+            _ => self.read_here(engine, batch).await,
+        }
+    }
+
+    async fn read_here(&mut self, engine: &mut Engine, batch: &Batch) -> Result<()> {
+        let Some(InHand::Here(_, first)) = self.in_hand else {
+            return Ok(());
         };
-        let mut records = batch
-            .iter()
-            .skip(self.intake.get_or_insert_with(begin).1)
-            .peekable();
+        let (mut records, mut took) = (batch.iter().skip(first).peekable(), Duration::ZERO);
         loop {
             self.scope().relieve().await?;
             self.send(engine).await?;
-            let (Some((intake, done)), Some(_)) = (&mut self.intake, records.peek()) else {
+            let (Some(InHand::Here(part, done)), Some(_)) = (&mut self.in_hand, records.peek())
+            else {
                 break;
             };
-            let (rules, local, host) = (&job.rules, &mut self.local, &mut self.output);
+            let (rules, local, host) = (&self.job.rules, &mut self.local, &mut self.output);
+            let (inlet, began) = (&self.job.inlets[part.inlet], Instant::now());
             for record in records.by_ref() {
                 *done += 1;
-                intake.read(inlet, record, &mut Scope { rules, local, host })?;
+                let scope = &mut Scope { rules, local, host };
+                part.intake.read(inlet, record, scope)?;
                 if local.is_congested || host.0.size() >= SEND_AT_BYTES {
                     break;
                 }
             }
+            took += began.elapsed();
         }
+        self.relay.cost.observe(batch.len() - first, took);
         // Records with no believable time must not keep a partition from going idle.
-        if let Some((intake, _)) = self.intake.take().filter(|(intake, _)| intake.has_time) {
-            engine.feed.report_watermark(partition, intake.watermark);
+        if let Some(InHand::Here(Part { intake, .. }, _)) = &self.in_hand
+            && intake.has_time
+        {
+            (engine.feed).report_watermark(batch.partition(), intake.watermark);
         }
         Ok(())
+    }
+
+    async fn take_relayed(&mut self, engine: &mut Engine, to_the_end: bool) -> Result<()> {
+        loop {
+            self.send(engine).await?;
+            let Some(stretch) = self.relay.next(engine, to_the_end).await? else {
+                return Ok(());
+            };
+            let (rules, local, host) = (&self.job.rules, &mut self.local, &mut self.output);
+            (self.relay).take(stretch, &mut Scope { rules, local, host }, engine);
+        }
+    }
+
+    /// Sends all that comes of the input so far.
+    async fn finish(&mut self, engine: &mut Engine) -> Result<()> {
+        self.take_relayed(engine, true).await?;
+        self.scope().drain().await?;
+        self.send(engine).await
     }
 
     async fn send(&mut self, engine: &mut Engine) -> Result<()> {
@@ -213,27 +258,5 @@ impl Sources {
                     .map(|(watermark, input)| (watermark, input.clone(), Some(Instant::now())))
             }
         }
-    }
-}
-
-impl Host for Output {
-    fn task(&self) -> Option<i32> {
-        None
-    }
-
-    fn store(&mut self, _: usize) -> Result<Store<'_>> {
-        Err(Error::usage("only a step after a shuffle has a store"))
-    }
-
-    fn output(&mut self) -> &mut Staged {
-        &mut self.0
-    }
-
-    fn should_yield(&mut self) -> bool {
-        false
-    }
-
-    fn wall_clock(&self) -> i64 {
-        epoch_millis()
     }
 }

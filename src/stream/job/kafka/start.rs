@@ -14,7 +14,7 @@ use crate::base::types::Compression;
 use crate::client::Client;
 use crate::read::align::Aligner;
 use crate::read::time::EventTime;
-use crate::stream::engine::EngineSettings;
+use crate::stream::engine::{EngineSettings, Workers};
 use crate::stream::job::definition::{Job, Settings};
 use crate::stream::job::run::Blueprint;
 use crate::stream::job::stats::{JobMonitor, JobStats};
@@ -114,12 +114,20 @@ impl Job {
             ..LaneSettings::new(&group, written, "start the job under a new name")
         };
         let (engine, lanes) = Box::pin(lanes.start(engine)).await?;
-        let mut sources = Sources::new(&job, lanes, &monitor, settings.max_future);
+        let workers = Workers::new(settings.threads)?;
+        let mut sources = Sources::new(&job, lanes, &monitor, settings.max_future, &workers);
         sources.can_stall = keeps_time && settings.idle_timeout.is_none();
 
         let mut tasks = None;
         if !job.pipes.is_empty() {
-            let started = start_tasks(client, &settings, &job, &monitor, sources.run_number());
+            let started = start_tasks(
+                client,
+                &settings,
+                &job,
+                &monitor,
+                sources.run_number(),
+                workers,
+            );
             monitor.tasks = tasks.insert(Box::new(Box::pin(started).await?)).monitor();
         }
         outline::check(client, &settings, &stored, true).await?;
@@ -148,6 +156,7 @@ async fn start_tasks(
     job: &Arc<Blueprint>,
     monitor: &JobMonitor,
     run: u64,
+    workers: Workers,
 ) -> Result<Tasks<()>> {
     let (own, monitor) = (job.clone(), monitor.clone());
     let mut tasks = Tasks::with_handlers(
@@ -171,6 +180,8 @@ async fn start_tasks(
         tasks = tasks.store(&step.name, InMemory::new());
     }
     (tasks.engine, tasks.replication) = (configure(tasks.engine, settings), settings.replication);
+    tasks.workers = Some(workers);
+    let tasks = tasks.memory(settings.budget.clone());
     tasks.bounded(settings.bounded).build().await
 }
 
@@ -190,8 +201,6 @@ fn configure(mut engine: EngineSettings, settings: &Settings) -> EngineSettings 
         .max_request_bytes
         .get_or_insert(usize::MAX);
     engine.accept_lost_input = settings.accept_lost_input;
-    if let Some(interval) = settings.commit_interval {
-        engine.commit_interval = interval.max(Duration::from_millis(1));
-    }
+    engine.commit_interval = settings.commit_interval.unwrap_or(engine.commit_interval);
     engine
 }

@@ -84,8 +84,8 @@ impl Host for Context {
         Some(Context::task(self))
     }
 
-    fn store(&mut self, step: usize) -> Result<Store<'_>> {
-        self.stores.bare(step)
+    fn store(&mut self, step: usize) -> Option<Store<'_>> {
+        self.stores.bare(step).ok()
     }
 
     fn output(&mut self) -> &mut Staged {

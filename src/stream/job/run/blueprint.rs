@@ -21,6 +21,8 @@ pub(crate) struct Blueprint {
     pub pipes: Vec<Pipe>,
     pub steps: Vec<Arc<Stateful>>,
     pub globals: Vec<Global>,
+    /// Whether an async step comes before the first shuffle.
+    pub sources_call: bool,
 }
 
 /// One shuffle topic.

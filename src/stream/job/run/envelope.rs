@@ -135,11 +135,16 @@ impl<'a> Envelope<'a> {
     /// The whole of it, to wait in a store or for a call.
     pub fn pack(&self) -> Vec<u8> {
         let mut out = Vec::with_capacity(self.key.len() + self.value.len() + 40);
-        write_varint(&mut out, self.time);
-        write_bytes(&mut out, Some(self.key));
-        write_bytes(&mut out, Some(self.value));
-        self.put_trail(&mut out);
+        self.pack_into(&mut out);
         out
+    }
+
+    #[inline]
+    pub fn pack_into(&self, out: &mut Vec<u8>) {
+        write_varint(out, self.time);
+        write_bytes(out, Some(self.key));
+        write_bytes(out, Some(self.value));
+        self.put_trail(out);
     }
 
     pub fn unpack(mut bytes: &'a [u8]) -> Option<Self> {

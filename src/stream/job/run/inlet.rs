@@ -24,6 +24,7 @@ pub(crate) struct Inlet {
 
 /// Reads a stretch of one partition. Its watermark moves with each record, so that what is late
 /// does not depend on how the records were batched.
+#[derive(Clone)]
 pub(crate) struct Intake {
     pub watermark: i64,
     /// Whether some record had a time to believe.

@@ -11,6 +11,8 @@ use self::calls::Calls;
 pub(crate) use self::calls::Finish;
 use self::combine::Combined;
 use super::envelope::{Envelope, TRAIL_HEADER, through};
+use super::parked::Parked;
+use super::queue::Queue;
 use super::rules::{Flow, Rules};
 use crate::actors::produce::Message;
 use crate::base::error::{BoxError, Result};
@@ -21,9 +23,7 @@ use crate::stream::job::stats::JobStats;
 use crate::stream::shuffle::Frame;
 use crate::stream::task::{Agenda, Store, Timers};
 
-/// The first byte of a key in a step's store. Timers have 1 and 2.
-pub(crate) const QUEUE: u8 = 0;
-pub(crate) const SEQUENCE: u8 = 3;
+/// The first byte of a key in a step's store. The queue has 0 and 3, and timers 1 and 2.
 pub(crate) const DATA: u8 = 4;
 pub(crate) const HELD: u8 = 5;
 /// From here on, a key begins with a window's start.
@@ -38,7 +38,8 @@ pub(crate) fn data_key(key: &[u8]) -> Vec<u8> {
 pub(crate) trait Host: Send {
     /// `None` for the reader of the sources.
     fn task(&self) -> Option<i32>;
-    fn store(&mut self, step: usize) -> Result<Store<'_>>;
+    /// Only a task has stores, and it opens them first.
+    fn store(&mut self, step: usize) -> Option<Store<'_>>;
     fn output(&mut self) -> &mut Staged;
     fn should_yield(&mut self) -> bool;
     fn wall_clock(&self) -> i64;
@@ -52,11 +53,15 @@ pub(crate) struct Local {
     pub counts: JobStats,
     calls: Vec<Calls>,
     combined: Combined,
+    /// Takes all that is bound for a shuffle, while the watermark before it is not known.
+    pub deferred: Option<Parked>,
     /// Some call is waiting for a free place.
     pub is_congested: bool,
     warned: [Option<Instant>; 4],
     frame: Vec<u8>,
     trail: Vec<u8>,
+    /// The waiting record in hand.
+    pub(super) packed: Vec<u8>,
 }
 
 /// What a task remembers of one stateful step.
@@ -64,11 +69,9 @@ pub(crate) struct Memory {
     /// The watermark of its input, and that of its output.
     pub clock: i64,
     pub promise: i64,
-    pub queue: Agenda,
+    pub queue: Queue,
     pub windows: Agenda,
     pub timers: Timers,
-    /// The number of the next record to join the queue, once it has been read; and as it is stored.
-    pub sequence: Option<(u64, u64)>,
 }
 
 impl Default for Memory {
@@ -76,10 +79,9 @@ impl Default for Memory {
         Self {
             clock: NO_WATERMARK,
             promise: NO_WATERMARK,
-            queue: Agenda::new(QUEUE, QUEUE),
+            queue: Queue::default(),
             windows: Agenda::new(WINDOWS, u8::MAX),
             timers: Timers::default(),
-            sequence: None,
         }
     }
 }

@@ -4,15 +4,13 @@
 //! watermark reaches it, and then takes records and timers in one total order. Its operator thus
 //! sees the same sequence in every run, and needs to know nothing of disorder.
 
-use bytes::BufMut;
-
-use super::envelope::{Envelope, id_of, through};
+use super::envelope::{Envelope, through};
 use super::rules::{Fault, Flow};
-use super::scope::{Memory, QUEUE, SEQUENCE, Scope};
+use super::scope::{Memory, Scope};
 use crate::base::error::{Error, Result};
 use crate::protocol::record::is_behind;
 use crate::read::time::{END_OF_TIME, NO_WATERMARK};
-use crate::stream::task::{Store, TimeDomain, Timer, sortable, split_time};
+use crate::stream::task::{Store, TimeDomain, Timer, split_time};
 
 /// The logic of a stateful step. It is shared by all tasks, and keeps nothing outside its store.
 pub(crate) trait Operator: Send + Sync {
@@ -58,6 +56,8 @@ pub(crate) struct Stateful {
     /// Its place among the steps, which is also that of its store. Upstream steps come first.
     pub index: usize,
     pub name: String,
+    /// The `id_of` its name.
+    pub id: u32,
     pub label: String,
     pub upstream: Vec<Upstream>,
     pub manner: Manner,
@@ -81,10 +81,9 @@ impl Site<'_, '_> {
     #[inline]
     pub fn state(&mut self) -> Result<(Store<'_>, &mut Memory)> {
         let index = self.step.index;
-        Ok((
-            self.scope.host.store(index)?,
-            &mut self.scope.local.steps[index],
-        ))
+        let store = self.scope.host.store(index);
+        let store = store.ok_or_else(|| Error::usage("only a step after a shuffle has a store"))?;
+        Ok((store, &mut self.scope.local.steps[index]))
     }
 
     pub fn clock(&self) -> i64 {
@@ -100,7 +99,7 @@ impl Site<'_, '_> {
     pub fn pass<'e>(&self, record: &Envelope<'e>, value: &'e [u8]) -> Envelope<'e> {
         Envelope {
             value,
-            path: through(id_of(&self.step.name), self.scope.host.task().unwrap_or(0)),
+            path: through(self.step.id, self.scope.host.task().unwrap_or(0)),
             is_settled: true,
             repeats: 0,
             ..*record
@@ -133,25 +132,7 @@ impl Site<'_, '_> {
             return self.step.operator.record(self, port, &record, &[]);
         }
         let (mut store, memory) = self.state()?;
-        let (next, _) = match &mut memory.sequence {
-            Some(sequence) => sequence,
-            unread => {
-                let stored = store
-                    .get([SEQUENCE])?
-                    .and_then(|bytes| bytes.try_into().ok());
-                let stored = stored.map_or(0, u64::from_be_bytes);
-                unread.insert((stored, stored))
-            }
-        };
-        let mut key = Vec::with_capacity(40);
-        key.put_u8(QUEUE);
-        key.put_slice(&sortable(record.turn));
-        key.put_u8(port as u8);
-        record.put_rank(&mut key);
-        key.put_u64(*next);
-        *next += 1;
-        memory.queue.put(&mut store, &key, &record.pack());
-        Ok(())
+        Ok(memory.queue.push(&mut store, port as u8, &record)?)
     }
 
     pub fn raise_clock(&mut self, watermark: i64) {
@@ -197,28 +178,29 @@ impl Site<'_, '_> {
     }
 
     pub fn perform(&mut self, due: Due) -> Result<()> {
-        let (step, has_ended) = (self.step, self.has_ended()?);
-        let (mut store, memory) = self.state()?;
+        let step = self.step;
         match due {
             Due::Record => {
-                let (key, packed) = memory.queue.pop(&mut store)?.unwrap_or_default();
-                let parts = key
-                    .get(9)
-                    .filter(|port| **port < 2)
-                    .zip(Envelope::unpack(&packed));
-                let (port, record) = parts.ok_or_else(|| self.damaged())?;
-                let flow = step
-                    .operator
-                    .record(self, usize::from(*port), &record, &key[1..]);
-                self.scope.judge(&step.label, &record, flow)
+                let mut packed = std::mem::take(&mut self.scope.local.packed);
+                let (mut store, memory) = self.state()?;
+                let id = memory.queue.pop(&mut store, &mut packed)?;
+                let parts = id.filter(|id| id[8] < 2).zip(Envelope::unpack(&packed));
+                let (id, record) = parts.ok_or_else(|| self.damaged())?;
+                let flow = step.operator.record(self, id[8].into(), &record, &id);
+                let judged = self.scope.judge(&step.label, &record, flow);
+                self.scope.local.packed = packed;
+                judged
             }
             Due::Window => {
+                let (mut store, memory) = self.state()?;
                 let first = memory.windows.pop(&mut store)?;
                 first.map_or(Ok(()), |(key, value)| {
                     step.operator.close(self, &key, &value)
                 })
             }
             Due::Timer(domain) => {
+                let has_ended = self.has_ended()?;
+                let (mut store, memory) = self.state()?;
                 let timer = memory.timers.pop(&mut store, domain, has_ended);
                 let timer =
                     timer.map_err(|error| error.context(format_args!("`{}`", step.label)))?;
@@ -227,25 +209,13 @@ impl Site<'_, '_> {
         }
     }
 
-    /// Comes before a commit. An empty queue numbers its records afresh, and so leaves nothing stored.
+    /// Comes before a commit.
     pub fn save(&mut self) -> Result<()> {
-        let is_empty = self.first_queued()?.is_none();
-        let (mut store, memory) = self.state()?;
-        let (next, stored) = match memory.sequence {
-            Some(sequence) => sequence,
-            // An earlier owner may have left a number.
-            None if is_empty && store.get([SEQUENCE])?.is_some() => (0, 1),
-            None if is_empty => (0, 0),
-            None => return Ok(()),
-        };
-        let next = if is_empty { 0 } else { next };
-        match next {
-            _ if next == stored => {}
-            0 => store.delete([SEQUENCE]),
-            _ => store.put([SEQUENCE], next.to_be_bytes()),
+        if !self.is_in_order() {
+            return Ok(());
         }
-        memory.sequence = Some((next, next));
-        Ok(())
+        let (mut store, memory) = self.state()?;
+        memory.queue.save(&mut store)
     }
 
     fn is_in_order(&self) -> bool {
@@ -256,11 +226,8 @@ impl Site<'_, '_> {
         if !self.is_in_order() {
             return Ok(None);
         }
-        let (store, memory) = self.state()?;
-        Ok(memory
-            .queue
-            .first_key(&store)?
-            .map(|key| split_time(&key[1..]).0))
+        let (mut store, memory) = self.state()?;
+        memory.queue.first_turn(&mut store)
     }
 }
 

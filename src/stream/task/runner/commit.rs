@@ -31,13 +31,13 @@ impl TaskRunner {
             }
             for (changelog, changes, sent) in context.stores.uncommitted() {
                 let topic = engine.topic(changelog).await?;
-                for (key, value) in changes.iter().skip(*sent) {
+                for (number, (key, value)) in changes.unsorted(*sent) {
                     let message = Message::new()
                         .partition(task)
                         .key(key)
                         .optional_value(value);
                     engine.send(&topic, message).await?;
-                    *sent += 1;
+                    *sent = number + 1;
                 }
             }
         }
@@ -57,7 +57,6 @@ impl TaskRunner {
                 continue;
             };
             if std::mem::take(&mut running.committing) {
-                running.committed();
                 let records = std::mem::take(&mut running.uncommitted_records);
                 self.setup
                     .monitor
@@ -65,6 +64,7 @@ impl TaskRunner {
                 context
                     .stores
                     .persist(|changelog| engine.last_offset(changelog, *task))?;
+                shell.committed();
             }
         }
         Ok(())

@@ -8,7 +8,7 @@ use super::view::Store;
 use crate::base::error::Result;
 
 const PAGE: usize = 256;
-const MOST_BYTES: usize = 256 << 10;
+const MOST_BYTES: usize = 64 << 10;
 const OVERHEAD: usize = 64;
 
 /// Looking at the first entry costs no scan, which would have to pass all that was deleted since

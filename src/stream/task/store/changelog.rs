@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
 use uuid::Uuid;
 
+use super::budget::MemoryBudget;
 use super::directory::StateDir;
 use super::engine::Engine;
 use super::expiry::Expiry;
@@ -19,8 +19,6 @@ use crate::client::cluster::{Interest, OffsetQuery, TopicMetadata};
 use crate::stream::engine;
 use crate::stream::task::monitor::Monitor;
 
-/// Each has a blocking thread and a fetch buffer, and name lookups need such threads too.
-const MOST_RESTORES: usize = 32;
 const STOCK_TOMBSTONE_RETENTION_MS: u64 = 86_400_000;
 
 /// One store that an application has asked for.
@@ -54,6 +52,7 @@ pub(crate) struct StorePlan {
     pub stores: Vec<StoreSpec>,
     pub state_dir: Option<StateDir>,
     pub replication: Option<i16>,
+    pub budget: MemoryBudget,
 }
 
 /// What the stores of all tasks share.
@@ -62,7 +61,7 @@ pub(crate) struct StoreSetup {
     pub kinds: Vec<StoreKind>,
     pub state_dir: Option<StateDir>,
     pub monitor: Monitor,
-    pub(super) restores: Arc<Semaphore>,
+    pub budget: MemoryBudget,
 }
 
 /// One named store, of which each task has its own.
@@ -165,7 +164,7 @@ impl StorePlan {
             kinds,
             state_dir: self.state_dir,
             monitor: Monitor::default(),
-            restores: Arc::new(Semaphore::new(MOST_RESTORES)),
+            budget: self.budget,
         })
     }
 }

@@ -1,9 +1,11 @@
 //! Where a store keeps its committed state, and the engine that keeps it in memory.
 
-use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::path::Path;
 
+use super::budget::MemoryBudget;
+use super::changes::Changes;
+use super::map::Map;
 use crate::base::error::{Error, Result};
 
 /// A key and its value.
@@ -18,6 +20,9 @@ pub trait Engine: Send + Sync + 'static {
 }
 
 /// One open store. It only ever sees committed writes. Keys are ordered as bytes.
+///
+/// If a method fails with [`ErrorKind::Corrupt`](crate::ErrorKind::Corrupt), the store is rebuilt and the
+/// work since the last commit is done again.
 pub trait Storage: Send {
     /// The value of a key.
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
@@ -39,6 +44,8 @@ pub struct Location<'a> {
     pub(super) name: &'a str,
     pub(super) task: i32,
     pub(super) directory: Option<&'a Path>,
+    #[cfg_attr(not(feature = "disk-store"), expect(dead_code))]
+    pub(super) budget: &'a MemoryBudget,
 }
 
 impl Location<'_> {
@@ -61,32 +68,6 @@ impl Location<'_> {
     }
 }
 
-/// Writes to apply together: the last for each key.
-#[derive(Debug, Default)]
-pub struct Changes {
-    pub(super) entries: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
-    /// Roughly the memory that they take.
-    pub(super) bytes: usize,
-}
-
-impl Changes {
-    /// Keys in order, each with its new value, or `None` to delete it.
-    pub fn iter(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
-        self.entries
-            .iter()
-            .map(|(key, value)| (&key[..], value.as_deref()))
-    }
-
-    pub(super) fn set(&mut self, key: &[u8], value: Option<&[u8]>) {
-        const OVERHEAD: usize = 80;
-        let size = |value: Option<&[u8]>| OVERHEAD + key.len() + value.map_or(0, <[u8]>::len);
-        self.bytes += size(value);
-        if let Some(old) = self.entries.insert(key.to_vec(), value.map(<[u8]>::to_vec)) {
-            self.bytes -= size(old.as_deref());
-        }
-    }
-}
-
 /// Keeps a store in memory. Each time it is opened, it is restored from its whole changelog.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -101,34 +82,34 @@ impl InMemory {
 
 impl Engine for InMemory {
     fn open(&self, _: &Location<'_>) -> Result<Box<dyn Storage>> {
-        Ok(Box::<Map>::default())
+        Ok(Box::<Whole>::default())
     }
 }
 
 #[derive(Default)]
-pub(super) struct Map {
-    entries: BTreeMap<Vec<u8>, Vec<u8>>,
+pub(super) struct Whole {
+    entries: Map,
     checkpoint: Option<Vec<u8>>,
 }
 
-impl Storage for Map {
+impl Storage for Whole {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        Ok(self.entries.get(key).cloned())
+        Ok(self.entries.get(key).flatten().map(<[u8]>::to_vec))
     }
 
     fn scan(&self, from: Bound<&[u8]>, to: Bound<&[u8]>, limit: usize) -> Result<Vec<Entry>> {
-        let entries = self.entries.range::<[u8], _>((from, to)).take(limit);
+        let entries = self.entries.range(from, to).take(limit);
         Ok(entries
-            .map(|(key, value)| (key.clone(), value.clone()))
+            .filter_map(|(key, value)| Some((key.to_vec(), value?.to_vec())))
             .collect())
     }
 
     fn write(&mut self, changes: &Changes, checkpoint: &[u8]) -> Result<()> {
         for (key, value) in changes.iter() {
             match value {
-                Some(value) => self.entries.insert(key.to_vec(), value.to_vec()),
-                None => self.entries.remove(key),
-            };
+                Some(_) => self.entries.insert(key, value),
+                None => drop(self.entries.remove(key)),
+            }
         }
         self.checkpoint = Some(checkpoint.to_vec());
         Ok(())

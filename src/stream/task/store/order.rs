@@ -1,4 +1,6 @@
-//! Times as parts of keys.
+//! The order of keys, and times as parts of them.
+
+use std::ops::Bound;
 
 /// Flipping the sign bit makes the bytes sort as the numbers do.
 #[inline]
@@ -13,4 +15,16 @@ pub(crate) fn split_time(bytes: &[u8]) -> (i64, &[u8]) {
     split.map_or((i64::MIN, &[]), |(time, rest)| {
         (i64::from_be_bytes(*time) ^ i64::MIN, rest)
     })
+}
+
+/// Whether no key can lie between the bounds.
+pub(super) fn is_empty(from: Bound<&[u8]>, to: Bound<&[u8]>) -> bool {
+    match (from, to) {
+        (Bound::Unbounded, _) | (_, Bound::Unbounded) => false,
+        (Bound::Included(from), Bound::Included(to)) => from > to,
+        (
+            Bound::Included(from) | Bound::Excluded(from),
+            Bound::Included(to) | Bound::Excluded(to),
+        ) => from >= to,
+    }
 }

@@ -4,8 +4,9 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use super::changelog::{StoreKind, StoreSetup};
+use super::changes::Changes;
 use super::directory::Lease;
-use super::engine::{Changes, Location, Storage};
+use super::engine::{Location, Storage};
 use super::mark::Mark;
 use crate::actors::fetch::{Assignment, Replay};
 use crate::base::clock::epoch_millis;
@@ -15,13 +16,13 @@ use crate::client::cluster::OffsetQuery;
 use crate::config::ConsumerSettings;
 use crate::stream::task::monitor::Monitor;
 
-const WRITE_AT_BYTES: usize = 8 << 20;
-
 /// Committed state, open.
 pub(super) struct Opened {
     pub storage: Box<dyn Storage>,
     /// `None` if it is empty.
     pub mark: Option<Mark>,
+    /// A write has found it so.
+    is_damaged: bool,
     // After `storage`, whose files must close before the directory is unlocked.
     _lease: Arc<Lease>,
 }
@@ -34,9 +35,11 @@ pub(super) struct Restore {
 }
 
 impl Restore {
-    /// Opens the store unless it is open, and applies what it lacks.
-    pub async fn run(&self, open: Option<Opened>) -> Result<Opened> {
-        let mut store = match open.map_or_else(|| self.open(false), Ok) {
+    /// Opens the store unless it is open, and applies what it lacks. With `damage` it starts from nothing.
+    pub async fn run(&self, open: Option<Opened>, damage: Option<Error>) -> Result<Opened> {
+        let open = open.filter(|_| damage.is_none());
+        let open = damage.map_or_else(|| open.map_or_else(|| self.open(false), Ok), Err);
+        let mut store = match open {
             Err(why) if why.kind() == ErrorKind::Corrupt => self.rebuild(why)?,
             store => store?,
         };
@@ -47,6 +50,7 @@ impl Restore {
                 Ok((self.flaw(mark, &log).await?, log))
             };
             let (flaw, log) = self.setup.client.cluster().insist(flaw).await?;
+            let had_data = mark.is_some();
             let why = match flaw {
                 Some(flaw) => flaw,
                 None => match self.replay(&mut store, log).await {
@@ -54,6 +58,8 @@ impl Restore {
                         self.setup.client.cluster().refreshed().await;
                         "its offset is no longer in the changelog".into()
                     }
+                    // Only what was there before can be blamed on the store, and cured by a rebuild.
+                    Err(why) if had_data && store.is_damaged => why.to_string(),
                     replayed => return replayed.map(|()| store),
                 },
             };
@@ -74,6 +80,7 @@ impl Restore {
             name,
             task: self.task,
             directory: directory.as_deref(),
+            budget: &self.setup.budget,
         })?;
         let mark = storage
             .checkpoint()?
@@ -95,6 +102,7 @@ impl Restore {
         Ok(Opened {
             storage,
             mark,
+            is_damaged: false,
             _lease: self.lease.clone(),
         })
     }
@@ -154,6 +162,7 @@ impl Restore {
         let settings = ConsumerSettings {
             offset_reset: OffsetReset::Error,
             isolation,
+            buffer_bytes: self.setup.budget.restore_bytes().max(1 << 20),
             ..Replay::settings(&self.setup.client)
         };
         let mut replay = Replay::new(&self.setup.client, settings)?;
@@ -194,7 +203,7 @@ impl Restore {
             }
             restored += bytes;
             remaining.set(log.offset - batch.next_offset(), bytes);
-            if changes.bytes >= WRITE_AT_BYTES {
+            if changes.bytes() >= self.setup.budget.restore_bytes() {
                 store.write(
                     &std::mem::take(&mut changes),
                     Mark {
@@ -221,6 +230,7 @@ impl Opened {
     pub fn write(&mut self, changes: &Changes, mark: Mark) -> Result<()> {
         let written = self.storage.write(changes, &mark.encode());
         written.map_err(|error| {
+            self.is_damaged = error.kind() == ErrorKind::Corrupt;
             error
                 .advise("the changelog has everything, so make room or mend the disk and run again")
         })?;

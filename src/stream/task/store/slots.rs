@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use tokio::sync::oneshot;
 
+use super::budget::MemoryBudget;
 use super::changelog::{StoreKind, StoreSetup, Use};
+use super::changes::Changes;
 use super::directory::{Lease, Released};
-use super::engine::Changes;
 use super::expiry::{Expiry, TimeDomain};
 use super::mark::Mark;
 use super::restore::{Opened, Restore};
-use super::view::{Lifetime, Store};
+use super::view::{Damage, Lifetime, Store};
 use crate::base::clock::epoch_millis;
 use crate::base::error::{Error, Result};
 use crate::base::runtime::{Task, block_on};
@@ -64,6 +66,9 @@ struct Slot {
     changes: Changes,
     /// How many of the changes are in the commit under way.
     sent: usize,
+    damage: Damage,
+    /// It was rebuilt for damage, and its task has committed nothing since.
+    is_on_trial: bool,
 }
 
 impl Stores {
@@ -95,7 +100,7 @@ impl Stores {
 
     /// Opens the store, and has it catch up, unless that has been done.
     pub async fn open(&mut self, index: usize) -> Result<()> {
-        while !(self.slots[index].trusted && self.slots[index].open.is_some()) {
+        while !self.slots[index].is_ready() {
             let restored = self.restore(index).await;
             restored.map_err(|error| {
                 let name = &self.setup.kinds[index].name;
@@ -108,13 +113,23 @@ impl Stores {
     /// The bytes of a store that has been opened, as they are stored.
     #[inline]
     pub fn bare(&mut self, index: usize) -> Result<Store<'_>> {
-        let Slot { open, changes, .. } = &mut self.slots[index];
+        let Slot {
+            open,
+            changes,
+            damage,
+            ..
+        } = &mut self.slots[index];
         let open = open.as_mut().ok_or_else(|| Error::closed("store"))?;
         Ok(Store {
             storage: &mut *open.storage,
             changes,
+            damage,
             lifetime: None,
         })
+    }
+
+    pub fn budget(&self) -> &MemoryBudget {
+        &self.setup.budget
     }
 
     pub fn count(&self) -> usize {
@@ -137,7 +152,7 @@ impl Stores {
         let slot = &mut self.slots[kind];
         let turn = match slot.restoring {
             Some(_) => None,
-            None => self.setup.restores.clone().acquire_owned().await.ok(),
+            None => self.setup.budget.turn_to_restore().await,
         };
         let (task, _) = slot.restoring.get_or_insert_with(|| {
             slot.trusted = true;
@@ -148,12 +163,14 @@ impl Stores {
                 lease: self.lease.clone(),
             };
             let (open, (keep, dropped)) = (slot.open.take(), oneshot::channel());
+            let damage = slot.damage.0.take();
+            slot.is_on_trial |= damage.is_some();
             let work = async move {
                 let _turn = turn;
                 tokio::select! {
                     biased;
                     _ = dropped => Err(Error::closed("task")),
-                    restored = restore.run(open) => restored,
+                    restored = restore.run(open, damage) => restored,
                 }
             };
             (
@@ -177,14 +194,27 @@ impl Stores {
         }
     }
 
+    /// Whether a read has met damage, so that the task's work cannot be trusted. After a rewind the
+    /// store is rebuilt. That is an error if it has just been.
+    pub fn has_met_damage(&self) -> Result<bool> {
+        let mut damaged = (self.slots.iter())
+            .filter(|slot| slot.is_ready())
+            .filter_map(|slot| Some((slot.damage.0.get()?, slot.is_on_trial)));
+        damaged.try_fold(false, |_, (damage, is_on_trial)| match is_on_trial {
+            true => Err((damage.clone()).advise("it has just been rebuilt, so check the disk")),
+            false => Ok(true),
+        })
+    }
+
+    #[inline]
     pub fn uncommitted_bytes(&self) -> usize {
-        self.slots.iter().map(|slot| slot.changes.bytes).sum()
+        self.slots.iter().map(|slot| slot.changes.bytes()).sum()
     }
 
     /// Each changelog that has something to be written to it, with that and how much of it has been.
     pub fn uncommitted(&mut self) -> Vec<(&Arc<str>, &Changes, &mut usize)> {
         let stores = self.setup.kinds.iter().zip(&mut self.slots);
-        let changed = stores.filter(|(_, slot)| slot.changes.bytes > 0);
+        let changed = stores.filter(|(_, slot)| slot.changes.bytes() > 0);
         changed
             .map(|(kind, slot)| (&kind.changelog, &slot.changes, &mut slot.sent))
             .collect()
@@ -192,35 +222,32 @@ impl Stores {
 
     /// Moves writes that Kafka has committed into storage. `last_offset` finds where a changelog put them.
     pub fn persist(&mut self, last_offset: impl Fn(&str) -> Option<i64>) -> Result<()> {
-        for (kind, slot) in self
-            .setup
-            .kinds
-            .iter()
-            .zip(&mut self.slots)
-            .filter(|(_, slot)| slot.changes.bytes > 0)
-        {
+        for (kind, slot) in self.setup.kinds.iter().zip(&mut self.slots) {
             let changes = std::mem::take(&mut slot.changes);
             slot.sent = 0;
-            // Taken out, so that a store whose write fails is opened afresh.
-            let Some((mut open, mark)) = slot
-                .open
-                .take()
-                .and_then(|open| open.mark.clone().map(|mark| (open, mark)))
-            else {
+            slot.is_on_trial &= !slot.is_ready();
+            let Some(open) = slot.open.as_mut().filter(|_| changes.bytes() > 0) else {
+                continue;
+            };
+            let Some(mark) = open.mark.clone() else {
                 continue;
             };
             // An offset that is too low only makes a later catch-up apply these writes again.
             let offset = last_offset(&kind.changelog)
                 .map_or(mark.offset, |last| mark.offset.max(last.saturating_add(1)));
-            open.write(
-                &changes,
-                Mark {
-                    offset,
-                    synced_at: epoch_millis(),
-                    ..mark
-                },
-            )?;
-            slot.open = Some(open);
+            let mark = Mark {
+                offset,
+                synced_at: epoch_millis(),
+                ..mark
+            };
+            if let Err(error) = slot.damage.watch(open.write(&changes, mark)) {
+                // Its next use opens it afresh, or rebuilds it.
+                slot.trusted = false;
+                if slot.damage.0.get().is_none() {
+                    slot.open = None;
+                    return Err(error);
+                }
+            }
         }
         Ok(())
     }
@@ -231,14 +258,33 @@ impl Stores {
     }
 }
 
+impl Slot {
+    #[inline]
+    fn is_ready(&self) -> bool {
+        self.trusted && self.open.is_some()
+    }
+}
+
 impl Drop for Stores {
-    /// Closing a store may sync its files.
+    /// Closing a store writes its files.
     fn drop(&mut self) {
-        let slots = std::mem::take(&mut self.slots);
-        self.setup
-            .client
-            .runtime()
-            .spawn_blocking(move || drop(slots))
-            .detach();
+        let (budget, runtime) = (&self.setup.budget, self.setup.client.runtime());
+        for Slot {
+            open, restoring, ..
+        } in self.slots.drain(..)
+        {
+            // The restore ends with its sender, and may have ended well already.
+            let restoring = restoring.map(|(task, _)| task);
+            if open.is_none() && restoring.is_none() {
+                continue;
+            }
+            let (budget, own) = (budget.clone(), runtime.clone());
+            let close = async move {
+                let restored = OptionFuture::from(restoring).await;
+                let _turn = budget.turn_to_close().await;
+                own.spawn_blocking(move || drop((open, restored))).await
+            };
+            runtime.spawn(close).detach();
+        }
     }
 }

@@ -1,14 +1,17 @@
 //! A store as a processor sees it: its own uncommitted writes over the committed state.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
-use std::collections::{VecDeque, btree_map};
+use std::collections::VecDeque;
 use std::fmt;
 use std::iter::Peekable;
 use std::ops::{Bound, RangeBounds};
+use std::sync::OnceLock;
 
-use super::engine::{Changes, Entry, Map, Storage};
-use super::order::{sortable, split_time};
-use crate::base::error::Result;
+use super::changes::{Changes, Range};
+use super::engine::{Entry, Storage, Whole};
+use super::order::{is_empty, sortable, split_time};
+use crate::base::error::{Error, ErrorKind, Result};
 
 /// A scan reads ahead a little at first, since most are short, and more as it goes on.
 const FIRST_PAGE: usize = 16;
@@ -39,22 +42,43 @@ pub struct Store<'a> {
     // Exclusive, because that makes the view `Send` without asking storage to be `Sync`.
     pub(super) storage: &'a mut dyn Storage,
     pub(super) changes: &'a mut Changes,
+    pub(super) damage: &'a Damage,
     pub(super) lifetime: Option<Lifetime>,
+}
+
+/// Notes that storage has turned out to be damaged, whatever the processor makes of that error.
+#[derive(Default)]
+pub(super) struct Damage(pub OnceLock<Error>);
+
+impl Damage {
+    #[inline]
+    pub fn watch<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.inspect_err(|error| {
+            if error.kind() == ErrorKind::Corrupt {
+                self.0.get_or_init(|| error.clone());
+            }
+        })
+    }
 }
 
 impl Store<'_> {
     /// The value of a key.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
-        let get = |key: &[u8]| match self.changes.entries.get(key) {
-            Some(written) => Ok(written.clone()),
-            None => self.storage.get(key),
-        };
-        match self.lifetime {
-            None => get(key.as_ref()),
+        Ok(match self.lifetime {
+            None => self.peek(key.as_ref())?.map(Cow::into_owned),
             Some(lifetime) => {
-                Ok(get(&in_data(key.as_ref()))?.and_then(|stored| lifetime.unwrap(&stored)))
+                (self.peek(&in_data(key.as_ref()))?).and_then(|stored| lifetime.unwrap(&stored))
             }
-        }
+        })
+    }
+
+    /// The bytes under a key as they are stored, with no copy if this transaction wrote them.
+    #[inline]
+    pub(crate) fn peek(&self, key: &[u8]) -> Result<Option<Cow<'_, [u8]>>> {
+        Ok(match self.changes.get(key) {
+            Some(written) => written.map(Cow::Borrowed),
+            None => self.damage.watch(self.storage.get(key))?.map(Cow::Owned),
+        })
     }
 
     /// Sets a key. The two must fit in one record of the changelog: about 1 MB on a stock broker.
@@ -76,10 +100,12 @@ impl Store<'_> {
 
     /// Removes a key, if it is there.
     pub fn delete(&mut self, key: impl AsRef<[u8]>) {
-        match self.lifetime {
-            None => self.changes.set(key.as_ref(), None),
-            Some(_) => self.changes.set(&in_data(key.as_ref()), None),
-        }
+        let key = match self.lifetime {
+            None => key.as_ref(),
+            Some(_) => &in_data(key.as_ref()),
+        };
+        let is_new = || matches!(self.storage.get(key), Ok(None));
+        self.changes.delete(key, is_new);
     }
 
     /// Every entry, in order.
@@ -96,17 +122,13 @@ impl Store<'_> {
         };
         let from = stored(range.start_bound(), Bound::Unbounded);
         let to = stored(range.end_bound(), Bound::Excluded(vec![INDEX]));
-        let bounds = (
+        let written = self.changes.range(
             from.as_ref().map(Vec::as_slice),
             to.as_ref().map(Vec::as_slice),
         );
-        let written = if is_empty(bounds) {
-            Default::default()
-        } else {
-            self.changes.entries.range::<[u8], _>(bounds)
-        };
         Scan {
             storage: self.storage,
+            damage: self.damage,
             written: written.peekable(),
             page: VecDeque::new(),
             page_size: FIRST_PAGE,
@@ -123,13 +145,14 @@ fn in_data(key: &[u8]) -> Vec<u8> {
 
 /// A store in memory with no changelog, for running a job without a broker.
 #[derive(Default)]
-pub(crate) struct LooseStore(Map, Changes);
+pub(crate) struct LooseStore(Whole, Changes, Damage);
 
 impl LooseStore {
     pub fn view(&mut self) -> Store<'_> {
         Store {
             storage: &mut self.0,
             changes: &mut self.1,
+            damage: &self.2,
             lifetime: None,
         }
     }
@@ -143,21 +166,11 @@ impl LooseStore {
     }
 }
 
-fn is_empty(bounds: (Bound<&[u8]>, Bound<&[u8]>)) -> bool {
-    match bounds {
-        (Bound::Unbounded, _) | (_, Bound::Unbounded) => false,
-        (Bound::Included(from), Bound::Included(to)) => from > to,
-        (
-            Bound::Included(from) | Bound::Excluded(from),
-            Bound::Included(to) | Bound::Excluded(to),
-        ) => from >= to,
-    }
-}
-
 /// An iterator over entries of a [`Store`].
 pub struct Scan<'a> {
     storage: &'a dyn Storage,
-    written: Peekable<btree_map::Range<'a, Vec<u8>, Option<Vec<u8>>>>,
+    damage: &'a Damage,
+    written: Peekable<Range<'a>>,
     page: VecDeque<Entry>,
     page_size: usize,
     /// Where the next page begins; `None` after the last.
@@ -175,11 +188,9 @@ impl Scan<'_> {
             from.as_ref().map(Vec::as_slice),
             self.to.as_ref().map(Vec::as_slice),
         );
-        if !is_empty(bounds) {
-            self.page = self
-                .storage
-                .scan(bounds.0, bounds.1, self.page_size)?
-                .into();
+        if !is_empty(bounds.0, bounds.1) {
+            let page = self.storage.scan(bounds.0, bounds.1, self.page_size);
+            self.page = self.damage.watch(page)?.into();
             self.from = self
                 .page
                 .get(self.page_size - 1)
@@ -195,7 +206,7 @@ impl Scan<'_> {
                 return Some(Err(error));
             }
             let order = match (self.page.front(), self.written.peek()) {
-                (Some((stored, _)), Some((written, _))) => stored.cmp(written),
+                (Some((stored, _)), Some((written, _))) => stored[..].cmp(written),
                 (Some(_), None) => Ordering::Less,
                 (None, _) => Ordering::Greater,
             };
@@ -205,7 +216,7 @@ impl Scan<'_> {
                 Ordering::Greater => {}
             }
             if let (key, Some(value)) = self.written.next()? {
-                return Some(Ok((key.clone(), value.clone())));
+                return Some(Ok((key.to_vec(), value.to_vec())));
             }
         }
     }
@@ -243,8 +254,8 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::stream::task::store::OnDisk;
     use crate::stream::task::store::engine::{Engine, InMemory, Location};
+    use crate::stream::task::store::{MemoryBudget, OnDisk};
 
     #[test]
     fn both_engines_under_uncommitted_writes_and_aborts_behave_as_a_map() {
@@ -260,6 +271,7 @@ mod tests {
                     name: "s",
                     task: 0,
                     directory: Some(directory.path()),
+                    budget: &MemoryBudget::default(),
                 })
                 .unwrap();
             let (mut changes, mut model, mut committed) =
@@ -268,9 +280,15 @@ mod tests {
                 let mut store = Store {
                     storage: &mut *storage,
                     changes: &mut changes,
+                    damage: &Damage::default(),
                     lifetime: None,
                 };
-                let (key, other) = (vec![rng.u8(..90)], vec![rng.u8(..90)]);
+                // Some keys differ only beyond the bytes that are compared first.
+                let mut any_key = || {
+                    let front = vec![0; [0, 15, 21, 30][rng.usize(..4)]];
+                    [front, vec![rng.u8(..12); rng.usize(..3)]].concat()
+                };
+                let (key, other) = (any_key(), any_key());
                 let mut bound = |key| {
                     [Bound::Included(key), Bound::Excluded(key), Bound::Unbounded][rng.usize(..3)]
                 };
@@ -302,8 +320,9 @@ mod tests {
                         model.remove(&key);
                     }
                     _ => {
-                        store.put(&key, step.to_be_bytes());
-                        model.insert(key, step.to_be_bytes().to_vec());
+                        let value = vec![step as u8; rng.usize(..30)];
+                        store.put(&key, &value);
+                        model.insert(key, value);
                     }
                 }
             }

@@ -1,0 +1,184 @@
+//! Runs the steps before the first shuffle on the workers, a stretch of input at a time.
+//!
+//! Stretches of one partition run side by side, and their results are taken in order. Only a record's
+//! turn depends on the records before it, so what is bound for a shuffle gets its turn then.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::host::Output;
+use crate::base::error::{Error, Result};
+use crate::base::types::TopicPartition;
+use crate::protocol::record::Batch;
+use crate::read::time::Activity;
+use crate::stream::engine::{Away, Cost, Engine, Workers};
+use crate::stream::job::run::{Blueprint, Intake, Local, Parked, Scope};
+
+/// A stretch is about this much work: long beside a wakeup, and short enough to stay in cache.
+const STRETCH: Duration = Duration::from_millis(1);
+/// The feed sizes batches by how long the last took, which little unfinished work must hide.
+const MOST_UNFINISHED: Duration = Duration::from_millis(100);
+
+pub(super) struct Relay {
+    job: Arc<Blueprint>,
+    workers: Workers,
+    pub cost: Cost,
+    /// Input that has not gone to a worker, and how many records that is.
+    waiting: VecDeque<Part>,
+    waiting_records: usize,
+    away: VecDeque<(usize, Away<Stretch>)>,
+    /// Those of partitions whose parts have been taken while more were under way.
+    watermarks: HashMap<TopicPartition, i64>,
+    /// Buffers to use again.
+    spare: Vec<Stretch>,
+}
+
+/// Records of one partition.
+pub(super) struct Part {
+    pub inlet: usize,
+    pub batch: Batch,
+    /// It begins with what was known of the watermark when the batch came.
+    pub intake: Intake,
+}
+
+#[derive(Default)]
+pub(super) struct Stretch {
+    /// Each with what it has for the shuffles.
+    parts: Vec<(Part, Parked)>,
+    spare: Vec<Parked>,
+    local: Local,
+    output: Output,
+    took: Duration,
+    failure: Option<Error>,
+}
+
+impl Relay {
+    pub fn new(job: &Arc<Blueprint>, workers: Workers) -> Self {
+        Self {
+            job: job.clone(),
+            workers,
+            cost: Cost::default(),
+            waiting: VecDeque::new(),
+            waiting_records: 0,
+            away: VecDeque::new(),
+            watermarks: HashMap::new(),
+            spare: Vec::new(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.away.is_empty()
+    }
+
+    /// Whether a batch should come here. One that more will follow can be part of a longer stretch.
+    pub fn wants(&self, batch: &Batch, more_follow: bool) -> bool {
+        let is_worth = |own: Duration| {
+            let expected = if more_follow { own.max(STRETCH) } else { own };
+            self.workers.for_work(expected).is_some()
+        };
+        !self.is_empty() || self.cost.of(batch.len()).is_some_and(is_worth)
+    }
+
+    pub fn push(&mut self, part: Part) {
+        self.waiting_records += part.batch.len();
+        self.waiting.push_back(part);
+    }
+
+    /// Forgets all input. Workers finish what they have begun, and nobody takes it.
+    pub fn clear(&mut self) {
+        (self.waiting, self.away, self.watermarks) = Default::default();
+        self.waiting_records = 0;
+    }
+
+    /// Keeps the workers busy. Gives the oldest stretch when there is no room for more input until it
+    /// has been [taken](Self::take), or with `to_the_end` until none is left. Cancel safe.
+    pub async fn next(&mut self, engine: &mut Engine, to_the_end: bool) -> Result<Option<Stretch>> {
+        let each = self.cost.of(1).unwrap_or(STRETCH);
+        let size = (STRETCH.div_duration_f64(each) as usize).clamp(1, 1 << 16);
+        let (least, most) = (if to_the_end { 1 } else { size }, 2 * self.workers.count());
+        while self.waiting_records >= least && self.away.len() < most {
+            self.send(size);
+        }
+        let records = self.away.iter().map(|(records, _)| records).sum();
+        let is_full = self.away.len() >= most || self.cost.of(records) >= Some(MOST_UNFINISHED);
+        let Some((records, oldest)) = self.away.front_mut().filter(|_| is_full || to_the_end)
+        else {
+            return Ok(None);
+        };
+        let _computing = engine.computing();
+        let (records, stretch) = (*records, oldest.await);
+        self.away.pop_front();
+        let mut stretch = stretch?;
+        self.cost.observe(records, stretch.took);
+        stretch.failure.take().map_or(Ok(Some(stretch)), Err)
+    }
+
+    /// Passes on all that came of a stretch, and reports its watermarks.
+    pub fn take(&mut self, mut stretch: Stretch, scope: &mut Scope<'_>, engine: &mut Engine) {
+        scope.local.counts.absorb(&mut stretch.local.counts);
+        scope.host.output().append(&mut stretch.output.0);
+        for (Part { batch, intake, .. }, mut deferred) in stretch.parts.drain(..) {
+            let partition = batch.partition();
+            let before = self.watermarks.entry(partition.clone()).or_insert(i64::MIN);
+            scope.shuffle_deferred(&deferred, *before);
+            *before = intake.watermark.max(*before);
+            // The feed may have come to the partition's end meanwhile, which is final.
+            let time = engine.feed.time_progress(partition);
+            if intake.has_time && time.is_some_and(|time| time.activity != Activity::Done) {
+                engine.feed.report_watermark(partition, *before);
+            }
+            deferred.clear();
+            stretch.spare.push(deferred);
+        }
+        if self.is_empty() {
+            self.watermarks.clear();
+        }
+        self.spare.push(stretch);
+    }
+
+    fn send(&mut self, size: usize) {
+        let (mut stretch, mut records) = (self.spare.pop().unwrap_or_default(), 0);
+        while let Some(mut part) = self.waiting.pop_front_if(|_| records < size) {
+            if let Some(batch) = part.batch.split_off(size - records) {
+                let (inlet, intake) = (part.inlet, part.intake.clone());
+                self.waiting.push_front(Part {
+                    inlet,
+                    batch,
+                    intake,
+                });
+            }
+            records += part.batch.len();
+            let deferred = stretch.spare.pop().unwrap_or_default();
+            stretch.parts.push((part, deferred));
+        }
+        self.waiting_records -= records;
+        let job = self.job.clone();
+        let run = move || {
+            let began = Instant::now();
+            stretch.failure = stretch.run(&job).err();
+            stretch.took = began.elapsed();
+            stretch
+        };
+        let worker = self.workers.for_work(STRETCH);
+        self.away.extend(worker.map(|to| (records, to.send(run))));
+    }
+}
+
+impl Stretch {
+    fn run(&mut self, job: &Blueprint) -> Result<()> {
+        for (part, deferred) in &mut self.parts {
+            self.local.deferred = Some(std::mem::take(deferred));
+            let scope = &mut Scope {
+                rules: &job.rules,
+                local: &mut self.local,
+                host: &mut self.output,
+            };
+            for record in &part.batch {
+                part.intake.read(&job.inlets[part.inlet], record, scope)?;
+            }
+            *deferred = self.local.deferred.take().unwrap_or_default();
+        }
+        Ok(())
+    }
+}

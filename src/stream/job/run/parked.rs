@@ -1,0 +1,86 @@
+//! Records that are on their way into a shuffle, in one buffer.
+
+use super::envelope::Envelope;
+
+#[derive(Default)]
+pub(crate) struct Parked {
+    records: Vec<Record>,
+    /// Each record's key, value and original.
+    bytes: Vec<u8>,
+}
+
+struct Record {
+    shuffle: usize,
+    /// All but those three, whose bounds follow.
+    envelope: Envelope<'static>,
+    bounds: [usize; 4],
+}
+
+impl Parked {
+    /// Gives the record's number.
+    #[inline]
+    pub fn push(&mut self, shuffle: usize, record: &Envelope<'_>) -> usize {
+        let mut bounds = [self.bytes.len(); 4];
+        let parts = [
+            record.key,
+            record.value,
+            record.original.unwrap_or_default(),
+        ];
+        for (part, end) in parts.into_iter().zip(&mut bounds[1..]) {
+            self.bytes.extend_from_slice(part);
+            *end = self.bytes.len();
+        }
+        let envelope = Envelope {
+            key: &[],
+            value: &[],
+            original: record.original.map(|_| &[][..]),
+            time: record.time,
+            turn: record.turn,
+            origin: record.origin,
+            path: record.path,
+            is_settled: record.is_settled,
+            repeats: record.repeats,
+        };
+        self.records.push(Record {
+            shuffle,
+            envelope,
+            bounds,
+        });
+        self.records.len() - 1
+    }
+
+    /// The record's shuffle, and the record.
+    #[inline]
+    pub fn get(&self, number: usize) -> (usize, Envelope<'_>) {
+        let record = &self.records[number];
+        let part = |index: usize| &self.bytes[record.bounds[index]..record.bounds[index + 1]];
+        let envelope = Envelope {
+            key: part(0),
+            value: part(1),
+            original: record.envelope.original.map(|_| part(2)),
+            ..record.envelope
+        };
+        (record.shuffle, envelope)
+    }
+
+    /// Lets the record stand for so many more.
+    #[inline]
+    pub fn repeat(&mut self, number: usize, more: u64) {
+        self.records[number].envelope.repeats += more;
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (usize, Envelope<'_>)> {
+        (0..self.records.len()).map(|number| self.get(number))
+    }
+
+    /// Roughly its memory.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.bytes.len() + self.records.len() * size_of::<Record>()
+    }
+
+    pub fn clear(&mut self) {
+        self.records.clear();
+        self.bytes.clear();
+    }
+}
