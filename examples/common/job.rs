@@ -136,11 +136,20 @@ async fn show_progress(monitor: &JobMonitor) {
     std::future::pending().await
 }
 
-/// Runs the program with warnings on, and turns its error into a message and a status.
-pub async fn main(name: &str, program: impl Future<Output = Result<()>>) -> ExitCode {
+/// Runs the job, or with no arguments its demonstration. Warnings are on, and an error becomes a
+/// message and a status.
+pub async fn main<A: clap::Parser>(
+    name: &str,
+    demo: impl Future<Output = Result<()>>,
+    run: impl AsyncFnOnce(&A) -> Result<()>,
+) -> ExitCode {
     let logger = tracing_subscriber::fmt().with_writer(stderr);
     logger.with_max_level(tracing::Level::WARN).init();
-    let Err(error) = program.await else {
+    let ended = match std::env::args_os().len() {
+        1 => demo.await,
+        _ => run(&A::parse()).await,
+    };
+    let Err(error) = ended else {
         return ExitCode::SUCCESS;
     };
     eprintln!("{name}: {error}");

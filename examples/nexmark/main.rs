@@ -4,6 +4,7 @@
 mod common;
 mod demo;
 mod queries;
+mod results;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -40,11 +41,5 @@ async fn run(args: &Args) -> handover::Result<()> {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let program = async {
-        match std::env::args_os().len() {
-            1 => demo::run().await,
-            _ => run(&Args::parse()).await,
-        }
-    };
-    common::job::main("nexmark", program).await
+    common::job::main("nexmark", demo::run(), run).await
 }

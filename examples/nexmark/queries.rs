@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use handover::stream::{
-    Data, Job, Json, Keyed, Left, SerdeData, Stream, TimeDomain, Trigger, Windows,
-};
+use handover::BoxError;
+use handover::stream::{Data, Job, Json, Keyed, Left, Stream, TimeDomain, Trigger, Windows};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+
+use crate::results::{CategoryBid, HighestBid, HotItem, NewSeller, Session, StatedBid, WinningBid};
 
 const DISORDER: Duration = Duration::from_secs(4);
 pub const WINDOW_MS: i64 = 10_000;
@@ -38,15 +39,49 @@ pub struct Bid {
     pub ts: i64,
 }
 
-/// What happens to one auction.
-#[derive(Serialize, Deserialize)]
+/// What happens to one auction, whose id is its key.
 enum Lot {
-    Opened(Auction),
-    Bid(Bid),
+    Opened {
+        seller: i64,
+        category: i64,
+        expires: i64,
+    },
+    Bid {
+        bidder: i64,
+        price: i64,
+        ts: i64,
+    },
 }
 
-impl SerdeData for Bid {}
-impl SerdeData for Lot {}
+/// `SerdeData` would do too, and is slower, since it writes the names of fields.
+impl Data for Lot {
+    fn kind() -> String {
+        "lot".into()
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) -> Result<(), BoxError> {
+        match *self {
+            Self::Opened {
+                seller,
+                category,
+                expires,
+            } => (true, seller, category, expires),
+            Self::Bid { bidder, price, ts } => (false, bidder, price, ts),
+        }
+        .encode(out)
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self, BoxError> {
+        Ok(match Data::decode(bytes)? {
+            (true, seller, category, expires) => Self::Opened {
+                seller,
+                category,
+                expires,
+            },
+            (false, bidder, price, ts) => Self::Bid { bidder, price, ts },
+        })
+    }
+}
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Query {
@@ -68,15 +103,18 @@ pub enum Query {
 
 pub fn describe(job: &Job, query: Query, prefix: &str, output: &str) {
     let input = Input { job, prefix };
-    let results = match query {
-        Query::Q5 => hot_items(input.bids()),
-        Query::Q7 => highest_bids(input.bids()),
-        Query::Q8 => new_sellers(input.people(), input.auctions()),
-        Query::Q9 => winning_bids(input.lots()),
-        Query::Q11 => sessions(input.bids()),
-        Query::Q20 => bids_in_category(input.lots()),
-        Query::Asof => bids_with_state(input.bids(), input.people()),
-    };
+    match query {
+        Query::Q5 => write(hot_items(input.bids()), output),
+        Query::Q7 => write(highest_bids(input.bids()), output),
+        Query::Q8 => write(new_sellers(input.people(), input.auctions()), output),
+        Query::Q9 => write(winning_bids(input.lots()), output),
+        Query::Q11 => write(sessions(input.bids()), output),
+        Query::Q20 => write(bids_in_category(input.lots()), output),
+        Query::Asof => write(bids_with_state(input.bids(), input.people()), output),
+    }
+}
+
+fn write<T: Serialize + DeserializeOwned + 'static>(results: Stream<'_, T>, output: &str) {
     results.sink(output, Json::new());
 }
 
@@ -108,42 +146,57 @@ impl<'j> Input<'j, '_> {
     }
 
     fn lots(&self) -> Keyed<'j, i64, Lot> {
-        let auctions = self
-            .auctions()
-            .map(|auction| (auction.id, Lot::Opened(auction)));
-        auctions
-            .merge(self.bids().map(|bid| (bid.auction, Lot::Bid(bid))))
-            .keyed("by-auction")
+        let auctions = self.auctions().map(|auction| {
+            let Auction {
+                seller,
+                category,
+                expires,
+                ..
+            } = auction;
+            (
+                auction.id,
+                Lot::Opened {
+                    seller,
+                    category,
+                    expires,
+                },
+            )
+        });
+        let bids = self.bids().map(|bid| {
+            let Bid {
+                bidder, price, ts, ..
+            } = bid;
+            (bid.auction, Lot::Bid { bidder, price, ts })
+        });
+        auctions.merge(bids).keyed("by-auction")
     }
 }
 
-fn hot_items(bids: Stream<'_, Bid>) -> Stream<'_, Value> {
+fn hot_items(bids: Stream<'_, Bid>) -> Stream<'_, HotItem> {
     let counts = bids
         .map(|bid| (bid.auction, ()))
         .keyed("by-auction")
         .window("counts", Windows::hopping(WINDOW, Duration::from_secs(2)))
         .count()
         .map(|window| (window.start, (window.key, window.value)));
-    highest(counts, |(_, count)| *count).map(|(start, (auction, count))| {
-        json!({ "window_start": start, "auction": auction, "count": count })
+    highest(counts, |(_, count)| *count).map(|(window_start, (auction, count))| HotItem {
+        window_start,
+        auction,
+        count,
     })
 }
 
-fn highest_bids(bids: Stream<'_, Bid>) -> Stream<'_, Value> {
-    let bids = bids.map(|bid| (bid.ts - bid.ts.rem_euclid(WINDOW_MS), bid));
-    highest(bids, |bid| bid.price).map(
-        |(
-            start,
-            Bid {
-                auction,
-                bidder,
-                price,
-                ..
-            },
-        )| {
-            json!({ "window_start": start, "auction": auction, "bidder": bidder, "price": price })
-        },
-    )
+fn highest_bids(bids: Stream<'_, Bid>) -> Stream<'_, HighestBid> {
+    let bids = bids.map(|bid| {
+        let start = bid.ts - bid.ts.rem_euclid(WINDOW_MS);
+        (start, (bid.auction, bid.bidder, bid.price))
+    });
+    highest(bids, |(.., price)| *price).map(|(window_start, (auction, bidder, price))| HighestBid {
+        window_start,
+        auction,
+        bidder,
+        price,
+    })
 }
 
 /// For each window's start, all the values that tie for the highest score. There may be any number
@@ -175,7 +228,10 @@ fn highest<V: Data, S: Data + Ord>(
     })
 }
 
-fn new_sellers<'j>(people: Stream<'j, Person>, auctions: Stream<'j, Auction>) -> Stream<'j, Value> {
+fn new_sellers<'j>(
+    people: Stream<'j, Person>,
+    auctions: Stream<'j, Auction>,
+) -> Stream<'j, NewSeller> {
     let names = people.map(|person| (person.id, Some(person.name)));
     names
         .merge(auctions.map(|auction| (auction.seller, None)))
@@ -189,41 +245,45 @@ fn new_sellers<'j>(people: Stream<'j, Person>, auctions: Stream<'j, Auction>) ->
             },
         )
         .flat_map(|window| match window.value {
-            (Some(name), true) => {
-                Some(json!({ "window_start": window.start, "id": window.key, "name": name }))
-            }
+            (Some(name), true) => Some(NewSeller {
+                window_start: window.start,
+                id: window.key,
+                name,
+            }),
             _ => None,
         })
 }
 
 /// The state is when the auction expires, and its best bid. A bid that finds no auction is kept to the
 /// end of its own millisecond, in which the auction may still open.
-fn winning_bids(lots: Keyed<'_, i64, Lot>) -> Stream<'_, Value> {
-    let rank = |bid: &Bid| (bid.price, Reverse(bid.ts), Reverse(bid.bidder));
+fn winning_bids(lots: Keyed<'_, i64, Lot>) -> Stream<'_, WinningBid> {
+    let rank = |&(bidder, price, ts): &(i64, i64, i64)| (price, Reverse(ts), Reverse(bidder));
     lots.without_late()
         .process("open-auctions", move |trigger, state, lot| {
-            let (mut expires, mut best): (Option<i64>, Option<Bid>) =
+            let (mut expires, mut best): (Option<i64>, Option<_>) =
                 state.take().unwrap_or_default();
             match trigger {
-                Trigger::Value(Lot::Opened(auction)) => {
-                    lot.set_timer(TimeDomain::Event, *expires.insert(auction.expires))
+                Trigger::Value(Lot::Opened { expires: time, .. }) => {
+                    lot.set_timer(TimeDomain::Event, *expires.insert(time))
                 }
-                Trigger::Value(Lot::Bid(bid)) => {
-                    best = best.into_iter().chain([bid]).max_by_key(rank);
+                Trigger::Value(Lot::Bid { bidder, price, ts }) => {
+                    best = best
+                        .into_iter()
+                        .chain([(bidder, price, ts)])
+                        .max_by_key(rank);
                     if expires.is_none() {
-                        lot.set_timer(TimeDomain::Event, bid.ts);
+                        lot.set_timer(TimeDomain::Event, ts);
                     }
                 }
                 Trigger::Timer(_, time) if expires.is_some_and(|expires| expires > time) => {}
                 Trigger::Timer(..) => {
-                    if let Some(Bid {
-                        auction,
-                        bidder,
-                        price,
-                        ..
-                    }) = best.filter(|bid| Some(bid.ts) <= expires)
-                    {
-                        lot.emit(json!({ "auction": auction, "bidder": bidder, "price": price }));
+                    if let Some((bidder, price, _)) = best.filter(|(.., ts)| Some(*ts) <= expires) {
+                        let auction = *lot.key();
+                        lot.emit(WinningBid {
+                            auction,
+                            bidder,
+                            price,
+                        });
                     }
                     return Ok(());
                 }
@@ -233,37 +293,55 @@ fn winning_bids(lots: Keyed<'_, i64, Lot>) -> Stream<'_, Value> {
         })
 }
 
-fn sessions(bids: Stream<'_, Bid>) -> Stream<'_, Value> {
+fn sessions(bids: Stream<'_, Bid>) -> Stream<'_, Session> {
     bids.map(|bid| (bid.bidder, ()))
         .keyed("by-bidder")
         .window("sessions", Windows::sessions(WINDOW))
         .count()
-        .map(|session| json!({ "bidder": session.key, "start": session.start, "end": session.end, "count": session.value }))
+        .map(|session| Session {
+            bidder: session.key,
+            start: session.start,
+            end: session.end,
+            count: session.value,
+        })
 }
 
 /// The state is the seller, if the auction is in the category. No time limits this join, so that
 /// stays for good, and a bid waits for as long as its auction is missing.
-fn bids_in_category(lots: Keyed<'_, i64, Lot>) -> Stream<'_, Value> {
-    lots.in_arrival_order().process("auctions", |trigger, seller: &mut Option<Option<i64>>, lot| {
-        let lots = match trigger {
-            Trigger::Value(Lot::Opened(auction)) => {
-                *seller = Some((auction.category == 10).then_some(auction.seller));
-                lot.release()?
+fn bids_in_category(lots: Keyed<'_, i64, Lot>) -> Stream<'_, CategoryBid> {
+    let lots = lots.in_arrival_order();
+    lots.process(
+        "auctions",
+        |trigger, state: &mut Option<Option<i64>>, lot| {
+            let (waiting, new) = match trigger {
+                Trigger::Value(Lot::Opened {
+                    seller, category, ..
+                }) => {
+                    *state = Some((category == 10).then_some(seller));
+                    (lot.release()?, None)
+                }
+                Trigger::Value(bid) if state.is_none() => return lot.hold(&bid),
+                Trigger::Value(bid) => (Vec::new(), Some(bid)),
+                Trigger::Timer(..) => return Ok(()),
+            };
+            for bid in waiting.into_iter().chain(new) {
+                if let (Lot::Bid { bidder, price, ts }, Some(Some(seller))) = (bid, *state) {
+                    let auction = *lot.key();
+                    lot.emit(CategoryBid {
+                        auction,
+                        bidder,
+                        price,
+                        ts,
+                        seller,
+                    });
+                }
             }
-            Trigger::Value(bid) if seller.is_none() => return lot.hold(&bid),
-            Trigger::Value(bid) => vec![bid],
-            Trigger::Timer(..) => Vec::new(),
-        };
-        for bid in lots {
-            if let (Lot::Bid(Bid { auction, bidder, price, ts }), Some(Some(seller))) = (bid, *seller) {
-                lot.emit(json!({ "auction": auction, "bidder": bidder, "price": price, "ts": ts, "seller": seller }));
-            }
-        }
-        Ok(())
-    })
+            Ok(())
+        },
+    )
 }
 
-fn bids_with_state<'j>(bids: Stream<'j, Bid>, people: Stream<'j, Person>) -> Stream<'j, Value> {
+fn bids_with_state<'j>(bids: Stream<'j, Bid>, people: Stream<'j, Person>) -> Stream<'j, StatedBid> {
     let states = people
         .map(|person| (person.id, Some(person.state)))
         .table("states");
@@ -271,5 +349,5 @@ fn bids_with_state<'j>(bids: Stream<'j, Bid>, people: Stream<'j, Person>) -> Str
         .keyed("by-bidder")
         .join_table("states-of-bidders", Left, states)
         .pairs()
-        .map(|(bidder, (ts, state))| json!({ "bidder": bidder, "ts": ts, "state": state }))
+        .map(|(bidder, (ts, state))| StatedBid { bidder, ts, state })
 }

@@ -9,7 +9,6 @@ mod event;
 use std::process::ExitCode;
 
 use args::Args;
-use clap::Parser;
 use event::key_and_time;
 use handover::stream::{BadRecords, Job, Json, Text, Windows};
 use serde::{Deserialize, Serialize};
@@ -54,11 +53,5 @@ async fn run(args: &Args) -> handover::Result<()> {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let program = async {
-        match std::env::args_os().len() {
-            1 => demo::run().await,
-            _ => run(&Args::parse()).await,
-        }
-    };
-    common::job::main("window_count", program).await
+    common::job::main("window_count", demo::run(), run).await
 }

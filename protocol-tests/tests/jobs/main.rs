@@ -5,3 +5,4 @@ mod flink;
 mod nexmark;
 mod running;
 mod support;
+mod threads;

@@ -55,7 +55,11 @@ impl Processor for Counter {
     async fn record(&mut self, input: Input<'_>, context: &mut Context) -> Result<()> {
         let (key, task) = (input.key().unwrap(), context.task());
         let mut counts = context.store("counts").await?;
-        let count = counts.get(key)?.map_or(0, |count| {
+        // One task takes a failed read for a missing key, as careless code would.
+        let count = counts
+            .get(key)
+            .or_else(|error| if task == 0 { Ok(None) } else { Err(error) })?;
+        let count = count.map_or(0, |count| {
             str::from_utf8(&count).unwrap().parse::<u32>().unwrap()
         });
         let count = (count + 1).to_string();
@@ -144,6 +148,11 @@ impl Job {
         };
         Tasks::builder(&client, &self.app, move |_| counter.clone())
             .exactly_once(self.guarantee == Guarantee::ExactlyOnce)
+            .threads(if self.rebalancing == Rebalancing::Eager {
+                1
+            } else {
+                2
+            })
             .topics([&self.input])
             .store("counts", engine)
             .store("untouched", Forbidden)

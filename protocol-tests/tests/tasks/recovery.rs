@@ -27,11 +27,12 @@ crate::under_each_protocol_and_guarantee!(
     state_is_rebuilt_when_the_changelog_has_lost_what_would_bring_it_up_to_date,
 );
 
+/// A store that has been closed once has one table.
 fn file(job: &Job, directory: &Path, task: i32) -> PathBuf {
     directory
         .join(&job.app)
         .join(task.to_string())
-        .join("counts/store.redb")
+        .join("counts/tables-1/tables/0")
 }
 
 async fn failed_commits_discard_writes_and_keep_the_stores_open(how: Rebalancing) {
@@ -200,8 +201,7 @@ async fn unusable_local_state_is_rebuilt_from_the_changelog(how: Rebalancing) {
 
     let copy = job.start("a", directory.path()).await;
     job.round().await;
-    // A damaged last write can also be rolled back, which is a catch-up and no rebuild.
-    assert!((3..=4).contains(&copy.close().await.rebuilds()));
+    assert_eq!(copy.close().await.rebuilds(), 5);
 }
 
 async fn state_is_rebuilt_when_the_changelog_has_lost_what_would_bring_it_up_to_date(
@@ -311,6 +311,32 @@ async fn a_locked_directory_or_a_full_disk_is_named_and_loses_nothing() {
     assert_eq!(copy.close().await.rebuilds(), 0);
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn damage_that_a_read_meets_is_rebuilt_whatever_the_processor_makes_of_it_but_only_once() {
+    let (mut job, directory) = (
+        Job::new(Rebalancing::Cooperative, 2).await,
+        tempdir().unwrap(),
+    );
+    for rebuilds in [0, 2] {
+        let copy = Copy::start(job.builder("a", directory.path(), Flaw::Damaged).await).await;
+        job.round().await;
+        assert_eq!(copy.close().await.rebuilds(), rebuilds);
+    }
+    job.send([0]).await;
+    let copy = Copy::start(
+        job.builder("a", directory.path(), Flaw::AlwaysDamaged)
+            .await,
+    )
+    .await;
+    let error = copy.ended().await.unwrap_err().to_string();
+    assert!(
+        error.contains("a block is damaged") && error.contains("check the disk"),
+        "{error}"
+    );
+    let _copy = job.start("a", directory.path()).await;
+    job.check(0..2).await;
+}
+
 #[tokio::test]
 async fn a_changelog_or_a_name_that_would_lose_state_is_refused() {
     let (job, directory) = (
@@ -346,19 +372,29 @@ enum Flaw {
     /// Every write of data goes to the device that is always full.
     FullDisk,
     NoCheckpoint,
+    /// Reads meet damage until the store is rebuilt, or even then.
+    Damaged,
+    AlwaysDamaged,
 }
 
 struct Flawed(Box<dyn Storage>, Flaw);
 
 impl Engine for Flaw {
     fn open(&self, location: &Location<'_>) -> Result<Box<dyn Storage>> {
-        Ok(Box::new(Flawed(OnDisk::new().open(location)?, *self)))
+        let storage = OnDisk::new().open(location)?;
+        if *self == Flaw::Damaged && storage.checkpoint()?.is_none() {
+            return Ok(storage);
+        }
+        Ok(Box::new(Flawed(storage, *self)))
     }
 }
 
 impl Storage for Flawed {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.0.get(key)
+        match self.1 {
+            Flaw::Damaged | Flaw::AlwaysDamaged => Err(Error::corrupt("a block is damaged")),
+            _ => self.0.get(key),
+        }
     }
 
     fn scan(&self, from: Bound<&[u8]>, to: Bound<&[u8]>, limit: usize) -> Result<Vec<Entry>> {

@@ -20,6 +20,8 @@ pub(crate) struct Staged {
     messages: Vec<(usize, Packed)>,
     bytes: Vec<u8>,
     sent: usize,
+    /// How many more records its messages hold than there are messages.
+    bundled: usize,
 }
 
 // Only `send` touches the topics' handles, and the application's code never runs inside that.
@@ -58,8 +60,13 @@ impl Staged {
         number
     }
 
-    pub fn len(&self) -> usize {
-        self.messages.len()
+    /// Says that the last message holds so many records.
+    pub fn stand_for(&mut self, records: usize) {
+        self.bundled += records - 1;
+    }
+
+    pub fn records(&self) -> u64 {
+        (self.messages.len() + self.bundled) as u64
     }
 
     /// Roughly its memory, and no less than its size in a batch.
@@ -79,7 +86,7 @@ impl Staged {
         self.messages.shrink_to(KEPT_BYTES / size_of::<Packed>());
         self.bytes.clear();
         self.bytes.shrink_to(KEPT_BYTES);
-        self.sent = 0;
+        (self.sent, self.bundled) = (0, 0);
     }
 
     /// Sends what has not been sent yet, and is then empty. A second call carries on from a cancelled one.

@@ -25,11 +25,20 @@ pub trait Data: Sized + Send + 'static {
 /// A job's own topics take four times this: a key, both sides of a join, and an original.
 const LARGEST: usize = 8 << 20;
 
+#[inline]
 pub(super) fn to_bytes(data: &impl Data) -> Result<Vec<u8>, BoxError> {
-    let mut bytes = Vec::new();
-    data.encode(&mut bytes)?;
-    match bytes.len() {
-        ..=LARGEST => Ok(bytes),
+    // Most fit, and growing from nothing would take several allocations.
+    let mut bytes = Vec::with_capacity(120);
+    append(data, &mut bytes).map(|_| bytes)
+}
+
+/// Gives the length of what it has appended.
+#[inline]
+pub(super) fn append(data: &impl Data, out: &mut Vec<u8>) -> Result<usize, BoxError> {
+    let start = out.len();
+    data.encode(out)?;
+    match out.len() - start {
+        size @ ..=LARGEST => Ok(size),
         size => {
             Err(format!("a key, value or state of {size} bytes is over the limit of 8 MiB").into())
         }
@@ -51,7 +60,7 @@ pub(super) fn put_part<E>(
     write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
 ) -> Result<(), E> {
     let start = out.len() + 4;
-    out.resize(start, 0);
+    out.extend_from_slice(&[0; 4]);
     write(out)?;
     // Kafka refuses a record long before its length could overflow.
     let length = (out.len() - start) as u32;
@@ -59,11 +68,13 @@ pub(super) fn put_part<E>(
     Ok(())
 }
 
+#[inline]
 pub(super) fn put_bytes(out: &mut Vec<u8>, part: &[u8]) {
     out.extend_from_slice(&(part.len() as u32).to_be_bytes());
     out.extend_from_slice(part);
 }
 
+#[inline]
 pub(super) fn take_part<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     let (length, rest) = bytes.split_first_chunk()?;
     let (part, rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;

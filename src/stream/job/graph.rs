@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::run::{
-    BadRecords, Blueprint, Global, Inlet, Keying, Pipe, Rules, Sink, Stateful, TIME_LIMIT,
+    BadRecords, Blueprint, Global, Inlet, Keying, Outlet, Pipe, Rules, Sink, Stateful, TIME_LIMIT,
     Upstream, id_of,
 };
 use crate::base::error::{Error, Result};
@@ -117,6 +117,11 @@ impl Graph {
         names.join(" and ")
     }
 
+    /// The shuffles that feed this outlet with no step in between.
+    pub fn pipes_into(&mut self, outlet: &Arc<Outlet<()>>) -> impl Iterator<Item = &mut Pipe> {
+        (self.pipes.iter_mut()).filter(move |pipe| Arc::ptr_eq(&pipe.outlet, outlet))
+    }
+
     pub fn sink(&mut self, topic: &str, is_table: bool) -> usize {
         let known = self.sinks.iter().position(|sink| sink.topic == topic);
         let index = known.unwrap_or(self.sinks.len());
@@ -163,6 +168,7 @@ impl Graph {
             is_text: pipe.key_is_text,
             pane: (pipe.counted_in.concat().into_iter().reduce(common_divisor))
                 .filter(|_| may_combine && pipe.counted_in.len() == pipe.outlet.branches()),
+            is_queued: is_timed && pipe.queues == pipe.outlet.branches(),
         };
         let rules = Rules {
             keyings: self.pipes.iter().map(keying).collect(),

@@ -29,7 +29,7 @@ pub use monitor::{Monitor, TaskStats};
 pub use processor::{Input, Processor};
 #[cfg(feature = "disk-store")]
 pub use store::OnDisk;
-pub(crate) use store::{Agenda, LooseStore, sortable, split_time};
+pub(crate) use store::{Agenda, LooseStore, StoreKey, sortable, split_time, store_key};
 pub use store::{
     Changes, Engine, Entry, InMemory, Location, MemoryBudget, Scan, Storage, Store, TimeDomain,
 };

@@ -1,6 +1,6 @@
 //! Durable timers: keys in a store, in order of time. No I/O and no clock.
 
-use super::store::{Agenda, Store, TimeDomain, sortable, split_time};
+use super::store::{Agenda, Store, StoreKey, TimeDomain, sortable, split_time, store_key};
 use crate::base::error::{Error, Result};
 
 /// The first byte of a timer's key.
@@ -73,6 +73,7 @@ impl Timers {
         self.agendas[domain as usize].delete(store, &stored_key(domain, time, key));
     }
 
+    #[inline]
     pub fn next(&mut self, store: &Store<'_>, domain: TimeDomain) -> Result<Option<i64>> {
         let first = self.agendas[domain as usize].first_key(store)?;
         Ok(first.map(|key| split_time(&key[1..]).0))
@@ -106,14 +107,13 @@ impl Timers {
     }
 }
 
-fn stored_key(domain: TimeDomain, time: i64, key: &[u8]) -> Vec<u8> {
-    [&[SECTIONS[domain as usize]][..], &sortable(time), key].concat()
+fn stored_key(domain: TimeDomain, time: i64, key: &[u8]) -> StoreKey {
+    store_key(&[&[SECTIONS[domain as usize]], &sortable(time), key])
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::base::stored::hex;
     use crate::stream::task::store::LooseStore;
 
     #[test]
@@ -121,15 +121,8 @@ mod tests {
         let (mut loose, mut timers) = (LooseStore::default(), Timers::default());
         timers.set(&mut loose.view(), TimeDomain::Event, 5, b"a", 4);
         timers.set(&mut loose.view(), TimeDomain::Wall, -1, b"b", 4);
-        let entries = Vec::from_iter(
-            loose
-                .view()
-                .iter()
-                .flatten()
-                .map(|(k, v)| hex(&k) + "=" + &hex(&v)),
-        );
         assert_eq!(
-            entries,
+            loose.in_hex(),
             [
                 "01800000000000000561=",
                 "027fffffffffffffff62=800000000000000400000000"

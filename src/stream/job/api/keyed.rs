@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::stream::Stream;
 use crate::base::error::BoxError;
-use crate::stream::job::data::{Data, to_bytes};
+use crate::stream::job::data::{Data, append, to_bytes};
 use crate::stream::job::graph::Lineage;
 use crate::stream::job::run::{
     Envelope, Manner, Operator, Outlet, Pipe, Site, Stateful, Upstream, id_of,
@@ -96,12 +96,16 @@ impl<'j, T: 'static> Stream<'j, T> {
                 outlet: outlet.clone(),
                 key_is_text: K::kind() == String::kind(),
                 counted_in: Vec::new(),
+                queues: 0,
             });
         }
         let last = graph.pipes.len() - 1;
         self.outlet.connect(&label, move |value, record, scope| {
             let (key, value) = split(value);
-            let (key, value) = (&to_bytes(&key)?, &to_bytes(&value)?);
+            let mut bytes = scope.take_buffer();
+            let key_length = append(&key, &mut bytes)?;
+            append(&value, &mut bytes)?;
+            let (key, value) = bytes.split_at(key_length);
             let pipe = scope.host.task().map_or(first, |_| last);
             scope.shuffle(
                 pipe,
@@ -111,6 +115,7 @@ impl<'j, T: 'static> Stream<'j, T> {
                     ..*record
                 },
             );
+            scope.local.buffer = bytes;
             Ok(())
         });
         let lineage = Lineage {
@@ -305,6 +310,8 @@ impl<'j, K: Data, V: Data> Keyed<'j, K, V> {
             operator: Box::new(operator(outlet.clone())),
         });
         for (port, input) in inputs.iter().enumerate() {
+            let direct = graph.pipes_into(&input.outlet);
+            direct.for_each(|pipe| pipe.queues += usize::from(manner.in_order));
             let own = step.clone();
             input.outlet.connect(&step.label, move |(), record, scope| {
                 Site { step: &own, scope }.accept(port, record)

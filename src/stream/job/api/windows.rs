@@ -1,7 +1,6 @@
 //! Describing windows, and their results.
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::keyed::{Declaration, Keyed};
@@ -222,10 +221,7 @@ impl<'j, K: Data, V: Data> Windowed<'j, K, V> {
             manner.in_order &= gives_updates || !fold.only_counts;
             if fold.only_counts && !gives_updates && !input.refuses_late {
                 let mut graph = input.stream.graph.lock();
-                let direct = graph
-                    .pipes
-                    .iter_mut()
-                    .filter(|pipe| Arc::ptr_eq(&pipe.outlet, &input.stream.outlet));
+                let direct = graph.pipes_into(&input.stream.outlet);
                 direct.for_each(|pipe| pipe.counted_in.push([grid.size, grid.step]));
             }
             manner.delay = if gives_updates { 0 } else { grid.lateness };

@@ -148,7 +148,7 @@ impl Worker {
             let Some(pipe) = next.filter(|_| !is_unfinished) else {
                 is_unfinished = !job.advance(&watermarks(&places), scope).await?;
                 if !is_unfinished {
-                    job.ring(scope).await?;
+                    job.ring(wall_clock, scope).await?;
                 }
                 continue;
             };

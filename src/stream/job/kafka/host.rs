@@ -1,6 +1,6 @@
 //! The host of the steps before the first shuffle.
 
-use crate::base::clock::epoch_millis;
+use crate::base::clock::coarse_millis;
 use crate::stream::engine::Staged;
 use crate::stream::job::run::Host;
 use crate::stream::task::Store;
@@ -26,6 +26,6 @@ impl Host for Output {
     }
 
     fn wall_clock(&self) -> i64 {
-        epoch_millis()
+        coarse_millis()
     }
 }

@@ -220,10 +220,10 @@ impl Sources {
     }
 
     async fn send(&mut self, engine: &mut Engine) -> Result<()> {
-        let (size, records) = (self.output.0.size(), self.output.0.len());
+        let (size, records) = (self.output.0.size(), self.output.0.records());
         self.output.0.send(engine).await?;
         engine.count(size);
-        self.lanes.announcer.count(records as u64);
+        self.lanes.announcer.count(records);
         Ok(())
     }
 

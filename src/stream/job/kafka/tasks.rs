@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::base::clock::epoch_millis;
+use crate::base::clock::{coarse_millis, epoch_millis};
 use crate::base::error::Result;
 use crate::stream::engine::Staged;
 use crate::stream::job::run::{Blueprint, Host, Local, Scope};
@@ -57,7 +57,7 @@ impl JobTask {
             host: context,
         };
         if done == 0 && job.advance(&watermarks, scope).await? && matches!(unit, Unit::Alarm) {
-            job.ring(scope).await?;
+            job.ring(epoch_millis(), scope).await?;
         }
         context.alarm = job.rest(scope).await?;
         context.promises.clear();
@@ -97,6 +97,6 @@ impl Host for Context {
     }
 
     fn wall_clock(&self) -> i64 {
-        epoch_millis()
+        coarse_millis()
     }
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::envelope::{Envelope, Origin, TRAIL_HEADER, id_of, is_in_range};
+use super::envelope::{BUNDLE_TRAIL, Envelope, Origin, TRAIL_HEADER, id_of, is_in_range};
 use super::inlet::Inlet;
 use super::outlet::Outlet;
 use super::rules::{BadRecords, Fault, REMEDY, Rules};
-use super::scope::{Local, Memory, Scope};
+use super::scope::{Local, Memory, Scope, unbundle};
 use super::stateful::{Due, Site, Stateful, Upstream};
 use crate::base::error::{BoxError, Error, Result};
 use crate::base::types::TopicPartition;
@@ -34,6 +34,8 @@ pub(crate) struct Pipe {
     pub key_is_text: bool,
     /// The size and the step of each window step that only counts its records.
     pub counted_in: Vec<[i64; 2]>,
+    /// How many steps put its records straight into a queue.
+    pub queues: usize,
 }
 
 pub(crate) type Apply = Box<dyn Fn(Record<'_>) -> Result<(), BoxError> + Send + Sync>;
@@ -97,20 +99,27 @@ impl Blueprint {
         let trail = record
             .header(TRAIL_HEADER)
             .and_then(|header| header.value());
-        let mut envelope = trail.map_or(Some(bare), |trail| bare.with_trail(trail)).ok_or_else(|| {
-            Error::corrupt(format!(
-                "the record at offset {} of {topic}-{task} has a header that is damaged or from a newer release",
-                record.offset()
-            ))
-        })?;
-        envelope.origin.get_or_insert_with(|| Origin {
-            topic: id_of(topic),
-            partition: task,
-            offset: record.offset(),
-        });
-        match is_in_range(time) {
-            true => self.pipes[pipe].outlet.push((), &envelope, scope)?,
-            false => scope.judge(topic, &envelope, Err(Fault::late(time)))?,
+        let mut take = |envelope: Option<Envelope<'_>>| {
+            let mut envelope = envelope.ok_or_else(|| {
+                Error::corrupt(format!(
+                    "the record at offset {} of {topic}-{task} is damaged or from a newer release",
+                    record.offset()
+                ))
+            })?;
+            envelope.origin.get_or_insert_with(|| Origin {
+                topic: id_of(topic),
+                partition: task,
+                offset: record.offset(),
+            });
+            match is_in_range(envelope.time) {
+                true => self.pipes[pipe].outlet.push((), &envelope, scope),
+                false => scope.judge(topic, &envelope, Err(Fault::late(envelope.time))),
+            }
+        };
+        match trail {
+            None => take(Some(bare))?,
+            Some(trail) if trail == BUNDLE_TRAIL => unbundle(payload).try_for_each(take)?,
+            Some(trail) => take(bare.with_trail(trail))?,
         }
         match scope.local.is_congested {
             true => scope.relieve().await,
@@ -125,8 +134,12 @@ impl Blueprint {
             let mut site = Site { step, scope };
             site.raise_clock(watermark);
             while let Some(due) = site.due()? {
-                if !perform(&mut site, due).await? {
+                if site.scope.host.should_yield() {
                     return Ok(false);
+                }
+                site.perform(due)?;
+                if site.scope.local.is_congested {
+                    site.scope.relieve().await?;
                 }
             }
             site.promise();
@@ -135,14 +148,15 @@ impl Blueprint {
     }
 
     /// Fires the timers that the wall clock has made due, until the host asks for a pause.
-    pub async fn ring(&self, scope: &mut Scope<'_>) -> Result<()> {
-        let now = scope.host.wall_clock();
+    pub async fn ring(&self, now: i64, scope: &mut Scope<'_>) -> Result<()> {
         for step in &self.steps {
             let mut site = Site { step, scope };
             while site.next_wall_timer()?.is_some_and(|time| time <= now) {
-                if !perform(&mut site, Due::Timer(TimeDomain::Wall)).await? {
+                if site.scope.host.should_yield() {
                     return Ok(());
                 }
+                site.perform(Due::Timer(TimeDomain::Wall))?;
+                site.scope.relieve().await?;
             }
         }
         Ok(())
@@ -177,18 +191,6 @@ impl Blueprint {
             .filter(|(_, pipe)| !pipe.upstream.is_empty());
         written.map(|(index, pipe)| (index, lowest(&pipe.upstream, watermarks, local)))
     }
-}
-
-/// False if the host asked for a pause instead.
-async fn perform(site: &mut Site<'_, '_>, due: Due) -> Result<bool> {
-    if site.scope.host.should_yield() {
-        return Ok(false);
-    }
-    site.perform(due)?;
-    if site.scope.local.is_congested {
-        site.scope.relieve().await?;
-    }
-    Ok(true)
 }
 
 fn lowest(upstream: &[Upstream], watermarks: &[i64], local: &Local) -> i64 {

@@ -14,6 +14,8 @@ const SETTLED: u8 = 4;
 const TURN: u8 = 8;
 const ORIGINAL: u8 = 16;
 const REPEATS: u8 = 32;
+/// The whole trail of a shuffle record that holds several.
+pub(crate) const BUNDLE_TRAIL: [u8; 2] = [VERSION, 64];
 
 /// Event times lie within this of the epoch, and spans are shorter than a quarter of it, so that
 /// no sum of them overflows and a window's key never falls into another section of its store.
@@ -68,6 +70,7 @@ impl<'a> Envelope<'a> {
     }
 
     /// Orders records of one turn in a way that no interleaving changes.
+    #[inline]
     pub fn put_rank(&self, out: &mut Vec<u8>) {
         let origin = self.origin.filter(|_| !self.is_settled).unwrap_or_default();
         out.put_u32(origin.topic);

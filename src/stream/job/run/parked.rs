@@ -63,12 +63,6 @@ impl Parked {
         (record.shuffle, envelope)
     }
 
-    /// Lets the record stand for so many more.
-    #[inline]
-    pub fn repeat(&mut self, number: usize, more: u64) {
-        self.records[number].envelope.repeats += more;
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = (usize, Envelope<'_>)> {
         (0..self.records.len()).map(|number| self.get(number))
     }

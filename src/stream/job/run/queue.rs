@@ -40,8 +40,8 @@ pub(crate) struct Queue {
     sequence: Option<(u64, u64)>,
 }
 
-/// A bundle, and where its next record begins.
-struct Open(Vec<u8>, usize);
+/// A bundle, where its next record begins, and that record's turn.
+struct Open(Vec<u8>, usize, i64);
 
 impl Default for Queue {
     fn default() -> Self {
@@ -97,21 +97,24 @@ impl Queue {
     pub fn pop(&mut self, store: &mut Store<'_>, packed: &mut Vec<u8>) -> Result<Option<Id>> {
         let stored = self.stored.first_key(store)?.map(|key| &key[1..]);
         let open = self.open.peek().map(|open| open.0.id());
-        if stored.is_some_and(|stored| open.is_none_or(|open| stored < open)) {
+        let is_before = |a: &[u8], b: &[u8]| split_time(a).0 <= split_time(b).0 && a < b;
+        if stored.is_some_and(|stored| open.is_none_or(|open| is_before(stored, open))) {
             let (key, value) = self.stored.pop(store)?.unwrap_or_default();
             match key[1..].split_first_chunk() {
                 Some((id, [])) => {
                     *packed = value;
                     return Ok(Some(*id));
                 }
-                Some((_, [BUNDLE])) if is_whole(&value) => self.open.push(Reverse(Open(value, 0))),
+                Some((id, [BUNDLE])) if value.starts_with(id) && is_whole(&value) => {
+                    self.open.push(Reverse(Open(value, 0, split_time(id).0)))
+                }
                 _ => return Ok(None),
             }
         }
         let Some(mut first) = self.open.peek_mut() else {
             return Ok(None);
         };
-        let Open(bundle, at) = &mut first.0;
+        let Open(bundle, at, turn) = &mut first.0;
         let Some((id, record)) = split_record(&bundle[*at..]) else {
             return Ok(None);
         };
@@ -119,6 +122,7 @@ impl Queue {
         packed.extend_from_slice(record);
         let id = *id;
         *at += FRONT_BYTES + record.len();
+        *turn = split_time(&bundle[*at..]).0;
         if *at == bundle.len() {
             PeekMut::pop(first);
         }
@@ -216,7 +220,7 @@ impl Open {
 impl Ord for Open {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        self.id().cmp(other.id())
+        (self.2.cmp(&other.2)).then_with(|| self.id().cmp(other.id()))
     }
 }
 
@@ -240,7 +244,6 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::base::stored::hex;
     use crate::stream::task::LooseStore;
 
     #[test]
@@ -253,10 +256,8 @@ mod tests {
         queue.save(&mut loose.view()).unwrap();
         let id = |turn, number| format!("80{turn:014x}01{:040x}{number:016x}", 0);
         let (first, second) = (id(1, 1), id(2, 0));
-        let view = loose.view();
-        let entries = view.iter().flatten().map(|(k, v)| hex(&k) + "=" + &hex(&v));
         assert_eq!(
-            Vec::from_iter(entries),
+            loose.in_hex(),
             [
                 format!("00{first}01={first}0000000702026b02760100{second}0000000704026b02760100"),
                 "03=0000000000000002".into()

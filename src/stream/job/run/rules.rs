@@ -44,6 +44,8 @@ pub(crate) struct Keying {
     pub is_text: bool,
     /// If records are only counted: a length of time that no window's edge falls within.
     pub pane: Option<i64>,
+    /// Whether all its records wait in queues, so that many may travel as one.
+    pub is_queued: bool,
 }
 
 impl Rules {

@@ -1,5 +1,6 @@
 //! All that a step can reach while it handles a record. No I/O: the host stages what it writes.
 
+mod bundle;
 mod calls;
 mod combine;
 mod reject;
@@ -7,6 +8,8 @@ mod reject;
 use std::future::poll_fn;
 use std::time::Instant;
 
+use self::bundle::Bundles;
+pub(super) use self::bundle::unbundle;
 use self::calls::Calls;
 pub(crate) use self::calls::Finish;
 use self::combine::Combined;
@@ -21,7 +24,7 @@ use crate::read::time::NO_WATERMARK;
 use crate::stream::engine::Staged;
 use crate::stream::job::stats::JobStats;
 use crate::stream::shuffle::Frame;
-use crate::stream::task::{Agenda, Store, Timers};
+use crate::stream::task::{Agenda, Store, StoreKey, Timers, store_key};
 
 /// The first byte of a key in a step's store. The queue has 0 and 3, and timers 1 and 2.
 pub(crate) const DATA: u8 = 4;
@@ -30,8 +33,9 @@ pub(crate) const HELD: u8 = 5;
 pub(crate) const WINDOWS: u8 = 0x10;
 
 /// Where a step keeps its one entry for a key.
-pub(crate) fn data_key(key: &[u8]) -> Vec<u8> {
-    [&[DATA], key].concat()
+#[inline]
+pub(crate) fn data_key(key: &[u8]) -> StoreKey {
+    store_key(&[&[DATA], key])
 }
 
 /// A task, the reader of the sources, or the test driver's stand-in for either.
@@ -53,6 +57,7 @@ pub(crate) struct Local {
     pub counts: JobStats,
     calls: Vec<Calls>,
     combined: Combined,
+    bundles: Bundles,
     /// Takes all that is bound for a shuffle, while the watermark before it is not known.
     pub deferred: Option<Parked>,
     /// Some call is waiting for a free place.
@@ -60,6 +65,8 @@ pub(crate) struct Local {
     warned: [Option<Instant>; 4],
     frame: Vec<u8>,
     trail: Vec<u8>,
+    /// For a step to encode into, and to put back.
+    pub buffer: Vec<u8>,
     /// The waiting record in hand.
     pub(super) packed: Vec<u8>,
 }
@@ -97,13 +104,21 @@ impl Scope<'_> {
     pub async fn drain(&mut self) -> Result<()> {
         poll_fn(|cx| self.poll_calls(true, cx)).await?;
         self.write_combined();
+        self.write_bundles();
         Ok(())
     }
 
+    /// An empty buffer.
+    #[inline]
+    pub fn take_buffer(&mut self) -> Vec<u8> {
+        let mut buffer = std::mem::take(&mut self.local.buffer);
+        buffer.clear();
+        buffer
+    }
+
     fn write_shuffled(&mut self, shuffle: usize, record: &Envelope<'_>) {
-        let key_is_text = self.rules.keyings[shuffle].is_text;
-        let (topic, Local { frame, trail, .. }) = (&self.rules.shuffles[shuffle], &mut *self.local);
-        let partition = match key_is_text.then(|| str::from_utf8(record.key)) {
+        let (keying, topic) = (self.rules.keyings[shuffle], &self.rules.shuffles[shuffle]);
+        let partition = match keying.is_text.then(|| str::from_utf8(record.key)) {
             Some(Ok(text)) => topic.partition_of(text),
             _ => topic.partition_of(record.key),
         };
@@ -111,15 +126,31 @@ impl Scope<'_> {
             .host
             .task()
             .map_or(record.path, |task| through(record.path, task));
-        trail.clear();
-        Envelope { path, ..*record }.put_trail(trail);
+        let record = &Envelope { path, ..*record };
+        match keying.is_queued {
+            true => self.bundle(shuffle, partition, record),
+            false => self.write_alone(shuffle, partition, record),
+        }
+    }
+
+    #[inline]
+    fn write_alone(&mut self, shuffle: usize, partition: i32, record: &Envelope<'_>) {
+        self.local.trail.clear();
+        record.put_trail(&mut self.local.trail);
+        self.write_frame(shuffle, partition, record);
+    }
+
+    /// With the trail that has been made for it.
+    #[inline]
+    fn write_frame(&mut self, shuffle: usize, partition: i32, record: &Envelope<'_>) {
+        let Local { frame, trail, .. } = &mut *self.local;
         let headers = [Header::new(TRAIL_HEADER, trail)];
         let message = Message::new()
             .key(record.key)
             .partition(partition)
-            .headers(&headers);
-        let message = message.value(Frame::record(record.time, record.value, frame));
-        self.host.output().push(topic.name(), message);
+            .headers(&headers)
+            .value(Frame::record(record.time, record.value, frame));
+        (self.host.output()).push(self.rules.shuffles[shuffle].name(), message);
     }
 
     pub fn sink(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::tables::apply_change;
 use super::windows::{Grid, Span};
 use crate::base::error::Result;
-use crate::stream::job::data::{option_bytes, option_content, put_bytes, take_part};
+use crate::stream::job::data::{option_bytes, option_content, put_bytes, put_part, take_part};
 use crate::stream::job::run::{DATA, Envelope, Flow, Operator, Outlet, Site, data_key};
 use crate::stream::task::{Entry, Store, TimeDomain, Timer, sortable, split_time};
 
@@ -17,13 +17,15 @@ pub(crate) struct Optional(pub [bool; 2]);
 impl Optional {
     /// `None` if a side is missing that must be there.
     fn pair(self, sides: [Option<&[u8]>; 2]) -> Option<Vec<u8>> {
-        let side = |index: usize| match self.0[index] {
-            true => Some(option_bytes(sides[index])),
-            false => sides[index].map(<[u8]>::to_vec),
+        let mut pair =
+            Vec::with_capacity(6 + sides.iter().flatten().map(|s| s.len()).sum::<usize>());
+        let put = |index: usize, out: &mut Vec<u8>| {
+            out.extend(self.0[index].then(|| u8::from(sides[index].is_some())));
+            let side = sides[index].or(self.0[index].then_some(&[]));
+            side.map(|side| out.extend_from_slice(side)).ok_or(())
         };
-        let (left, right, mut pair) = (side(0)?, side(1)?, Vec::new());
-        put_bytes(&mut pair, &left);
-        pair.extend(right);
+        put_part(&mut pair, |out| put(0, out)).ok()?;
+        put(1, &mut pair).ok()?;
         sides.iter().any(Option::is_some).then_some(pair)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::fold::Fold;
 use crate::base::error::Result;
 use crate::stream::job::run::{Envelope, Fault, Flow, Operator, Outlet, Site};
-use crate::stream::task::{sortable, split_time};
+use crate::stream::task::{sortable, split_time, store_key};
 
 /// A window's start, and its end, which it excludes.
 pub(crate) type Span = (i64, i64);
@@ -57,7 +57,8 @@ pub(crate) struct WindowFold {
 impl Operator for WindowFold {
     fn record(&self, at: &mut Site<'_, '_>, _: usize, record: &Envelope<'_>, _: &[u8]) -> Flow {
         for start in self.grid.starts(record)? {
-            let ((mut store, memory), key) = (at.state()?, [&sortable(start), record.key].concat());
+            let ((mut store, memory), key) =
+                (at.state()?, store_key(&[&sortable(start), record.key]));
             let so_far = memory.windows.get(&store, &key)?;
             let result = (self.fold.apply)(so_far.as_deref(), record)?;
             memory.windows.put(&mut store, &key, &result);

@@ -102,7 +102,7 @@ impl Router {
             };
             self.emitter.timestamp = millis;
             route(record, &mut self.emitter);
-            match self.emitter.staged.len() as u64 {
+            match self.emitter.staged.records() {
                 0 => counts.skipped += 1,
                 emitted => {
                     counts.written += emitted;

@@ -23,7 +23,7 @@ impl TaskRunner {
             {
                 engine.mark(&partition, checkpoint)?;
             }
-            let records = context.output.len() as u64;
+            let records = context.output.records();
             context.output.send(engine).await?;
             for (lanes, watermark) in self.announcers.iter_mut().zip(&context.promises) {
                 lanes.count(records);

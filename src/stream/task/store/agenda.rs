@@ -69,8 +69,9 @@ impl Agenda {
         }
     }
 
+    #[inline]
     pub fn first_key(&mut self, store: &Store<'_>) -> Result<Option<&[u8]>> {
-        if self.head.is_empty() {
+        if self.head.is_empty() && !matches!(self.known, Known::All) {
             self.turn_page(store)?;
         }
         Ok(self.head.first_key_value().map(|(key, _)| &key[..]))

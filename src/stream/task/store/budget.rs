@@ -63,8 +63,17 @@ impl MemoryBudget {
         (self.0.bytes / 8 / MOST_AT_ONCE / 2).min(16 << 20)
     }
 
-    pub(super) async fn turn_to_restore(&self) -> Option<OwnedSemaphorePermit> {
-        self.0.restores.clone().acquire_owned().await.ok()
+    /// Each set of tasks has one turn of its `own`, so that restores that wait for another cluster
+    /// cannot stop it.
+    pub(super) async fn turn_to_restore(
+        &self,
+        own: &Arc<Semaphore>,
+    ) -> Option<OwnedSemaphorePermit> {
+        tokio::select! {
+            biased;
+            turn = own.clone().acquire_owned() => turn.ok(),
+            turn = self.0.restores.clone().acquire_owned() => turn.ok(),
+        }
     }
 
     pub(super) async fn turn_to_close(&self) -> Option<OwnedSemaphorePermit> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Semaphore;
 use uuid::Uuid;
 
 use super::budget::MemoryBudget;
@@ -61,6 +62,7 @@ pub(crate) struct StoreSetup {
     pub kinds: Vec<StoreKind>,
     pub state_dir: Option<StateDir>,
     pub monitor: Monitor,
+    pub(super) own_turn: Arc<Semaphore>,
     pub budget: MemoryBudget,
 }
 
@@ -164,6 +166,7 @@ impl StorePlan {
             kinds,
             state_dir: self.state_dir,
             monitor: Monitor::default(),
+            own_turn: Arc::new(Semaphore::new(1)),
             budget: self.budget,
         })
     }

@@ -61,6 +61,15 @@ impl Changes {
         self.range(Bound::Unbounded, Bound::Unbounded)
     }
 
+    /// Leaves none here, with room for as many again. That room is a tenth of what they took at most.
+    pub(super) fn take(&mut self) -> Self {
+        let next = Self {
+            index: HashTable::with_capacity(self.slots.len()),
+            ..Self::default()
+        };
+        std::mem::replace(self, next)
+    }
+
     /// Roughly the memory that they take.
     #[inline]
     pub(super) fn bytes(&self) -> usize {

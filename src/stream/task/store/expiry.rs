@@ -64,7 +64,6 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::base::stored::hex;
     use crate::stream::task::store::view::{Lifetime, LooseStore};
 
     const EXPIRY: Expiry = Expiry {
@@ -89,15 +88,8 @@ mod tests {
     fn an_expiring_entry_keeps_its_bytes() {
         let mut loose = LooseStore::default();
         at(&mut loose, 1).put("k", "v");
-        let entries = Vec::from_iter(
-            loose
-                .view()
-                .iter()
-                .flatten()
-                .map(|(k, v)| hex(&k) + "=" + &hex(&v)),
-        );
         assert_eq!(
-            entries,
+            loose.in_hex(),
             ["006b=800000000000032176", "0180000000000003846b="]
         );
     }

@@ -31,7 +31,7 @@ pub use expiry::TimeDomain;
 pub(super) use expiry::{Expiry, sweep};
 #[cfg(feature = "unstable")]
 pub(crate) use mark::Mark;
-pub(crate) use order::{sortable, split_time};
+pub(crate) use order::{StoreKey, sortable, split_time, store_key};
 pub(super) use slots::{Moment, Stores};
 pub(crate) use view::LooseStore;
 pub use view::{Scan, Store};

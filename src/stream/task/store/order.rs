@@ -2,6 +2,18 @@
 
 use std::ops::Bound;
 
+use smallvec::SmallVec;
+
+/// A key that is made for one access, and seldom needs the heap.
+pub(crate) type StoreKey = SmallVec<[u8; 64]>;
+
+#[inline]
+pub(crate) fn store_key(parts: &[&[u8]]) -> StoreKey {
+    let mut key = StoreKey::new();
+    parts.iter().for_each(|part| key.extend_from_slice(part));
+    key
+}
+
 /// Flipping the sign bit makes the bytes sort as the numbers do.
 #[inline]
 pub(crate) fn sortable(time: i64) -> [u8; 8] {

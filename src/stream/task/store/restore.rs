@@ -205,7 +205,7 @@ impl Restore {
             remaining.set(log.offset - batch.next_offset(), bytes);
             if changes.bytes() >= self.setup.budget.restore_bytes() {
                 store.write(
-                    &std::mem::take(&mut changes),
+                    &changes.take(),
                     Mark {
                         offset: batch.next_offset(),
                         synced_at,

@@ -152,7 +152,12 @@ impl Stores {
         let slot = &mut self.slots[kind];
         let turn = match slot.restoring {
             Some(_) => None,
-            None => self.setup.budget.turn_to_restore().await,
+            None => {
+                self.setup
+                    .budget
+                    .turn_to_restore(&self.setup.own_turn)
+                    .await
+            }
         };
         let (task, _) = slot.restoring.get_or_insert_with(|| {
             slot.trusted = true;
@@ -223,7 +228,7 @@ impl Stores {
     /// Moves writes that Kafka has committed into storage. `last_offset` finds where a changelog put them.
     pub fn persist(&mut self, last_offset: impl Fn(&str) -> Option<i64>) -> Result<()> {
         for (kind, slot) in self.setup.kinds.iter().zip(&mut self.slots) {
-            let changes = std::mem::take(&mut slot.changes);
+            let changes = slot.changes.take();
             slot.sent = 0;
             slot.is_on_trial &= !slot.is_ready();
             let Some(open) = slot.open.as_mut().filter(|_| changes.bytes() > 0) else {

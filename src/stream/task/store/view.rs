@@ -74,7 +74,7 @@ impl Store<'_> {
 
     /// The bytes under a key as they are stored, with no copy if this transaction wrote them.
     #[inline]
-    pub(crate) fn peek(&self, key: &[u8]) -> Result<Option<Cow<'_, [u8]>>> {
+    fn peek(&self, key: &[u8]) -> Result<Option<Cow<'_, [u8]>>> {
         Ok(match self.changes.get(key) {
             Some(written) => written.map(Cow::Borrowed),
             None => self.damage.watch(self.storage.get(key))?.map(Cow::Owned),
@@ -159,6 +159,14 @@ impl LooseStore {
 
     pub fn commit(&mut self) -> Result<()> {
         self.0.write(&std::mem::take(&mut self.1), &[])
+    }
+
+    /// Each entry as `KEY=VALUE`.
+    #[cfg(test)]
+    pub fn in_hex(&mut self) -> Vec<String> {
+        use crate::base::stored::hex;
+        let view = self.view();
+        Vec::from_iter(view.iter().flatten().map(|(k, v)| hex(&k) + "=" + &hex(&v)))
     }
 
     pub fn abort(&mut self) {

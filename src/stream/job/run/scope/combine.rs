@@ -1,10 +1,11 @@
 //! Counting before a shuffle. Where nothing reads a shuffle but counts of windows, the records of
 //! one key and one pane of those windows are alike, so one of them can stand for all.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher};
 
 use hashbrown::hash_table::Entry;
 use hashbrown::{DefaultHashBuilder, HashTable};
+use smallvec::SmallVec;
 
 use super::Scope;
 use crate::stream::job::run::envelope::Envelope;
@@ -16,9 +17,18 @@ const MOST_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub(super) struct Combined {
     firsts: Parked,
-    /// The hash of each one's shuffle, pane and key; its pane; and its number.
-    index: HashTable<(u64, i64, usize)>,
+    index: HashTable<Tally>,
     hasher: DefaultHashBuilder,
+}
+
+/// Has all that counting a record needs, since each further cache line shows in a job's time.
+struct Tally {
+    shuffle: u32,
+    /// That of the first record.
+    number: u32,
+    pane: i64,
+    key: SmallVec<[u8; 16]>,
+    repeats: u64,
 }
 
 impl Scope<'_> {
@@ -37,15 +47,27 @@ impl Scope<'_> {
             return self.write_shuffled(shuffle, record);
         };
         let (combined, pane) = (&mut self.local.combined, record.time.div_euclid(length));
-        let hash = combined.hasher.hash_one((shuffle, pane, record.key));
-        let is_alike = |&(_, other_pane, number): &(u64, i64, usize)| {
-            let (other_shuffle, other) = combined.firsts.get(number);
-            (other_shuffle, other_pane, other.key) == (shuffle, pane, record.key)
+        let hash = |pane: i64, key: &[u8]| {
+            let mut hasher = combined.hasher.build_hasher();
+            hasher.write(key);
+            hasher.write_i64(pane);
+            hasher.finish()
         };
-        match combined.index.entry(hash, is_alike, |(hash, ..)| *hash) {
-            Entry::Occupied(first) => combined.firsts.repeat(first.get().2, 1 + record.repeats),
+        let name = (shuffle as u32, pane, record.key);
+        match combined.index.entry(
+            hash(pane, record.key),
+            |other| (other.shuffle, other.pane, &other.key[..]) == name,
+            |other| hash(other.pane, &other.key),
+        ) {
+            Entry::Occupied(tally) => tally.into_mut().repeats += 1 + record.repeats,
             Entry::Vacant(place) => {
-                place.insert((hash, pane, combined.firsts.push(shuffle, record)));
+                place.insert(Tally {
+                    shuffle: name.0,
+                    number: combined.firsts.push(shuffle, record) as u32,
+                    pane,
+                    key: SmallVec::from_slice(record.key),
+                    repeats: record.repeats,
+                });
                 if combined.firsts.size() >= MOST_BYTES {
                     self.write_combined();
                 }
@@ -66,12 +88,13 @@ impl Scope<'_> {
     }
 
     pub(super) fn write_combined(&mut self) {
-        let mut firsts = std::mem::take(&mut self.local.combined.firsts);
-        for (shuffle, first) in firsts.iter() {
-            self.write_shuffled(shuffle, &first);
+        let mut combined = std::mem::take(&mut self.local.combined);
+        for tally in combined.index.drain() {
+            let ((shuffle, first), repeats) =
+                (combined.firsts.get(tally.number as usize), tally.repeats);
+            self.write_shuffled(shuffle, &Envelope { repeats, ..first });
         }
-        firsts.clear();
-        self.local.combined.firsts = firsts;
-        self.local.combined.index.clear();
+        combined.firsts.clear();
+        self.local.combined = combined;
     }
 }

@@ -1,27 +1,17 @@
 //! What a rebalance costs a task with ten disk stores, beside closing it and restoring it.
-//!
-//! `cargo run --release -p protocol-tests --bin tasks-bench`
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use clap::Parser;
 use handover::task::{Context, Input, OnDisk, Processor, Tasks};
 use handover::{Assignor, Client, Consumer, Event, Message, Producer, Result, Start, Stop};
 use parking_lot::Mutex;
 use protocol_tests::{Cluster, PATIENCE, eventually, unique};
 
-const STORES: [&str; 10] = ["s0", "s1", "s2", "s3", "s4", "s5", "s6", "s7", "s8", "s9"];
+pub const STORES: [&str; 10] = ["s0", "s1", "s2", "s3", "s4", "s5", "s6", "s7", "s8", "s9"];
 const VALUE: [u8; 1000] = [7; 1000];
-const LONG: Duration = Duration::from_secs(900);
-
-#[derive(Parser)]
-struct Args {
-    /// The sizes of state to try, in MB.
-    #[arg(long, value_delimiter = ',', default_value = "10,1000")]
-    megabytes: Vec<u32>,
-}
+pub const LONG: Duration = Duration::from_secs(900);
 
 /// A record with a key writes to every store; one without reads from every store and notes the time.
 struct Probe(Arc<Mutex<Vec<Instant>>>);
@@ -134,14 +124,11 @@ impl Bench {
     }
 }
 
-#[tokio::main]
-async fn main() -> Result<()> {
-    let (args, kafka) = (Args::parse(), Cluster::builder().full_jit().start().await);
-    let client = Client::connect(kafka.direct_bootstrap()).await?;
+pub async fn measure(kafka: &Cluster, client: &Client, sizes: Vec<u32>) -> Result<()> {
     println!(
         "| State | Pause of a kept task: median (range) of 5 | Reopen from disk | Restore | Restore speed | Plain consume |\n|---|---|---|---|---|---|"
     );
-    for megabytes in args.megabytes {
+    for megabytes in sizes {
         let bench = Bench {
             client: client.clone(),
             app: unique("bench"),
@@ -149,7 +136,7 @@ async fn main() -> Result<()> {
             probed: Arc::default(),
         };
         let directories = [(); 3].map(|()| tempfile::tempdir().expect("a temporary directory"));
-        let topic = Producer::builder(&client)
+        let topic = Producer::builder(client)
             .linger(Duration::ZERO)
             .build()?
             .topic(&bench.input)
