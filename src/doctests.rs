@@ -36,6 +36,9 @@ mod readme {}
 #[doc = include_str!("../docs/consumer.md")]
 mod consumer {}
 
+#[doc = include_str!("../docs/resources.md")]
+mod resources {}
+
 #[doc = include_str!("../docs/tasks.md")]
 mod tasks {}
 

@@ -46,6 +46,8 @@ pub(crate) struct Status {
     pub stop: Option<i64>,
     /// As of the last fetch.
     pub high_watermark: Option<i64>,
+    /// Whether committed records are known to be waiting.
+    pub more_follow: bool,
     /// Not held, at the high watermark, and recently told so by its broker. A partition behind an
     /// open transaction or a silent broker is not caught up.
     pub caught_up: bool,
@@ -163,6 +165,8 @@ impl Partition {
                 None
             },
             high_watermark: heard.map(|(marks, _)| marks.high_watermark),
+            more_follow: !self.ended
+                && heard.is_some_and(|(marks, _)| self.position < Some(marks.last_stable)),
             caught_up: at_end && self.holds == 0,
             heard_at: heard.map(|(_, at)| at),
             topic_id: self.assignment.topic_id,

@@ -212,8 +212,7 @@ impl GroupConsumer {
     /// The standing to pass to [`Producer::send_offsets`](crate::Producer::send_offsets). `None` outside
     /// the group, and from when partitions are lost until [`Event::Lost`] has said so.
     pub fn membership(&self) -> Option<GroupMembership> {
-        self.feed.commits_in_transactions();
-        self.feed.membership().ok().flatten()
+        self.feed.membership_for_transactions()
     }
 
     /// Why the last [`Event::Lost`] happened.

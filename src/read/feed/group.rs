@@ -187,6 +187,12 @@ impl Feed {
             .inspect(|link| link.member.commits_in_transactions());
     }
 
+    /// For an application that asks for it, which shows that it commits in transactions.
+    pub fn membership_for_transactions(&self) -> Option<GroupMembership> {
+        self.commits_in_transactions();
+        self.membership().ok().flatten()
+    }
+
     /// Whether a partition waits for the next transaction to commit its start.
     pub fn owes_start(&self) -> bool {
         self.link().is_some_and(|link| link.has_transactions)

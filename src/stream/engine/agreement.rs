@@ -1,11 +1,9 @@
 //! The job topic, where the copies of a job agree on their run, lanes and stop offsets.
 
+use super::logbook::Logbook;
 use super::plan::Plan;
-use crate::actors::admin::InternalTopic;
-use crate::actors::fetch::{Assignment, Replay};
-use crate::actors::produce::{Message, Producer};
-use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::types::{Isolation, Start, Stop, TopicPartition};
+use crate::base::error::{Error, Result};
+use crate::base::types::{Isolation, TopicPartition};
 use crate::client::Client;
 use crate::client::cluster::OffsetQuery;
 
@@ -30,15 +28,17 @@ pub(crate) struct Agreement {
 impl Agreement {
     /// The plan that stands, once it covers every input partition that it is ever going to.
     pub async fn agree(&self) -> Result<Plan> {
-        const DANGER: &str = "its plans would not be kept for ever";
-        InternalTopic::new("job topic", self.log.topic(), self.replication)
-            .require("cleanup.policy", "delete", DANGER)
-            .require("retention.ms", "-1", DANGER)
-            .require("retention.bytes", "-1", DANGER)
-            .ensure(&self.client)
-            .await?;
+        let log = Logbook::open(
+            &self.client,
+            "job topic",
+            self.log.topic(),
+            self.replication,
+        )
+        .await?;
         loop {
-            let standing = self.read().await?.filter(|plan| plan.run >= self.run);
+            let standing = standing_plan(&log)
+                .await?
+                .filter(|plan| plan.run >= self.run);
             if let Some(plan) = &standing {
                 self.check(plan)?;
                 if plan.is_bounded() {
@@ -49,36 +49,8 @@ impl Agreement {
             if standing.as_ref() == Some(&wanted) {
                 return Ok(wanted);
             }
-            self.propose(&wanted).await?;
+            log.propose(wanted.encode().as_bytes()).await?;
         }
-    }
-
-    async fn read(&self) -> Result<Option<Plan>> {
-        let mut replay = Replay::new(&self.client, Replay::settings(&self.client))?;
-        replay.add(
-            self.log.clone(),
-            Assignment::new(Start::Earliest, Stop::Latest),
-        );
-        let mut standing: Option<Plan> = None;
-        while let Some(batch) = replay.next().await? {
-            for record in &batch {
-                let plan = record.value().and_then(Plan::decode).ok_or_else(|| {
-                    let message = format!(
-                        "the record at offset {} of job topic partition {} is foreign or from a newer release",
-                        record.offset(),
-                        self.log
-                    );
-                    Error::new(ErrorKind::Corrupt, message).at(&self.log)
-                })?;
-                if standing
-                    .as_ref()
-                    .is_none_or(|earlier| plan.replaces(earlier))
-                {
-                    standing = Some(plan);
-                }
-            }
-        }
-        Ok(standing)
     }
 
     fn check(&self, plan: &Plan) -> Result<()> {
@@ -141,11 +113,20 @@ impl Agreement {
         }
         Ok(plan)
     }
+}
 
-    async fn propose(&self, plan: &Plan) -> Result<()> {
-        let producer = Producer::builder(&self.client).for_internal_use().build()?;
-        let (topic, text) = (producer.topic(self.log.topic()).await?, plan.encode());
-        let receipt = topic.send(Message::new().partition(0).value(&text)).await?;
-        receipt.await.map(drop)
-    }
+async fn standing_plan(log: &Logbook) -> Result<Option<Plan>> {
+    let mut standing: Option<Plan> = None;
+    let take = |value: &[u8]| {
+        let foreign = || Error::corrupt("it is foreign or from a newer release");
+        let plan = Plan::decode(value).ok_or_else(foreign)?;
+        if standing
+            .as_ref()
+            .is_none_or(|earlier| plan.replaces(earlier))
+        {
+            standing = Some(plan);
+        }
+        Ok(())
+    };
+    log.read(take).await.map(|()| standing)
 }

@@ -116,6 +116,8 @@ pub(crate) struct Cycle {
     load: Load,
     size_per_record: usize,
     opened: Instant,
+    /// When the last commit that had input ended, if input comes in bursts.
+    last_burst: Option<Instant>,
     /// When the present flush or commit began.
     waiting_since: Instant,
     /// Output goes to the producer as it is made, and no transaction has overrun yet.
@@ -150,6 +152,7 @@ impl Cycle {
             load: Load::default(),
             size_per_record: 1,
             opened: now,
+            last_burst: None,
             waiting_since: now,
             may_flush: sends_at_once,
             rewinds: 0,
@@ -223,8 +226,37 @@ impl Cycle {
                 self.owed.push_back(Ok(Step::Input(event)));
                 self.start_abort(Error::new(ErrorKind::NotAssigned, loss()), now)
             }
-            event => self.tell(Ok(Step::Input(event))),
+            event => {
+                let begins_burst = matches!(event, Event::Records(_)) && self.load.records == 0;
+                // A commit in the middle of a burst would leave the rest for the next.
+                if begins_burst && self.last_burst.is_some() && self.due > self.opened {
+                    self.due = self.due.max(now + self.interval / 10);
+                }
+                self.tell(Ok(Step::Input(event)))
+            }
         }
+    }
+
+    /// Says that the input is what another stage has committed, so that it comes in bursts.
+    pub fn follow_bursts(&mut self) {
+        self.last_burst = Some(self.opened);
+    }
+
+    /// All input has been dealt with. A burst has been gathered for an interval already, so it waits only
+    /// for its stragglers, and for half an interval to have passed since the last.
+    pub fn handle_lull(&mut self, now: Instant) {
+        self.due = self.due_after_lull(now);
+    }
+
+    /// Whether a lull now would change anything.
+    pub fn awaits_lull(&self, now: Instant) -> bool {
+        self.due_after_lull(now) < self.due
+    }
+
+    fn due_after_lull(&self, now: Instant) -> Instant {
+        let last = self.last_burst.filter(|_| self.load.records > 0);
+        let soon = last.map(|last| (now + self.interval / 25).max(last + self.interval / 2));
+        soon.map_or(self.due, |soon| soon.min(self.due))
     }
 
     pub fn handle_answer(&mut self, answer: Answer, now: Instant) {
@@ -261,6 +293,9 @@ impl Cycle {
             }
         };
         self.owed.push_front(Ok(outcome));
+        if self.load.records > 0 {
+            self.last_burst = self.last_burst.and(Some(now));
+        }
         (self.due, self.opened) = (now + self.interval, now);
         (self.load, self.input_had_turn) = (Load::default(), false);
     }
@@ -454,5 +489,41 @@ pub(super) fn is_permanent(error: &Error) -> bool {
             )
         ),
         _ => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::unstable::shuffle::batch_of;
+
+    #[test]
+    fn a_burst_is_committed_whole_and_soon_but_at_most_twice_in_an_interval() {
+        let start = Instant::now();
+        let at = |millis| start + Duration::from_millis(millis);
+        let mut cycle = Cycle::new(
+            Duration::from_millis(100),
+            Duration::from_secs(60),
+            false,
+            start,
+        );
+        cycle.follow_bursts();
+        let burst = |cycle: &mut Cycle, millis| {
+            let batch = batch_of(0, &[(Vec::new(), None)]);
+            cycle.handle_event(Event::Records(batch), String::new, at(millis));
+            cycle.due()
+        };
+        cycle.handle_lull(at(60));
+        assert_eq!(
+            (burst(&mut cycle, 99), burst(&mut cycle, 102)),
+            (at(109), at(109))
+        );
+        cycle.handle_lull(at(103));
+        assert_eq!(cycle.due(), at(107));
+
+        cycle.handle_answer(Answer::Committed, at(120));
+        assert_eq!(burst(&mut cycle, 125), at(220));
+        cycle.handle_lull(at(126));
+        assert_eq!(cycle.due(), at(170));
     }
 }

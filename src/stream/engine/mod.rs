@@ -8,6 +8,7 @@ mod commit;
 mod cycle;
 mod fence;
 mod goal;
+mod logbook;
 mod participant;
 mod plan;
 mod positions;
@@ -33,6 +34,7 @@ pub(crate) use self::cycle::Answer;
 use self::cycle::is_permanent;
 pub(crate) use self::cycle::{Action, Cycle};
 pub(crate) use self::goal::Goal;
+pub(crate) use self::logbook::Logbook;
 pub(crate) use self::participant::Participant;
 pub(crate) use self::plan::Plan;
 #[cfg(feature = "unstable")]
@@ -165,6 +167,19 @@ impl Engine {
     /// For looking at: how much room the transaction has, when it is due, and the like.
     pub fn cycle(&self) -> &Cycle {
         &self.cycle
+    }
+
+    pub fn follow_bursts(&mut self) {
+        self.cycle.follow_bursts();
+    }
+
+    /// The participant has nothing left to do, which brings a burst's commit nearer if no more is coming.
+    pub fn rest(&mut self) {
+        let has_more = |p: &TopicPartition| self.feed.status(p).is_some_and(|at| at.more_follow);
+        let now = Instant::now();
+        if self.cycle.awaits_lull(now) && !self.feed.progress.assignment().iter().any(has_more) {
+            self.cycle.handle_lull(now);
+        }
     }
 
     pub fn commit_soon(&mut self) {

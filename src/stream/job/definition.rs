@@ -180,7 +180,8 @@ impl Job {
         self
     }
 
-    /// How long a transaction gathers work. Each shuffle on a record's way adds this much delay. Default 100 ms.
+    /// How long a transaction gathers work, which readers of the output see as delay. After a shuffle it
+    /// ends once the tasks have caught up, though not before half of this. Default 100 ms.
     pub fn commit_interval(mut self, interval: Duration) -> Self {
         self.settings.commit_interval = Some(interval);
         self

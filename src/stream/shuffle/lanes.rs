@@ -6,7 +6,7 @@ mod start;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use self::growth::current_plan;
+use self::growth::{await_current_plan, current_plan};
 pub(crate) use self::start::LaneSettings;
 use super::announcer::Announcer;
 use super::marker::LaneState;
@@ -45,13 +45,9 @@ impl Lanes {
             engine.feed.client().runtime().spawn(async move {
                 if !plan.is_bounded() && inputs.iter().any(|input| plan.lane_of(input).is_none()) {
                     plan = agreement.agree().await?;
-                }
-                // The saved watermarks are about to be announced.
-                while !plan.is_bounded() && writer.is_some() {
-                    if let Some(current) = current_plan(&agreement, plan.clone()).await? {
-                        plan = current;
-                        break;
-                    }
+                } else if !plan.is_bounded() && writer.is_some() {
+                    // The saved watermarks are about to be announced.
+                    plan = await_current_plan(&agreement, plan).await?;
                 }
                 let mut recalled = BTreeMap::new();
                 if let Some(writer) = writer {

@@ -97,8 +97,7 @@ impl ShuffleReader {
 
     /// As [`GroupConsumer::membership`](crate::GroupConsumer::membership); `None` without a group.
     pub fn membership(&self) -> Option<GroupMembership> {
-        self.feed.commits_in_transactions();
-        self.feed.membership().ok().flatten()
+        self.feed.membership_for_transactions()
     }
 
     /// The lanes that hold this reader's watermark back. Empty before the first marker, unless the

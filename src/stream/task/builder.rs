@@ -268,6 +268,9 @@ impl<P> TasksBuilder<P> {
             let writer = writer.producer(engine.producer()).build().await?;
             announcers.push(Announcer::new(vec![writer]));
         }
+        if !self.shuffles.is_empty() {
+            engine.follow_bursts();
+        }
         let shuffles = self.shuffles.into_iter().map(|(topic, _)| topic);
         match (shape.layouts.is_empty(), self.bounded) {
             (_, false) => {}

@@ -124,6 +124,9 @@ impl Participant for TaskRunner {
             self.wake(task);
         }
         let waiting = self.take_turns(engine, now, cx)?;
+        if self.busy.is_empty() && self.away.is_empty() {
+            engine.rest();
+        }
         self.check_idle_inputs(cx)?;
         let wake = if waiting {
             now + LOOK_AGAIN

@@ -30,7 +30,10 @@ enum Measure {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let (measure, kafka) = (Measure::parse(), Cluster::builder().full_jit().start().await);
+    let (measure, kafka) = (
+        Measure::parse(),
+        Cluster::builder().full_jit().start().await,
+    );
     let client = Client::connect(kafka.direct_bootstrap()).await?;
     match measure {
         Measure::Rebalance { megabytes } => rebalance::measure(&kafka, &client, megabytes).await,

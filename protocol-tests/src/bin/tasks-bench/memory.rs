@@ -38,7 +38,10 @@ fn status(field: &str) -> u64 {
 
 pub async fn measure(kafka: &Cluster, client: &Client, mebibytes: usize) -> Result<()> {
     let (app, input) = (unique("bench"), kafka.topic(TASKS).await);
-    let (budget, producer) = (MemoryBudget::new(mebibytes << 20), Producer::builder(client).build()?);
+    let (budget, producer) = (
+        MemoryBudget::new(mebibytes << 20),
+        Producer::builder(client).build()?,
+    );
     let directories = [(); 2].map(|()| tempfile::tempdir().expect("a temporary directory"));
     println!("| Budget | Work | Time | Peak RSS so far | Most threads |\n|---|---|---|---|---|");
     for (work, directory, value) in [
@@ -59,7 +62,9 @@ pub async fn measure(kafka: &Cluster, client: &Client, mebibytes: usize) -> Resu
         let (monitor, began) = (tasks.monitor(), Instant::now());
         let run = async {
             while monitor.stats().committed_records() < KEYS.into() {
-                if let Ok(ended) = tokio::time::timeout(Duration::from_millis(20), tasks.run()).await {
+                if let Ok(ended) =
+                    tokio::time::timeout(Duration::from_millis(20), tasks.run()).await
+                {
                     ended?;
                 }
             }

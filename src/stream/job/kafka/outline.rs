@@ -1,12 +1,9 @@
 //! The topic `JOB-outline`, which says what a job has stored, so that one that does not fit is refused.
 
-use crate::actors::admin::InternalTopic;
-use crate::actors::fetch::{Assignment, Replay};
-use crate::actors::produce::{Message, Producer};
 use crate::base::error::{Error, Result};
 use crate::base::stored::{Format, put_count, put_text};
-use crate::base::types::{Start, Stop, TopicPartition};
 use crate::client::Client;
+use crate::stream::engine::Logbook;
 use crate::stream::job::definition::Settings;
 use crate::stream::job::graph::Outline;
 
@@ -18,51 +15,27 @@ const FORMAT: Format = Format {
 };
 const RETIRED: &str = "retired";
 
-/// Fails unless the job fits what is stored. With `record`, it also stores what is new.
-pub(super) async fn check(
-    client: &Client,
-    job: &Settings,
-    outline: &Outline,
-    record: bool,
-) -> Result<()> {
-    const DANGER: &str = "it would not be kept for ever";
-    let log = TopicPartition::new(format!("{}-outline", job.name), 0);
-    InternalTopic::new("outline topic", log.topic(), job.replication)
-        .require("cleanup.policy", "delete", DANGER)
-        .require("retention.ms", "-1", DANGER)
-        .require("retention.bytes", "-1", DANGER)
-        .ensure(client)
-        .await?;
-    // Copies may race to write, so what counts is what is read back.
-    loop {
-        let news = compare(&job.name, &read(client, &log).await?, outline, &job.retired)?;
-        if news.is_empty() || !record {
-            return Ok(());
-        }
-        let producer = Producer::builder(client).for_internal_use().build()?;
-        let value = encode(&news);
-        producer
-            .send_and_wait(log.topic(), Message::new().partition(0).value(&value))
-            .await?;
-    }
+pub(super) async fn open(client: &Client, job: &Settings) -> Result<Logbook> {
+    let topic = format!("{}-outline", job.name);
+    Logbook::open(client, "outline topic", &topic, job.replication).await
 }
 
-async fn read(client: &Client, log: &TopicPartition) -> Result<Outline> {
-    let mut replay = Replay::new(client, Replay::settings(client))?;
-    replay.add(log.clone(), Assignment::new(Start::Earliest, Stop::Latest));
+/// Fails unless the job fits what is stored, and gives what is new.
+pub(super) async fn check(log: &Logbook, job: &Settings, outline: &Outline) -> Result<Outline> {
     let mut stored = Outline::new();
-    while let Some(batch) = replay.next().await? {
-        for record in &batch {
-            let offset = record.offset();
-            let place = |error: Error| {
-                error
-                    .context(format_args!("offset {offset} of {log}"))
-                    .at_offset(log, offset)
-            };
-            apply(&mut stored, record.value().unwrap_or_default()).map_err(place)?;
+    log.read(|record| apply(&mut stored, record)).await?;
+    compare(&job.name, &stored, outline, &job.retired)
+}
+
+/// As `check`, and stores what is new.
+pub(super) async fn record(log: &Logbook, job: &Settings, outline: &Outline) -> Result<()> {
+    loop {
+        let news = check(log, job, outline).await?;
+        if news.is_empty() {
+            return Ok(());
         }
+        log.propose(&encode(&news)).await?;
     }
-    Ok(stored)
 }
 
 fn encode(entries: &Outline) -> Vec<u8> {

@@ -138,7 +138,10 @@ impl Sources {
         let (Some(inlet), Some(_)) = (inlet, self.lanes.enter(partition).await?) else {
             return Ok(());
         };
-        let more_follow = engine.feed.status(partition).is_some_and(|at| at.has_lag());
+        let more_follow = engine
+            .feed
+            .status(partition)
+            .is_some_and(|at| at.more_follow);
         if self.in_hand.is_none() {
             let time = engine.feed.time_progress(partition);
             let intake = Intake::new(

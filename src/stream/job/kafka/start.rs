@@ -69,7 +69,8 @@ impl Job {
         let inputs = (job.inlets.iter().map(|inlet| &*inlet.topic))
             .chain(job.globals.iter().map(|global| &*global.topic));
         client.metadata(&Vec::from_iter(inputs)).await?;
-        outline::check(client, &settings, &stored, false).await?;
+        let log = outline::open(client, &settings).await?;
+        outline::check(&log, &settings, &stored).await?;
         let group = format!("{}-source", settings.name);
         let mut engine = configure(EngineSettings::new(client, group.clone()), &settings);
         let is_compressed = engine.producer.settings.compression != Compression::None;
@@ -130,7 +131,7 @@ impl Job {
             );
             monitor.tasks = tasks.insert(Box::new(Box::pin(started).await?)).monitor();
         }
-        outline::check(client, &settings, &stored, true).await?;
+        outline::record(&log, &settings, &stored).await?;
         let purge = Purge {
             client: client.clone(),
             group: settings.name,

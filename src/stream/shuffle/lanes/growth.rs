@@ -38,3 +38,14 @@ pub(super) async fn current_plan(agreement: &Agreement, plan: Plan) -> Result<Op
         false => agreement.agree().await.map(Some),
     }
 }
+
+/// As [`current_plan`], for as long as it takes.
+pub(super) async fn await_current_plan(agreement: &Agreement, plan: Plan) -> Result<Plan> {
+    loop {
+        if let Some(plan) = current_plan(agreement, plan.clone()).await? {
+            return Ok(plan);
+        }
+        // A refused connection answers at once.
+        agreement.client.runtime().sleep(PATIENCE / 10).await;
+    }
+}

@@ -117,6 +117,37 @@ fn two_runs(directory: &Path) -> Model {
     Model::from([("a", "new"), ("first", ""), ("second", "")].map(|(k, v)| (k.into(), v.into())))
 }
 
+/// Users have such files, so a release that cannot read these needs a migration.
+#[test]
+fn the_files_of_the_first_layout_are_read() {
+    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/stream/task/store/disk/golden");
+    let (directory, long) = (tempfile::tempdir().unwrap(), vec![b'l'; (16 << 10) + 1]);
+    if !golden.exists() {
+        // RECORD
+        two_runs(&golden); // RECORD
+        let mut storage = open(&OnDisk::new(), &golden, &MemoryBudget::default()).unwrap(); // RECORD
+        let mut changes = Changes::default(); // RECORD
+        changes.set(&long, Some(b"long")); // RECORD
+        changes.set(b"z", None); // RECORD
+        storage.write(&changes, b"third").unwrap(); // RECORD
+    } // RECORD
+    for file in files(&golden) {
+        let copy = directory.path().join(file.strip_prefix(&golden).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::copy(file, copy).unwrap();
+    }
+    let storage = open(&OnDisk::new(), directory.path(), &MemoryBudget::default()).unwrap();
+    assert_eq!(storage.checkpoint().unwrap().unwrap(), b"third");
+    assert_eq!(storage.get(&long).unwrap().unwrap(), b"long");
+    let expected = [
+        (&b"a"[..], "new"),
+        (b"first", ""),
+        (&long, "long"),
+        (b"second", ""),
+    ];
+    assert!(everything(&*storage).unwrap() == expected.map(|(k, v)| (k.into(), v.into())).into());
+}
+
 #[test]
 fn no_damage_to_any_file_gives_a_wrong_answer() {
     let directory = tempfile::tempdir().unwrap();
