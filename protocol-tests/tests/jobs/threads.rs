@@ -89,13 +89,12 @@ async fn one_partition_keeps_its_order_and_its_late_records_on_any_number_of_thr
         assert_eq!(sorted(results), sorted(counts.clone()));
         let in_order = Vec::from_iter(input.iter().map(i64::to_string));
         assert_eq!(await_results(&copied, input.len()).await, in_order);
-        for load in loads {
-            assert!(
-                (threads.min(2)..=threads).contains(&load.peak()),
-                "{}",
-                load.peak()
-            );
-        }
+        let peaks = loads.map(|load| load.peak());
+        let expected = threads.min(2)..=threads;
+        assert!(
+            peaks.iter().all(|peak| expected.contains(peak)),
+            "{peaks:?} of {threads}"
+        );
     }
 }
 

@@ -34,8 +34,12 @@ impl Job {
     /// If cancelled, the work since the last commit is left to the next owner.
     pub async fn run(self, client: &Client) -> Result<JobStats> {
         let mut running = self.start(client).await?;
-        let ended = running.run().await;
-        ended.and(running.close(CLOSE_TIMEOUT).await)
+        let (ended, monitor) = (running.run().await, running.monitor());
+        // A job that has ended has committed everything, so a failure to leave is not its failure.
+        if let Err(error) = running.close(CLOSE_TIMEOUT).await {
+            tracing::info!(%error, "the job did not close cleanly");
+        }
+        ended.map(|()| monitor.stats())
     }
 
     /// Checks the graph against what the job has stored, creates the topics that are missing, and

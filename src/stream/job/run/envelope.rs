@@ -80,6 +80,7 @@ impl<'a> Envelope<'a> {
     }
 
     /// All but the time, the key and the value.
+    #[inline]
     pub fn put_trail(&self, out: &mut Vec<u8>) {
         let flag = |bit: u8, is_set: bool| bit * u8::from(is_set);
         let flags = flag(ORIGIN, self.origin.is_some())
@@ -107,6 +108,7 @@ impl<'a> Envelope<'a> {
     }
 
     /// `None` if the trail is damaged or of a later version.
+    #[inline(always)]
     pub fn with_trail(mut self, trail: &'a [u8]) -> Option<Self> {
         let (&[VERSION, flags @ ..64], mut rest) = trail.split_first_chunk()? else {
             return None;
@@ -150,6 +152,7 @@ impl<'a> Envelope<'a> {
         self.put_trail(out);
     }
 
+    #[inline]
     pub fn unpack(mut bytes: &'a [u8]) -> Option<Self> {
         let time = read_varint(&mut bytes).filter(|time| is_in_range(*time))?;
         Self::new(time, read_bytes(&mut bytes)??, read_bytes(&mut bytes)??).with_trail(bytes)

@@ -51,7 +51,7 @@ impl Parked {
 
     /// The record's shuffle, and the record.
     #[inline]
-    pub fn get(&self, number: usize) -> (usize, Envelope<'_>) {
+    fn get(&self, number: usize) -> (usize, Envelope<'_>) {
         let record = &self.records[number];
         let part = |index: usize| &self.bytes[record.bounds[index]..record.bounds[index + 1]];
         let envelope = Envelope {
@@ -61,6 +61,10 @@ impl Parked {
             ..record.envelope
         };
         (record.shuffle, envelope)
+    }
+
+    pub fn set_repeats(&mut self, number: usize, repeats: u64) {
+        self.records[number].envelope.repeats = repeats;
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (usize, Envelope<'_>)> {

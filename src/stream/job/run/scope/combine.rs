@@ -90,9 +90,12 @@ impl Scope<'_> {
     pub(super) fn write_combined(&mut self) {
         let mut combined = std::mem::take(&mut self.local.combined);
         for tally in combined.index.drain() {
-            let ((shuffle, first), repeats) =
-                (combined.firsts.get(tally.number as usize), tally.repeats);
-            self.write_shuffled(shuffle, &Envelope { repeats, ..first });
+            combined
+                .firsts
+                .set_repeats(tally.number as usize, tally.repeats);
+        }
+        for (shuffle, first) in combined.firsts.iter() {
+            self.write_shuffled(shuffle, &first);
         }
         combined.firsts.clear();
         self.local.combined = combined;

@@ -122,15 +122,6 @@ fn two_runs(directory: &Path) -> Model {
 fn the_files_of_the_first_layout_are_read() {
     let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/stream/task/store/disk/golden");
     let (directory, long) = (tempfile::tempdir().unwrap(), vec![b'l'; (16 << 10) + 1]);
-    if !golden.exists() {
-        // RECORD
-        two_runs(&golden); // RECORD
-        let mut storage = open(&OnDisk::new(), &golden, &MemoryBudget::default()).unwrap(); // RECORD
-        let mut changes = Changes::default(); // RECORD
-        changes.set(&long, Some(b"long")); // RECORD
-        changes.set(b"z", None); // RECORD
-        storage.write(&changes, b"third").unwrap(); // RECORD
-    } // RECORD
     for file in files(&golden) {
         let copy = directory.path().join(file.strip_prefix(&golden).unwrap());
         fs::create_dir_all(copy.parent().unwrap()).unwrap();
