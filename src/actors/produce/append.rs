@@ -33,7 +33,7 @@ impl Tray {
         }
         state.open = Some(OpenBatch {
             room: buffer.capacity().min(limit),
-            outcome: BatchOutcome::new(self.partition.partition()),
+            outcome: BatchOutcome::new(self.partition.partition(), self.index),
             opened: Instant::now(),
             opened_ms: epoch_millis(),
         });

@@ -19,7 +19,7 @@ use crate::base::error::{Error, Result};
 /// Cancel safe: it only observes.
 #[derive(Debug)]
 pub struct Receipt {
-    /// Taken only by `drop`.
+    /// Taken only at the end of its life.
     outcome: Option<Arc<BatchOutcome>>,
     index: i32,
     /// Our place among the outcome's wakers; out of range until the first poll.
@@ -27,23 +27,38 @@ pub struct Receipt {
     timestamp: i64,
 }
 
+/// How many batches a thread can write to by turns, and still find a spare reference for each.
+const SPARE_SLOTS: usize = 128;
+
 thread_local! {
-    /// Most receipts are dropped at once, and the next is for the same batch. Passing the reference
-    /// on saves two of a send's four atomic operations.
-    static SPARE: Cell<Option<Arc<BatchOutcome>>> = const { Cell::new(None) };
+    /// Most receipts are dropped at once, and the partition's next is for the same batch. Passing the
+    /// reference on saves two of a send's four atomic operations.
+    static SPARES: [Cell<Option<Arc<BatchOutcome>>>; SPARE_SLOTS] =
+        const { [const { Cell::new(None) }; SPARE_SLOTS] };
+}
+
+/// Puts `spare` in this thread's slot for a tray, and returns what was there.
+#[inline(always)]
+fn swap_spare(tray: usize, spare: Option<Arc<BatchOutcome>>) -> Option<Arc<BatchOutcome>> {
+    let swap = |spares: &[Cell<_>; SPARE_SLOTS]| spares[tray % SPARE_SLOTS].replace(spare);
+    SPARES.try_with(swap).ok().flatten()
 }
 
 impl Receipt {
-    #[inline]
-    pub(super) fn new(outcome: &Arc<BatchOutcome>, index: i32, timestamp: i64) -> Self {
-        let spare = SPARE.try_with(Cell::take).ok().flatten();
-        let spare = spare.filter(|spare| Arc::ptr_eq(spare, outcome));
+    #[inline(always)]
+    pub(super) fn new(outcome: Arc<BatchOutcome>, index: i32, timestamp: i64) -> Self {
         Self {
-            outcome: spare.or_else(|| Some(outcome.clone())),
+            outcome: Some(outcome),
             index,
             waker: u32::MAX,
             timestamp,
         }
+    }
+
+    /// What `new` was given.
+    #[inline(always)]
+    pub(super) fn into_parts(mut self) -> Option<(Arc<BatchOutcome>, i32, i64)> {
+        Some((self.outcome.take()?, self.index, self.timestamp))
     }
 
     /// The partition that the record goes to.
@@ -52,14 +67,16 @@ impl Receipt {
     }
 
     fn outcome(&self) -> &BatchOutcome {
-        self.outcome.as_ref().expect("only `drop` takes it")
+        self.outcome.as_ref().expect("taken only at the end")
     }
 }
 
 impl Drop for Receipt {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        let _ = SPARE.try_with(|spare| spare.set(self.outcome.take()));
+        if let Some(outcome) = self.outcome.take() {
+            swap_spare(outcome.tray, Some(outcome));
+        }
     }
 }
 
@@ -100,7 +117,7 @@ impl Future for Receipt {
                 }
             };
             drop(state);
-            *this = Self::new(&half, index, this.timestamp);
+            *this = Self::new(half, index, this.timestamp);
         }
     }
 }
@@ -142,6 +159,8 @@ pub(super) struct Written {
 #[derive(Debug)]
 pub(super) struct BatchOutcome {
     partition: i32,
+    /// The index of the tray that it was filled in.
+    tray: usize,
     state: Mutex<State>,
 }
 
@@ -157,9 +176,20 @@ enum State {
 }
 
 impl BatchOutcome {
-    pub fn new(partition: i32) -> Arc<Self> {
+    pub fn new(partition: i32, tray: usize) -> Arc<Self> {
         let state = Mutex::new(State::Waiting(Vec::new()));
-        Arc::new(Self { partition, state })
+        Arc::new(Self {
+            partition,
+            tray,
+            state,
+        })
+    }
+
+    /// Another reference, which is this thread's spare one if it has one.
+    #[inline(always)]
+    pub fn share(self: &Arc<Self>) -> Arc<Self> {
+        let spare = swap_spare(self.tray, None).filter(|spare| Arc::ptr_eq(spare, self));
+        spare.unwrap_or_else(|| self.clone())
     }
 
     pub fn succeed(&self, written: Written) {
@@ -172,7 +202,7 @@ impl BatchOutcome {
 
     /// Hands the receipts on to two new outcomes.
     pub fn split(&self, at: i32) -> [Arc<Self>; 2] {
-        let halves = [Self::new(self.partition), Self::new(self.partition)];
+        let halves = [(); 2].map(|()| Self::new(self.partition, self.tray));
         self.resolve(State::Split(at, halves.clone()));
         halves
     }
@@ -187,5 +217,23 @@ impl BatchOutcome {
         if let State::Waiting(wakers) = before {
             wakers.into_iter().for_each(Waker::wake);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spare_reference_serves_only_its_own_batch() {
+        // The first and the last share a slot.
+        let outcomes = [0, 1, SPARE_SLOTS].map(|tray| BatchOutcome::new(tray as i32, tray));
+        for outcome in outcomes.iter().cycle().take(9) {
+            assert_eq!(
+                Receipt::new(outcome.share(), 0, 0).partition(),
+                outcome.partition
+            );
+        }
+        assert_eq!(outcomes.each_ref().map(Arc::strong_count), [1, 2, 2]);
     }
 }

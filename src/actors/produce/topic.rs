@@ -1,16 +1,17 @@
 //! The handle that records are sent through.
 
 use std::fmt;
-use std::future::{Future, poll_fn};
+use std::future::Future;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Poll;
+use std::task::{Context, Poll};
 
 use super::layout::{TopicState, missing_partition};
 use super::message::{Message, SINGLE_HEADERS};
 use super::partitioner::{PartitionContext, place};
 use super::producer::Producer;
-use super::receipt::{Delivery, Receipt};
+use super::receipt::{BatchOutcome, Delivery, Receipt};
 use super::shared::Shared;
 use super::tray::{Rejection, Tray};
 use crate::base::error::{Error, ErrorKind, Result};
@@ -132,21 +133,13 @@ impl Topic {
     #[inline]
     pub fn send<'a>(
         &'a self,
-        mut message: Message<'a>,
+        message: Message<'a>,
     ) -> impl Future<Output = Result<Receipt>> + Send + 'a {
-        // An `async fn` would move the message once more, and reading it back so soon after it was
-        // written stalls the processor.
-        let mut slow = None;
-        poll_fn(move |cx| {
-            if slow.is_none()
-                && let Some(receipt) = self.append_if_room(&mut message)
-            {
-                return Poll::Ready(Ok(receipt));
-            }
-            slow.get_or_insert_with(|| Box::pin(self.insist(message)))
-                .as_mut()
-                .poll(cx)
-        })
+        Sending {
+            topic: self,
+            message,
+            slow: None,
+        }
     }
 
     /// Sends a record and waits until it is acknowledged, which takes the linger time and a round
@@ -180,9 +173,20 @@ impl Topic {
     }
 
     /// The usual case. It also settles the message's partition, so a partitioner is asked only once.
-    /// No batch has room for an oversized record, so that needs no check here.
     #[inline(always)]
     fn append_if_room(&self, message: &mut Message<'_>) -> Option<Receipt> {
+        let (outcome, index) = self.place_if_room(message)?;
+        Some(Receipt::new(
+            outcome,
+            index,
+            message.timestamp.unwrap_or(-1),
+        ))
+    }
+
+    /// Gives the record's batch and its index there, which fit in two registers, and leaves its time
+    /// in the message. No batch has room for an oversized record, so that needs no check here.
+    #[inline(never)]
+    fn place_if_room(&self, message: &mut Message<'_>) -> Option<(Arc<BatchOutcome>, i32)> {
         let trays = self.state.trays();
         message.partition = self.choose(message, trays.len());
         if !self.producer.shared().is_accepting()
@@ -195,7 +199,10 @@ impl Topic {
             Some(number) => number as usize,
             None => self.state.sticky().load(Relaxed),
         };
-        trays.get(number)?.append_if_room(message, message.size())
+        let receipt = trays.get(number)?.append_if_room(message, message.size())?;
+        let (outcome, index, timestamp) = receipt.into_parts()?;
+        message.timestamp = Some(timestamp);
+        Some((outcome, index))
     }
 
     /// Takes a message whose partition is settled, or says why not.
@@ -335,6 +342,45 @@ impl Topic {
                 let partition = TopicPartition::new(self.state.name.clone(), number);
                 shared.fail(missing_partition(&partition, self.state.trays().len()))
             }
+        }
+    }
+}
+
+/// The future of [`Topic::send`]. An `async fn` would move the message once more, and a poll that is
+/// not inlined would move the receipt. Reading either back so soon after it was written stalls the
+/// processor.
+struct Sending<'a> {
+    topic: &'a Topic,
+    message: Message<'a>,
+    slow: Option<Pin<Box<dyn Future<Output = Result<Receipt>> + Send + 'a>>>,
+}
+
+impl Sending<'_> {
+    #[cold]
+    fn poll_slowly(&mut self, cx: &mut Context<'_>) -> Poll<Result<Receipt>> {
+        (self.slow)
+            .get_or_insert_with(|| Box::pin(self.topic.insist(self.message)))
+            .as_mut()
+            .poll(cx)
+    }
+}
+
+impl Future for Sending<'_> {
+    type Output = Result<Receipt>;
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
+        if this.slow.is_none()
+            && let Some(receipt) = this.topic.append_if_room(&mut this.message)
+        {
+            return Poll::Ready(Ok(receipt));
+        }
+        // Taken apart, or both paths would share one place in memory for the result.
+        match this.poll_slowly(cx) {
+            Poll::Ready(Ok(receipt)) => Poll::Ready(Ok(receipt)),
+            Poll::Ready(Err(error)) => Poll::Ready(Err(error)),
+            Poll::Pending => Poll::Pending,
         }
     }
 }

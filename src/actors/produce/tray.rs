@@ -117,7 +117,7 @@ impl State {
             None => coarse_millis().max(open.opened_ms),
         };
         // Counted before the record is written, so that the atomic does not wait for those stores.
-        let receipt = Receipt::new(&open.outcome, self.encoder.count(), timestamp);
+        let receipt = Receipt::new(open.outcome.share(), self.encoder.count(), timestamp);
         message.encode(timestamp, &mut self.encoder);
         Some(receipt)
     }

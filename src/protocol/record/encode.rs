@@ -1,5 +1,7 @@
 //! Writing records straight into a batch's buffer.
 
+use std::ops::RangeInclusive;
+
 use bytes::{BufMut, Bytes};
 
 use super::batch::Batch;
@@ -10,7 +12,9 @@ use super::varint;
 use super::view::{Header, Record};
 use crate::base::types::{Compression, Isolation, TopicPartition};
 
-const ZEROS_AHEAD: usize = 2048;
+/// Records below this size are written over zeros, which are laid ahead by so many bytes at a time.
+const SMALL_RECORD: usize = 512;
+const ZEROS_AHEAD: RangeInclusive<usize> = 2 << 10..=16 << 10;
 
 /// What a record holds, apart from its timestamp and offset.
 #[derive(Clone, Copy, Debug, Default)]
@@ -161,7 +165,7 @@ impl BatchEncoder {
         let size = 1 + varint::size(timestamp_delta) + varint::size(offset_delta) + fields.size();
         let head = [size as i64, timestamp_delta, offset_delta];
         let end = self.size + varint::size(size as i64) + size;
-        if size < ZEROS_AHEAD / 4 {
+        if size < SMALL_RECORD {
             if end > self.buffer.len() {
                 self.zero_past(end);
             }
@@ -174,10 +178,12 @@ impl BatchEncoder {
     }
 
     /// The producer unlocks after each record, which waits for its stores. One fill fetches many cache
-    /// lines at once, where small records would each wait for their own.
+    /// lines at once, where small records would each wait for their own. Short batches fill less, since a
+    /// producer may have thousands open.
     #[cold]
     fn zero_past(&mut self, end: usize) {
-        let ahead = self.buffer.capacity().min(end + ZEROS_AHEAD);
+        let step = (end / 4).clamp(*ZEROS_AHEAD.start(), *ZEROS_AHEAD.end());
+        let ahead = self.buffer.capacity().min(end + step);
         self.buffer.resize(ahead.max(end), 0);
     }
 

@@ -62,7 +62,7 @@ impl Sender {
         let Some(whole) = pipeline.get_mut(sent.ticket) else {
             return false;
         };
-        let outcome = BatchOutcome::new(records.partition().partition());
+        let outcome = BatchOutcome::new(records.partition().partition(), sent.partition);
         let kept = (records.iter().zip(0..)).filter(|(_, index)| !refused.contains_key(index));
         let kept = kept.map(|(record, _)| record);
         let rest = whole.with_records(kept, outcome.clone(), &self.shared);
