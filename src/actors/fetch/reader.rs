@@ -298,6 +298,11 @@ impl Reader {
     }
 
     fn park(&mut self) {
+        // The copies only make room for partitions that can move.
+        let is_still = |state: &Partition| state.holds & Hold::BRIEF != 0 || state.ended;
+        if self.to_park.is_empty() || self.partitions.values().all(is_still) {
+            return;
+        }
         for generation in std::mem::take(&mut self.to_park) {
             if let Some(state) = self.partitions.get_mut(&generation)
                 && !state.park(&self.budget)

@@ -69,12 +69,12 @@ impl Driver {
             if sending.is_none() && self.peers.is_due(&local, now) {
                 sending = Some(self.send(local));
             }
-            let (reported, due) = self.peers.last_report();
+            let watch = self.peers.watch();
             // With a report stuck on its way, the timer is there to notice that the board is gone.
             let wake = if sending.is_some() {
                 now + self.rules.report_interval
             } else {
-                due
+                self.peers.wake()
             };
             let idle = sending.is_none();
             tokio::select! {
@@ -95,7 +95,7 @@ impl Driver {
                         tracing::warn!(%error, "could not write to the alignment board");
                     }
                 }
-                () = poll_fn(|cx| self.table.lock().poll_news(&reported, cx)), if idle => {}
+                () = poll_fn(|cx| self.table.lock().poll_news(&watch, cx)), if idle => {}
                 () = tokio::time::sleep_until(wake.into()) => {}
             }
         };

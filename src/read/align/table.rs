@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
-use super::peers::{View, is_news};
+use super::peers::{View, Watch};
 use super::report::Standing;
 
 /// Every reader's standing, and what the board says of other processes.
@@ -15,8 +15,8 @@ pub(super) struct Table {
     pub view: View,
     seats: HashMap<u64, Occupant>,
     seats_given: u64,
-    /// The board's driver, with the standing that it last reported.
-    reporter: Option<(Standing, Waker)>,
+    /// The board's driver, with what it waits for.
+    reporter: Option<(Watch, Waker)>,
 }
 
 struct Occupant {
@@ -63,12 +63,12 @@ impl Table {
             .min_by_key(|(_, standing)| standing.watermark())
     }
 
-    /// Ready once the local standing differs enough from the `reported` one to report again.
-    pub fn poll_news(&mut self, reported: &Standing, cx: &Context<'_>) -> Poll<()> {
-        if is_news(reported, self.local(), self.drift) {
+    /// Ready once the local standing is worth a report.
+    pub fn poll_news(&mut self, watch: &Watch, cx: &Context<'_>) -> Poll<()> {
+        if watch.is_news(self.local()) {
             return Poll::Ready(());
         }
-        self.reporter = Some((reported.clone(), cx.waker().clone()));
+        self.reporter = Some((watch.clone(), cx.waker().clone()));
         Poll::Pending
     }
 
@@ -82,7 +82,7 @@ impl Table {
             .filter_map(|seat| seat.waiting.take_if(|(wanted, _)| *wanted <= limit))
             .map(|(_, waker)| waker)
             .collect();
-        let news = |(seen, _): &(Standing, Waker)| is_news(seen, table.local(), table.drift);
+        let news = |(watch, _): &(Watch, Waker)| watch.is_news(table.local());
         if table.reporter.as_ref().is_some_and(news) {
             wakers.extend(table.reporter.take().map(|(_, waker)| waker));
         }

@@ -114,9 +114,9 @@ fn progress_falls_and_changes_of_state_do_not_wait_for_the_interval() {
     let (mut peers, now) = joined(rules("me", 80));
     let steps = [
         (at(0), true),
-        (at(10), false),
-        (at(11), true),
-        (at(10), true),
+        (at(40), false),
+        (at(41), true),
+        (at(40), true),
         (Standing::Idle, true),
         (Standing::Idle, false),
     ];
@@ -127,17 +127,55 @@ fn progress_falls_and_changes_of_state_do_not_wait_for_the_interval() {
             "{local:?}"
         );
     }
-    let next = peers.last_report().1;
+    let next = peers.wake();
     assert!(poll_report(&mut peers, &Standing::Idle, next).is_some());
 }
 
-/// The clock stands still, so nothing here can be owed to the report interval.
+/// A member with a drift of 80 that has reported 100, and has seen its one peer at `peer`.
+fn beside(peer: i64) -> (Peers, Instant) {
+    let (mut peers, now) = joined(rules("me", 80));
+    peers.report(at(100), now);
+    peers.handle_report(report("a", 2, at(peer)), 0, now);
+    peers.view(now);
+    (peers, now)
+}
+
+fn first_due(peers: &Peers, now: Instant) -> Option<i64> {
+    (100..1_000).find(|mark| peers.is_due(&at(*mark), now))
+}
+
+#[test]
+fn progress_is_reported_on_being_held_or_passing_the_slowest_peer_and_within_a_drift() {
+    let cases = [(0, 111), (40, 121), (100, 141), (160, 161), (900, 181)];
+    for (peer, due) in cases {
+        let (peers, now) = beside(peer);
+        assert_eq!(first_due(&peers, now), Some(due), "peer at {peer}");
+    }
+}
+
+#[test]
+fn a_released_member_has_one_round_trip_to_reach_its_new_limit() {
+    const ROUND_TRIP: Duration = Duration::from_millis(3);
+    let (mut peers, sent) = beside(10);
+    let now = sent + ROUND_TRIP;
+    echo(&mut peers, 0, now);
+    peers.handle_report(report("a", 2, at(110)), 0, now);
+    peers.view(now);
+    assert_eq!(first_due(&peers, now), Some(191));
+    let later = peers.wake();
+    assert_eq!(later, now + ROUND_TRIP);
+    peers.view(later);
+    assert_eq!(first_due(&peers, later), Some(141));
+    assert_eq!(peers.wake(), sent + Duration::from_secs(1));
+}
+
+/// The run is shorter than the report interval, so nothing here can be owed to that.
 #[test]
 fn members_that_read_a_lagging_board_finish_within_the_drift_plus_a_batch() {
     const BATCH: i64 = 9;
     for seed in 0..100 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let (now, drift) = (Instant::now(), rng.i64(0..60));
+        let (mut now, drift) = (Instant::now(), rng.i64(0..60));
         let member = |n: u64| Peers::new(rules(&n.to_string(), drift), n, now);
         let mut members = [member(0), member(1), member(2)];
         let mut board: Vec<_> = members
@@ -146,6 +184,7 @@ fn members_that_read_a_lagging_board_finish_within_the_drift_plus_a_batch() {
             .collect();
         let (mut marks, mut read) = ([0; 3], [0; 3]);
         for _ in 0..5_000 {
+            now += Duration::from_micros(100);
             let n = rng.usize(..3);
             let upto = rng.usize(read[n].max(3)..=board.len());
             for report in &board[std::mem::replace(&mut read[n], upto)..upto] {
