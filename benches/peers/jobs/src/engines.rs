@@ -1,15 +1,19 @@
-//! Building and starting each engine's window count.
+//! Building each engine's programs, and their command lines.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use protocol_tests::{Process, compile_java, maven_classpath};
 
-const QUIET_LOG: &str = "org.slf4j:slf4j-nop:1.7.36";
+use crate::works::Work;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Engine {
     Handover,
+    /// handover with `--threads 1`.
+    #[value(name = "handover-1")]
+    HandoverOneThread,
     FlinkMemory,
     FlinkDisk,
     StreamsMemory,
@@ -25,18 +29,18 @@ pub struct Places<'a> {
     pub state: &'a Path,
 }
 
-pub enum Program {
-    Example(PathBuf),
-    Java {
-        classpath: String,
-        state: &'static str,
-    },
+/// An engine that is ready to run.
+pub struct Program {
+    pub engine: Engine,
+    /// The examples' directory, or a classpath.
+    code: PathBuf,
 }
 
 impl Engine {
     pub fn title(self) -> &'static str {
         match self {
-            Self::Handover => "handover, on disk",
+            Self::Handover => "handover",
+            Self::HandoverOneThread => "handover, one thread",
             Self::FlinkMemory => "Flink, in memory",
             Self::FlinkDisk => "Flink, on disk",
             Self::StreamsMemory => "Kafka Streams, in memory",
@@ -44,102 +48,95 @@ impl Engine {
         }
     }
 
+    pub fn is_peer(self) -> bool {
+        !matches!(self, Self::Handover | Self::HandoverOneThread)
+    }
+
+    /// The peers commit less often on a backlog, which saves them work.
+    pub fn commit_interval(self) -> Duration {
+        Duration::from_millis(if self.is_peer() { 1000 } else { 100 })
+    }
+
     pub async fn build(self) -> Program {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../..");
-        let state = match self {
-            Self::FlinkDisk | Self::StreamsDisk => "disk",
-            _ => "memory",
-        };
-        let (mut artifacts, source) = match self {
-            Self::Handover => return example(&root).await,
+        let code = match self {
+            Self::Handover | Self::HandoverOneThread => examples().await,
             Self::FlinkMemory | Self::FlinkDisk => {
-                let parts = [
-                    "streaming-java",
-                    "clients",
-                    "connector-base",
-                    "statebackend-rocksdb",
+                let artifacts = [
+                    "org.apache.flink:flink-streaming-java:1.20.5",
+                    "org.apache.flink:flink-clients:1.20.5",
+                    "org.apache.flink:flink-connector-base:1.20.5",
+                    "org.apache.flink:flink-statebackend-rocksdb:1.20.5",
+                    "org.apache.flink:flink-connector-kafka:3.4.0-1.20",
                 ];
-                let mut artifacts =
-                    Vec::from(parts.map(|part| format!("org.apache.flink:flink-{part}:1.20.5")));
-                artifacts.push("org.apache.flink:flink-connector-kafka:3.4.0-1.20".into());
-                (artifacts, include_str!("../flink/WindowCount.java"))
+                classpath(&artifacts, include_str!("../flink/WindowCount.java")).await
             }
-            Self::StreamsMemory | Self::StreamsDisk => (
-                vec!["org.apache.kafka:kafka-streams:4.4.0".into()],
-                include_str!("../streams/WindowCount.java"),
-            ),
+            Self::StreamsMemory | Self::StreamsDisk => {
+                classpath(
+                    &["org.apache.kafka:kafka-streams:4.4.0"],
+                    include_str!("../streams/WindowCount.java"),
+                )
+                .await
+            }
         };
-        artifacts.push(QUIET_LOG.into());
-        let jars = maven_classpath(&artifacts).await;
-        let classes = compile_java(&[("WindowCount.java", source)], &jars).await;
-        Program::Java {
-            classpath: format!("{jars}:{}", classes.display()),
-            state,
-        }
+        Program { engine: self, code }
     }
 }
 
-async fn example(tree: &Path) -> Program {
+async fn examples() -> PathBuf {
+    let tree = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../..");
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args([
-        "build",
-        "--release",
-        "--example",
-        "window_count",
-        "--target-dir",
-        "target",
-    ]);
-    Process::run_tool(cargo.current_dir(tree)).await;
-    Program::Example(tree.join("target/release/examples/window_count"))
+    cargo.args(["build", "--release", "--target-dir", "target"]);
+    cargo.args(["--example", "window_count", "--example", "nexmark"]);
+    // With what `cargo run` set for this program, build scripts would run again after a build by hand.
+    let inherited = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    for name in inherited
+        .filter(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+    {
+        cargo.env_remove(name);
+    }
+    Process::run_tool(cargo.current_dir(&tree)).await;
+    tree.join("target/release/examples")
+}
+
+async fn classpath(artifacts: &[&str], source: &str) -> PathBuf {
+    let jars = maven_classpath(&[artifacts, &["org.slf4j:slf4j-nop:1.7.36"]].concat()).await;
+    let classes = compile_java(&[("WindowCount.java", source)], &jars).await;
+    format!("{jars}:{}", classes.display()).into()
 }
 
 impl Program {
-    pub fn start(&self, places: &Places<'_>) -> Process {
-        let Places {
-            bootstrap,
-            app,
-            input,
-            output,
-            state,
-        } = *places;
-        match self {
-            Self::Example(path) => Process::spawn(
-                Command::new(path)
-                    .args([
-                        "--bootstrap",
-                        bootstrap,
-                        "--app",
-                        app,
-                        "--input",
-                        input,
-                        "--output",
-                        output,
-                    ])
-                    .args(["--window", "1m", "--disorder", "4s", "--state-dir"])
-                    .arg(state),
-            ),
-            Self::Java {
-                classpath,
-                state: kind,
-            } => Process::spawn(
-                Command::new("java")
-                    .args([
-                        "-XX:+UseParallelGC",
-                        "-Xmx4g",
-                        "--add-opens=java.base/java.util=ALL-UNNAMED",
-                    ])
-                    .args([
-                        "-cp",
-                        classpath,
-                        "WindowCount",
-                        bootstrap,
-                        app,
-                        input,
-                        output,
-                    ])
-                    .arg(state)
-                    .arg(kind),
-            ),
+    pub fn command(&self, work: Work, places: &Places<'_>) -> Command {
+        match self.engine.is_peer() {
+            true => self.java(places),
+            false => self.example(work, places),
         }
+    }
+
+    fn example(&self, work: Work, places: &Places<'_>) -> Command {
+        let query = work.query();
+        let (example, flags): (_, &[&str]) = match &query {
+            Some(query) => ("nexmark", &["--query", query]),
+            None => ("window_count", &["--window", "1m", "--disorder", "4s"]),
+        };
+        let mut command = Command::new(self.code.join(example));
+        command.args(flags).arg("--state-dir").arg(places.state);
+        command.args(["--bootstrap", places.bootstrap, "--app", places.app]);
+        command.args(["--input", places.input, "--output", places.output]);
+        if self.engine == Engine::HandoverOneThread {
+            command.args(["--threads", "1"]);
+        }
+        command
+    }
+
+    fn java(&self, places: &Places<'_>) -> Command {
+        let on_disk = matches!(self.engine, Engine::FlinkDisk | Engine::StreamsDisk);
+        let mut java = Command::new("java");
+        java.args(["-XX:+UseParallelGC", "-Xmx4g"]);
+        java.arg("--add-opens=java.base/java.util=ALL-UNNAMED");
+        java.arg("-cp").arg(&self.code).arg("WindowCount");
+        java.args([places.bootstrap, places.app, places.input, places.output]);
+        java.arg(places.state)
+            .arg(if on_disk { "disk" } else { "memory" });
+        java
     }
 }

@@ -1,0 +1,76 @@
+//! What the engines are asked to do.
+
+use clap::ValueEnum;
+use workload::Result;
+
+use crate::expected::Expected;
+use crate::input::Feed;
+use crate::{counts, nexmark};
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Work {
+    #[value(name = "count-1k")]
+    CountThousand,
+    #[value(name = "count-1m")]
+    CountMillion,
+    Q5,
+    Q7,
+    Q8,
+    Q9,
+    Q11,
+    Q20,
+    Asof,
+}
+
+/// Topics that are written in full before a run begins.
+pub struct Backlog {
+    pub name: String,
+    pub expected: Expected,
+}
+
+/// As it is typed on the command line.
+pub fn name(choice: impl ValueEnum) -> String {
+    let value = choice.to_possible_value();
+    value.map_or_else(String::new, |value| value.get_name().into())
+}
+
+impl Work {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::CountThousand => "Window count, 1,000 keys",
+            Self::CountMillion => "Window count, a million keys",
+            Self::Q5 => "Nexmark q5: hot items",
+            Self::Q7 => "Nexmark q7: highest bids",
+            Self::Q8 => "Nexmark q8: new sellers",
+            Self::Q9 => "Nexmark q9: winning bids",
+            Self::Q11 => "Nexmark q11: sessions",
+            Self::Q20 => "Nexmark q20: bids with auctions",
+            Self::Asof => "Nexmark asof: bids with people",
+        }
+    }
+
+    /// The Nexmark query, unless this is a window count.
+    pub fn query(self) -> Option<String> {
+        match self {
+            Self::CountThousand | Self::CountMillion => None,
+            query => Some(name(query)),
+        }
+    }
+
+    pub async fn write(self, feed: Feed<'_>, events: u64) -> Result<Backlog> {
+        let nexmark = async || nexmark::write(&feed, events).await;
+        let expected = match self {
+            Self::CountThousand => counts::write(&feed, events, 1000).await?,
+            Self::CountMillion => counts::write(&feed, events, 1_000_000).await?,
+            Self::Q5 => nexmark::q5(&nexmark().await?),
+            Self::Q7 => nexmark::q7(&nexmark().await?),
+            Self::Q8 => nexmark::q8(&nexmark().await?),
+            Self::Q9 => nexmark::q9(&nexmark().await?),
+            Self::Q11 => nexmark::q11(&nexmark().await?),
+            Self::Q20 => nexmark::q20(&nexmark().await?),
+            Self::Asof => nexmark::asof(&nexmark().await?),
+        };
+        let name = feed.close().await?;
+        Ok(Backlog { name, expected })
+    }
+}
