@@ -1,10 +1,13 @@
 //! Building each engine's programs, and their command lines.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use protocol_tests::{Process, compile_java, maven_classpath};
+use workload::Result;
 
 use crate::works::Work;
 
@@ -18,6 +21,16 @@ pub enum Engine {
     FlinkDisk,
     StreamsMemory,
     StreamsDisk,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Settings {
+    /// How many partitions each input topic has. With several, Kafka Streams drops events as late.
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(i32).range(1..=64))]
+    pub partitions: i32,
+    /// Flink's parallelism, and Kafka Streams' threads and repartition partitions.
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=16))]
+    pub parallelism: u16,
 }
 
 /// Where one run reads and writes.
@@ -52,12 +65,13 @@ impl Engine {
         !matches!(self, Self::Handover | Self::HandoverOneThread)
     }
 
-    /// The peers commit less often on a backlog, which saves them work.
-    pub fn commit_interval(self) -> Duration {
-        Duration::from_millis(if self.is_peer() { 1000 } else { 100 })
+    /// handover keeps its default. The peers commit less often on a backlog, which saves them work.
+    pub fn commit_interval(self, work: Work) -> Duration {
+        let relaxed = self.is_peer() && !work.is_live();
+        Duration::from_millis(if relaxed { 1000 } else { 100 })
     }
 
-    pub async fn build(self) -> Program {
+    pub async fn build(self) -> Result<Program> {
         let code = match self {
             Self::Handover | Self::HandoverOneThread => examples().await,
             Self::FlinkMemory | Self::FlinkDisk => {
@@ -68,17 +82,13 @@ impl Engine {
                     "org.apache.flink:flink-statebackend-rocksdb:1.20.5",
                     "org.apache.flink:flink-connector-kafka:3.4.0-1.20",
                 ];
-                classpath(&artifacts, include_str!("../flink/WindowCount.java")).await
+                classpath(&artifacts, "flink").await?
             }
             Self::StreamsMemory | Self::StreamsDisk => {
-                classpath(
-                    &["org.apache.kafka:kafka-streams:4.4.0"],
-                    include_str!("../streams/WindowCount.java"),
-                )
-                .await
+                classpath(&["org.apache.kafka:kafka-streams:4.4.0"], "streams").await?
             }
         };
-        Program { engine: self, code }
+        Ok(Program { engine: self, code })
     }
 }
 
@@ -98,16 +108,29 @@ async fn examples() -> PathBuf {
     tree.join("target/release/examples")
 }
 
-async fn classpath(artifacts: &[&str], source: &str) -> PathBuf {
+/// Compiles the Java files in `directory`, with those that both peers share.
+async fn classpath(artifacts: &[&str], directory: &str) -> Result<PathBuf> {
+    let mut files = BTreeMap::new();
+    for directory in ["java", directory] {
+        for file in Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join(directory)
+            .read_dir()?
+        {
+            let file = file?;
+            let name = file.file_name().to_string_lossy().into_owned();
+            files.insert(name, std::fs::read_to_string(file.path())?);
+        }
+    }
+    let sources = Vec::from_iter(files.iter().map(|(name, text)| (&**name, &**text)));
     let jars = maven_classpath(&[artifacts, &["org.slf4j:slf4j-nop:1.7.36"]].concat()).await;
-    let classes = compile_java(&[("WindowCount.java", source)], &jars).await;
-    format!("{jars}:{}", classes.display()).into()
+    let classes = compile_java(&sources, &jars).await;
+    Ok(format!("{jars}:{}", classes.display()).into())
 }
 
 impl Program {
-    pub fn command(&self, work: Work, places: &Places<'_>) -> Command {
+    pub fn command(&self, work: Work, settings: Settings, places: &Places<'_>) -> Command {
         match self.engine.is_peer() {
-            true => self.java(places),
+            true => self.java(work, settings, places),
             false => self.example(work, places),
         }
     }
@@ -128,15 +151,28 @@ impl Program {
         command
     }
 
-    fn java(&self, places: &Places<'_>) -> Command {
+    fn java(&self, work: Work, settings: Settings, places: &Places<'_>) -> Command {
         let on_disk = matches!(self.engine, Engine::FlinkDisk | Engine::StreamsDisk);
+        let properties: [(_, &dyn Display); _] = [
+            ("job", &work.query().unwrap_or("count".into())),
+            ("bootstrap", &places.bootstrap),
+            ("app", &places.app),
+            ("input", &places.input),
+            ("partitions", &settings.partitions),
+            ("output", &places.output),
+            ("state", &places.state.display()),
+            ("disk", &on_disk),
+            ("parallelism", &settings.parallelism),
+            ("commit", &self.engine.commit_interval(work).as_millis()),
+            ("live", &work.is_live()),
+            // RocksDB unpacks its library there, and a killed process would leave it behind.
+            ("java.io.tmpdir", &places.state.display()),
+        ];
         let mut java = Command::new("java");
         java.args(["-XX:+UseParallelGC", "-Xmx4g"]);
         java.arg("--add-opens=java.base/java.util=ALL-UNNAMED");
-        java.arg("-cp").arg(&self.code).arg("WindowCount");
-        java.args([places.bootstrap, places.app, places.input, places.output]);
-        java.arg(places.state)
-            .arg(if on_disk { "disk" } else { "memory" });
+        java.args(properties.map(|(name, value)| format!("-D{name}={value}")));
+        java.arg("-cp").arg(&self.code).arg("Main");
         java
     }
 }

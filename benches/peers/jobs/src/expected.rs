@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
-use handover::Batch;
 use serde_json::Value;
 use workload::Result;
+
+use crate::run::Seen;
 
 /// How often each result is due. They are kept as text with sorted fields, which is far smaller than a `Value`.
 pub struct Expected {
@@ -25,9 +26,9 @@ impl FromIterator<Value> for Expected {
 
 impl Expected {
     /// Fails on a result that is wrong or repeated. So `total` results that pass are exactly those due.
-    pub fn allows(&self, results: &[Batch]) -> Result {
+    pub fn allows(&self, results: &[Seen]) -> Result {
         let mut left: HashMap<_, _> = self.times.iter().map(|(text, n)| (text, *n)).collect();
-        for record in results.iter().flatten() {
+        for record in results.iter().flat_map(|seen| &seen.batch) {
             let result = canonical(serde_json::from_slice(record.value().unwrap_or_default())?);
             match left.get_mut(&result) {
                 None => return Err(format!("it wrote {result}, which is wrong").into()),

@@ -1,99 +1,210 @@
 //! Runs the same exactly-once jobs on handover, Flink and Kafka Streams, against one real Kafka.
 
+mod backlog;
 mod broker;
 mod counts;
 mod engines;
 mod expected;
+mod figures;
 mod input;
-mod measure;
+mod latency;
 mod nexmark;
+mod report;
 mod run;
 mod works;
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use clap::{Parser, ValueEnum};
+use protocol_tests::KafkaVersion;
 use workload::Result;
 
+use crate::backlog::Backlog;
 use crate::broker::Broker;
-use crate::engines::Engine;
-use crate::input::Feed;
-use crate::measure::measure;
+use crate::engines::{Engine, Program, Settings};
+use crate::figures::{Figures, Row, Table};
+use crate::latency::Load;
 use crate::run::Plan;
 use crate::works::{Work, name};
 
-/// Runs each work on each engine, checks every result, and prints a row for each run.
+/// Runs each work on each engine, checks every result, and writes tables and a chart.
 #[derive(Parser)]
 #[command(name = "benches/peers/run jobs")]
 struct Options {
     /// Separated by commas. [default: all]
     #[arg(long, short, value_delimiter = ',')]
     works: Vec<Work>,
-    /// Separated by commas.
-    #[arg(long, short, value_delimiter = ',', default_value = "handover")]
+    /// Separated by commas. [default: all]
+    #[arg(long, short, value_delimiter = ',')]
     engines: Vec<Engine>,
-    /// How many events each work has. [default: 6 million for a window count, 2 million for Nexmark]
+    /// How many events each backlog has. [default: 6 million for a window count, 2 million for Nexmark]
     #[arg(long, short = 'n', value_parser = clap::value_parser!(u64).range(10_000..=100_000_000))]
     events: Option<u64>,
-    /// How many partitions each input topic has.
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(i32).range(1..=64))]
-    partitions: i32,
-    /// How often each engine runs each work.
+    #[command(flatten)]
+    load: Load,
+    #[command(flatten)]
+    settings: Settings,
+    /// Each figure is the median of so many runs.
     #[arg(long, short, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// How many seconds a run may take.
-    #[arg(long, default_value_t = 120)]
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..=86_400))]
     limit: u64,
-    /// Where profiles go.
-    #[arg(long, short, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/results"))]
+    /// Where jobs.md and jobs.svg go. [default: benches/peers/target/results]
+    #[arg(long, short, hide_default_value = true, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/results"))]
     out: PathBuf,
-    /// Profiles handover's runs with `perf record -g`, into WORK.ENGINE.perf.
+    /// Profiles handover's runs with `perf record -g`, into WORK.ENGINE.perf beside the results.
     #[arg(long)]
     perf: bool,
 }
 
+struct Bench {
+    options: Options,
+    programs: Vec<Program>,
+    broker: Broker,
+    began: Instant,
+}
+
 #[tokio::main]
-async fn main() -> Result {
-    let mut options = Options::parse();
-    if options.works.is_empty() {
-        options.works.extend(Work::value_variants());
+async fn main() -> ExitCode {
+    let outcome = async { Bench::prepare(Options::parse()).await?.run().await };
+    let outcome = outcome
+        .await
+        .inspect_err(|error| eprintln!("error: {error}"));
+    ExitCode::from(u8::from(outcome.is_err()))
+}
+
+fn chosen_or_all<T: ValueEnum>(chosen: &[T]) -> &[T] {
+    match chosen {
+        [] => T::value_variants(),
+        _ => chosen,
     }
-    std::fs::create_dir_all(&options.out)?;
-    let mut programs = Vec::new();
-    for engine in &options.engines {
-        programs.push(engine.build().await);
-    }
-    let broker = &Broker::start().await?;
-    for &work in &options.works {
-        let usual = work.query().map_or(6_000_000, |_| 2_000_000);
-        let events = options.events.unwrap_or(usual);
-        let backlog = work
-            .write(Feed::new(broker, options.partitions)?, events)
-            .await?;
-        for program in (0..options.rounds).flat_map(|_| &programs) {
-            let file = format!("{}.{}.perf", name(work), name(program.engine));
-            let plan = Plan {
-                broker,
-                program,
-                work,
-                limit: Duration::from_secs(options.limit),
-                profile: (options.perf && !program.engine.is_peer())
-                    .then(|| options.out.join(file)),
-            };
-            let cost = measure(&plan, &backlog).await?;
-            println!(
-                "{}, {}: {:.2} µs of CPU per event, {:.1} s, {:.0} MiB, {:.1} MB to Kafka, {} results",
-                work.title(),
-                program.engine.title(),
-                cost.cpu_seconds * 1e6 / events as f64,
-                cost.wall_seconds,
-                cost.peak_rss_bytes / f64::from(1 << 20),
-                cost.kafka_bytes / 1e6,
-                backlog.expected.total,
-            );
+}
+
+impl Bench {
+    async fn prepare(options: Options) -> Result<Self> {
+        std::fs::create_dir_all(&options.out)
+            .map_err(|error| format!("cannot create {}: {error}", options.out.display()))?;
+        let mut programs = Vec::new();
+        for engine in chosen_or_all(&options.engines) {
+            programs.push(engine.build().await?);
         }
-        broker.delete_topics(&backlog.name).await?;
+        Ok(Self {
+            options,
+            programs,
+            broker: Broker::start().await?,
+            began: Instant::now(),
+        })
     }
-    Ok(())
+
+    async fn run(&self) -> Result {
+        let Options {
+            out,
+            rounds,
+            settings,
+            ..
+        } = &self.options;
+        let conditions = format!(
+            "The engines share {} cores with Kafka {}. Rounds: {rounds}. Input partitions: {}. The peers' parallelism: {}.",
+            std::thread::available_parallelism()?,
+            KafkaVersion::from_env(),
+            settings.partitions,
+            settings.parallelism,
+        );
+        self.warm_up().await?;
+        let (mut tables, mut markdown) = (Vec::new(), String::new());
+        for &work in chosen_or_all(&self.options.works) {
+            tables.push(self.table(work).await?);
+            markdown = report::write(out, &conditions, &tables)?;
+        }
+        print!("{markdown}");
+        self.tell(&format!("wrote jobs.md and jobs.svg in {}", out.display()));
+        let rows = tables.iter().flat_map(|table| &table.rows);
+        match rows.filter(|row| row.rounds.is_err()).count() {
+            0 => Ok(()),
+            failed => Err(format!("{failed} of the rows failed or ran out of time").into()),
+        }
+    }
+
+    /// The first job on a broker waits for it to load classes and create its own topics.
+    async fn warm_up(&self) -> Result {
+        let (work, partitions) = (Work::CountThousand, self.options.settings.partitions);
+        let backlog = Backlog::write(&self.broker, work, 0, partitions).await?;
+        // An engine that fails here says so in its own rows.
+        backlog
+            .start_up(&self.plan(work, &self.programs[0]))
+            .await
+            .ok();
+        backlog.delete(&self.broker).await
+    }
+
+    async fn table(&self, work: Work) -> Result<Table> {
+        let Options {
+            load,
+            events,
+            settings,
+            ..
+        } = self.options;
+        if work.is_live() {
+            let rows = self.rows(work, async |plan| load.measure(plan).await).await;
+            let input = load.describe();
+            return Ok(Table { work, input, rows });
+        }
+        let events = events.unwrap_or(work.usual_events());
+        let backlog = Backlog::write(&self.broker, work, events, settings.partitions).await?;
+        let rows = self
+            .rows(work, async |plan| backlog.measure(plan).await)
+            .await;
+        let input = backlog.describe();
+        backlog.delete(&self.broker).await?;
+        Ok(Table { work, input, rows })
+    }
+
+    /// The rounds are interleaved, so that a noisy spell does not fall on one engine.
+    async fn rows(
+        &self,
+        work: Work,
+        measure: impl AsyncFn(&Plan<'_>) -> Result<Figures>,
+    ) -> Vec<Row> {
+        let mut rows = Vec::from_iter(self.programs.iter().map(|program| Row {
+            engine: program.engine,
+            rounds: Ok(Vec::new()),
+        }));
+        for _ in 0..self.options.rounds {
+            for (program, row) in self.programs.iter().zip(&mut rows) {
+                let Ok(rounds) = &mut row.rounds else {
+                    continue;
+                };
+                let outcome = measure(&self.plan(work, program)).await;
+                let text = outcome
+                    .as_ref()
+                    .map_or_else(ToString::to_string, report::line);
+                self.tell(&format!("{} on {}: {text}", name(work), name(row.engine)));
+                match outcome {
+                    Ok(figures) => rounds.push(figures),
+                    Err(error) => row.rounds = Err(error),
+                }
+            }
+        }
+        rows
+    }
+
+    fn plan<'a>(&'a self, work: Work, program: &'a Program) -> Plan<'a> {
+        let Options { out, perf, .. } = &self.options;
+        let file = format!("{}.{}.perf", name(work), name(program.engine));
+        Plan {
+            broker: &self.broker,
+            program,
+            work,
+            settings: self.options.settings,
+            limit: Duration::from_secs(self.options.limit),
+            profile: (*perf && !program.engine.is_peer()).then(|| out.join(file)),
+        }
+    }
+
+    fn tell(&self, news: &str) {
+        eprintln!("[{:>4} s] {news}", self.began.elapsed().as_secs());
+    }
 }

@@ -13,18 +13,17 @@ use tempfile::TempDir;
 use workload::Result;
 
 use crate::broker::{Broker, Segments};
-use crate::engines::{Places, Program};
-use crate::expected::Expected;
+use crate::engines::{Places, Program, Settings};
 use crate::works::Work;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 /// What to run, and how.
-#[derive(Clone)]
 pub struct Plan<'a> {
     pub broker: &'a Broker,
     pub program: &'a Program,
     pub work: Work,
+    pub settings: Settings,
     pub limit: Duration,
     pub profile: Option<PathBuf>,
 }
@@ -51,6 +50,12 @@ pub struct Cost {
     pub kafka_bytes: f64,
 }
 
+/// Results, and when the reader got them.
+pub struct Seen {
+    pub batch: Batch,
+    pub at: Instant,
+}
+
 pub struct Run<'a> {
     plan: &'a Plan<'a>,
     app: String,
@@ -62,8 +67,8 @@ pub struct Run<'a> {
     looked: Instant,
     segments: Segments,
     /// They are checked afterwards, so that the reader takes no core from the engine.
-    pub results: Vec<Batch>,
-    pub count: usize,
+    results: Vec<Seen>,
+    count: usize,
 }
 
 impl<'a> Run<'a> {
@@ -84,7 +89,7 @@ impl<'a> Run<'a> {
             state: state.path(),
         };
         let began = Instant::now();
-        let process = Process::spawn(&plan.program.command(plan.work, &places));
+        let process = Process::spawn(&plan.program.command(plan.work, plan.settings, &places));
         let perf = plan.profile.as_ref().map(|file| {
             let mut perf = Command::new("perf");
             perf.args([
@@ -129,7 +134,8 @@ impl<'a> Run<'a> {
         let event = tokio::time::timeout(wait, self.reader.poll()).await;
         if let Some(Event::Records(batch)) = event.ok().transpose()? {
             self.count += batch.len();
-            self.results.push(batch);
+            let at = Instant::now();
+            self.results.push(Seen { batch, at });
         }
         Ok(())
     }
@@ -155,10 +161,12 @@ impl<'a> Run<'a> {
         })
     }
 
-    /// Ends the process, deletes its topics, and checks what it wrote.
-    pub async fn finish(mut self, expected: &Expected) -> Result {
+    /// Ends the process, deletes its topics, and returns what it committed.
+    pub async fn finish(mut self) -> Result<Vec<Seen>> {
         // A result too many may come with the next commit.
-        let end = Instant::now() + self.plan.program.engine.commit_interval() + LOOK_EVERY / 4;
+        let end = Instant::now()
+            + self.plan.program.engine.commit_interval(self.plan.work)
+            + LOOK_EVERY / 4;
         while let Some(wait) = end.checked_duration_since(Instant::now()) {
             self.read(wait).await?;
         }
@@ -172,6 +180,6 @@ impl<'a> Run<'a> {
                 return Err(format!("perf failed: {}", ended.stderr).into());
             }
         }
-        expected.allows(&self.results)
+        Ok(self.results)
     }
 }

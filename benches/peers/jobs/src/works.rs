@@ -20,12 +20,8 @@ pub enum Work {
     Q11,
     Q20,
     Asof,
-}
-
-/// Topics that are written in full before a run begins.
-pub struct Backlog {
-    pub name: String,
-    pub expected: Expected,
+    /// q20 at a steady rate, with every auction there before its bids.
+    Latency,
 }
 
 /// As it is typed on the command line.
@@ -46,6 +42,7 @@ impl Work {
             Self::Q11 => "Nexmark q11: sessions",
             Self::Q20 => "Nexmark q20: bids with auctions",
             Self::Asof => "Nexmark asof: bids with people",
+            Self::Latency => "Latency",
         }
     }
 
@@ -53,24 +50,32 @@ impl Work {
     pub fn query(self) -> Option<String> {
         match self {
             Self::CountThousand | Self::CountMillion => None,
+            Self::Latency => Some(name(Self::Q20)),
             query => Some(name(query)),
         }
     }
 
-    pub async fn write(self, feed: Feed<'_>, events: u64) -> Result<Backlog> {
-        let nexmark = async || nexmark::write(&feed, events).await;
-        let expected = match self {
-            Self::CountThousand => counts::write(&feed, events, 1000).await?,
-            Self::CountMillion => counts::write(&feed, events, 1_000_000).await?,
-            Self::Q5 => nexmark::q5(&nexmark().await?),
-            Self::Q7 => nexmark::q7(&nexmark().await?),
-            Self::Q8 => nexmark::q8(&nexmark().await?),
-            Self::Q9 => nexmark::q9(&nexmark().await?),
-            Self::Q11 => nexmark::q11(&nexmark().await?),
-            Self::Q20 => nexmark::q20(&nexmark().await?),
-            Self::Asof => nexmark::asof(&nexmark().await?),
+    pub fn is_live(self) -> bool {
+        self == Self::Latency
+    }
+
+    pub fn usual_events(self) -> u64 {
+        self.query().map_or(6_000_000, |_| 2_000_000)
+    }
+
+    /// Writes a backlog.
+    pub async fn write(self, feed: &Feed<'_>, events: u64) -> Result<Expected> {
+        let model = match self {
+            Self::CountThousand => return counts::write(feed, events, 1000).await,
+            Self::CountMillion => return counts::write(feed, events, 1_000_000).await,
+            Self::Q5 => nexmark::q5,
+            Self::Q7 => nexmark::q7,
+            Self::Q8 => nexmark::q8,
+            Self::Q9 => nexmark::q9,
+            Self::Q11 => nexmark::q11,
+            Self::Q20 | Self::Latency => nexmark::q20,
+            Self::Asof => nexmark::asof,
         };
-        let name = feed.close().await?;
-        Ok(Backlog { name, expected })
+        Ok(model(&nexmark::write(feed, events).await?))
     }
 }

@@ -7,6 +7,7 @@
 //!
 //! The Go and Java contenders follow [`modes`] step by step.
 
+pub mod chart;
 pub mod modes;
 
 use std::collections::BTreeMap;

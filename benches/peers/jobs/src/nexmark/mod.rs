@@ -5,7 +5,7 @@ mod model;
 
 use workload::Result;
 
-use self::events::{Auction, Bid};
+pub use self::events::{Auction, Bid};
 use self::events::{Events, Person};
 pub use self::model::*;
 use crate::input::{Feed, MINUTE, TRAILING_KEYS};
