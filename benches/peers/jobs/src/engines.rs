@@ -28,9 +28,12 @@ pub struct Settings {
     /// How many partitions each input topic has. With several, Kafka Streams drops events as late.
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(i32).range(1..=64))]
     pub partitions: i32,
-    /// Flink's parallelism, and Kafka Streams' threads and repartition partitions.
+    /// Flink's parallelism.
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=16))]
-    pub parallelism: u16,
+    pub flink_parallelism: u16,
+    /// Kafka Streams' threads, and the partitions that it repartitions into.
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=16))]
+    pub streams_threads: u16,
 }
 
 /// Where one run reads and writes.
@@ -153,6 +156,10 @@ impl Program {
 
     fn java(&self, work: Work, settings: Settings, places: &Places<'_>) -> Command {
         let on_disk = matches!(self.engine, Engine::FlinkDisk | Engine::StreamsDisk);
+        let parallelism = match self.engine {
+            Engine::FlinkMemory | Engine::FlinkDisk => settings.flink_parallelism,
+            _ => settings.streams_threads,
+        };
         let properties: [(_, &dyn Display); _] = [
             ("job", &work.query().unwrap_or("count".into())),
             ("bootstrap", &places.bootstrap),
@@ -162,7 +169,7 @@ impl Program {
             ("output", &places.output),
             ("state", &places.state.display()),
             ("disk", &on_disk),
-            ("parallelism", &settings.parallelism),
+            ("parallelism", &parallelism),
             ("commit", &self.engine.commit_interval(work).as_millis()),
             ("live", &work.is_live()),
             // RocksDB unpacks its library there, and a killed process would leave it behind.

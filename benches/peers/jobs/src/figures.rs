@@ -76,7 +76,7 @@ impl Row {
     /// A few words on why it has no figures.
     pub fn verdict(&self) -> Option<String> {
         let overtime = self.rounds.as_ref().err()?.downcast_ref::<Overtime>();
-        Some(overtime.map_or("failed".into(), Overtime::to_string))
+        Some(overtime.map_or("failed".into(), |over| format!("over {} s", over.seconds)))
     }
 }
 

@@ -50,7 +50,7 @@ struct Options {
     #[arg(long, short, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// How many seconds a run may take.
-    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    #[arg(long, default_value_t = 90, value_parser = clap::value_parser!(u64).range(1..=86_400))]
     limit: u64,
     /// Where jobs.md and jobs.svg go. [default: benches/peers/target/results]
     #[arg(long, short, hide_default_value = true, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/results"))]
@@ -107,11 +107,12 @@ impl Bench {
             ..
         } = &self.options;
         let conditions = format!(
-            "The engines share {} cores with Kafka {}. Rounds: {rounds}. Input partitions: {}. The peers' parallelism: {}.",
+            "The engines share {} cores with Kafka {}. Rounds: {rounds}. Input partitions: {}. Flink's parallelism: {}. Kafka Streams' threads: {}.",
             std::thread::available_parallelism()?,
             KafkaVersion::from_env(),
             settings.partitions,
-            settings.parallelism,
+            settings.flink_parallelism,
+            settings.streams_threads,
         );
         self.warm_up().await?;
         let (mut tables, mut markdown) = (Vec::new(), String::new());

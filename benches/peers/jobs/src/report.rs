@@ -77,7 +77,7 @@ fn section(table: &Table) -> String {
 fn failure(row: &Row) -> Option<String> {
     let error = row.rounds.as_ref().err()?;
     if error.is::<Overtime>() {
-        return row.verdict();
+        return Some(error.to_string());
     }
     let text = error.to_string().replace(['|', '`'], " ");
     Some(format!(

@@ -30,11 +30,16 @@ pub struct Plan<'a> {
 
 /// The time limit passed, with no wrong result so far.
 #[derive(Debug)]
-pub struct Overtime(Duration);
+pub struct Overtime {
+    pub seconds: u64,
+    seen: usize,
+    due: usize,
+}
 
 impl fmt::Display for Overtime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "over {} s", self.0.as_secs())
+        let Self { seconds, seen, due } = self;
+        write!(f, "over {seconds} s, with {seen} of {due} results")
     }
 }
 
@@ -117,11 +122,12 @@ impl<'a> Run<'a> {
     }
 
     /// Reads until so many results are committed.
-    pub async fn await_results(&mut self, count: usize) -> Result {
-        while self.count < count {
+    pub async fn await_results(&mut self, due: usize) -> Result {
+        while self.count < due {
             self.read(LOOK_EVERY).await?;
-            if self.began.elapsed() > self.plan.limit {
-                return Err(Overtime(self.plan.limit).into());
+            if self.count < due && self.began.elapsed() > self.plan.limit {
+                let (seconds, seen) = (self.plan.limit.as_secs(), self.count);
+                return Err(Overtime { seconds, seen, due }.into());
             }
             if self.looked.elapsed() >= LOOK_EVERY {
                 self.look()?;
