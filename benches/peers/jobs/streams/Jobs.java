@@ -10,15 +10,13 @@ import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.kstream.Consumed;
 import org.apache.kafka.streams.kstream.KStream;
 import org.apache.kafka.streams.kstream.KTable;
-import org.apache.kafka.streams.kstream.Materialized;
 import org.apache.kafka.streams.kstream.Repartitioned;
-import org.apache.kafka.streams.kstream.SessionWindows;
 import org.apache.kafka.streams.kstream.Suppressed;
 import org.apache.kafka.streams.kstream.TimeWindows;
 import org.apache.kafka.streams.kstream.Windowed;
 
 /**
- * The jobs in Kafka Streams: in its DSL where that gives final results, and otherwise as processors.
+ * The jobs in Kafka Streams: in its DSL where that gives final results cheaply, and otherwise as processors.
  *
  * <p>Two inputs are merged before they are repartitioned. One task then reads both in the order of their
  * times, so that neither makes the other late. An event's time travels as its record's timestamp.
@@ -79,12 +77,9 @@ record Jobs(StreamsBuilder topology) {
     }
 
     KStream<String, String> sessions() {
-        var counts = read(Event.Bid.class, bid -> KeyValue.pair(bid.bidder, NOTHING))
+        return read(Event.Bid.class, bid -> KeyValue.pair(bid.bidder, NOTHING))
                 .repartition(shuffle(Serdes.Long(), Serdes.ByteArray()))
-                .groupByKey().windowedBy(SessionWindows.ofInactivityGapAndGrace(Options.WINDOW, Options.DISORDER))
-                .count(Materialized.with(Serdes.Long(), Serdes.Long()));
-        return closed(counts).map((session, count) -> unkeyed(Results.q11(
-                session.key(), session.window().start(), session.window().end() + Options.WINDOW.toMillis(), count)));
+                .process(Step.of(Sessions::new));
     }
 
     /** A person's value is the state, and a bid has none. */
