@@ -17,6 +17,8 @@ use crate::stream::job::run::{Blueprint, Intake, Local, Parked, Scope};
 
 /// A stretch is about this much work: long beside a wakeup, and short enough to stay in cache.
 const STRETCH: Duration = Duration::from_millis(1);
+/// The cost is known only of stretches that have ended, and may have risen since.
+const MOST_RECORDS: usize = 4096;
 /// The feed sizes batches by how long the last took, which little unfinished work must hide.
 const MOST_UNFINISHED: Duration = Duration::from_millis(100);
 
@@ -95,7 +97,7 @@ impl Relay {
     /// has been [taken](Self::take), or with `to_the_end` until none is left. Cancel safe.
     pub async fn next(&mut self, engine: &mut Engine, to_the_end: bool) -> Result<Option<Stretch>> {
         let each = self.cost.of(1).unwrap_or(STRETCH);
-        let size = (STRETCH.div_duration_f64(each) as usize).clamp(1, 1 << 16);
+        let size = (STRETCH.div_duration_f64(each) as usize).clamp(1, MOST_RECORDS);
         let (least, most) = (if to_the_end { 1 } else { size }, 2 * self.workers.count());
         while self.waiting_records >= least && self.away.len() < most {
             self.send(size);

@@ -174,7 +174,7 @@ impl Sources {
         let Some(InHand::Here(_, first)) = self.in_hand else {
             return Ok(());
         };
-        let (mut records, mut took) = (batch.iter().skip(first).peekable(), Duration::ZERO);
+        let mut records = batch.iter().skip(first).peekable();
         loop {
             self.scope().relieve().await?;
             self.send(engine).await?;
@@ -183,7 +183,7 @@ impl Sources {
                 break;
             };
             let (rules, local, host) = (&self.job.rules, &mut self.local, &mut self.output);
-            let (inlet, began) = (&self.job.inlets[part.inlet], Instant::now());
+            let (inlet, before, began) = (&self.job.inlets[part.inlet], *done, Instant::now());
             for record in records.by_ref() {
                 *done += 1;
                 let scope = &mut Scope { rules, local, host };
@@ -192,9 +192,8 @@ impl Sources {
                     break;
                 }
             }
-            took += began.elapsed();
+            self.relay.cost.observe(*done - before, began.elapsed());
         }
-        self.relay.cost.observe(batch.len() - first, took);
         // Records with no believable time must not keep a partition from going idle.
         if let Some(InHand::Here(Part { intake, .. }, _)) = &self.in_hand
             && intake.has_time
