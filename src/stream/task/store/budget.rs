@@ -63,6 +63,12 @@ impl MemoryBudget {
         (self.0.bytes / 8 / MOST_AT_ONCE / 2).min(16 << 20)
     }
 
+    /// What one restore may leave in its store's memory. That is the share of all restores, divided
+    /// among those that run now.
+    pub(super) fn restored_bytes(&self) -> usize {
+        self.0.bytes / 8 / (1 + MOST_AT_ONCE - self.0.restores.available_permits())
+    }
+
     /// Each set of tasks has one turn of its `own`, so that restores that wait for another cluster
     /// cannot stop it.
     pub(super) async fn turn_to_restore(

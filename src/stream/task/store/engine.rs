@@ -36,6 +36,10 @@ pub trait Storage: Send {
 
     /// The checkpoint of the last write.
     fn checkpoint(&self) -> Result<Option<Vec<u8>>>;
+
+    /// Asks it to write out the writes that it holds in memory, as a long restore does now and then.
+    /// By default it does nothing.
+    fn spill(&mut self) {}
 }
 
 /// Which store an [`Engine`] is to open.

@@ -16,6 +16,9 @@ use crate::client::cluster::OffsetQuery;
 use crate::config::ConsumerSettings;
 use crate::stream::task::monitor::Monitor;
 
+/// One that is smaller stays in memory, so that a task's move does not wait for the disk.
+const SMALL_CATCH_UP: usize = 256 << 10;
+
 /// Committed state, open.
 pub(super) struct Opened {
     pub storage: Box<dyn Storage>,
@@ -191,7 +194,8 @@ impl Restore {
             .mark
             .as_ref()
             .map_or(log.synced_at, |mark| mark.synced_at);
-        let (mut changes, mut restored) = (Changes::default(), 0);
+        // The allocator may keep for this thread whatever it frees later, so its writes must not pile up.
+        let (mut changes, mut restored, mut unspilled) = (Changes::default(), 0, 0);
         while let Some(batch) = replay.next().await? {
             let mut bytes = 0;
             for (key, value) in batch
@@ -204,6 +208,7 @@ impl Restore {
             restored += bytes;
             remaining.set(log.offset - batch.next_offset(), bytes);
             if changes.bytes() >= self.setup.budget.restore_bytes() {
+                unspilled += changes.bytes();
                 store.write(
                     &changes.take(),
                     Mark {
@@ -212,6 +217,10 @@ impl Restore {
                         ..log.clone()
                     },
                 )?;
+            }
+            if unspilled >= self.setup.budget.restored_bytes() {
+                store.storage.spill();
+                unspilled = 0;
             }
         }
         if restored > 0 {
@@ -222,7 +231,11 @@ impl Restore {
                 "restored"
             );
         }
-        store.write(&changes, log)
+        store.write(&changes, log)?;
+        if unspilled + changes.bytes() >= SMALL_CATCH_UP {
+            store.storage.spill();
+        }
+        Ok(())
     }
 }
 

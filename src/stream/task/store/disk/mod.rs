@@ -82,6 +82,9 @@ impl Storage for Open {
     }
 
     fn scan(&self, from: Bound<&[u8]>, to: Bound<&[u8]>, limit: usize) -> Result<Vec<Entry>> {
+        if limit == 0 {
+            return Ok(Vec::new());
+        }
         let scan = |from: Bound<&[u8]>| self.tiers.scan(from, to, limit);
         self.gaps.borrow_mut().scan(from, to, scan)
     }
@@ -98,6 +101,10 @@ impl Storage for Open {
 
     fn checkpoint(&self) -> Result<Option<Vec<u8>>> {
         Ok(self.tiers.checkpoint())
+    }
+
+    fn spill(&mut self) {
+        self.tiers.save();
     }
 }
 
