@@ -460,7 +460,10 @@ impl Cycle {
                 Some(Ok(()))
             }
             None if closing.deadline <= now => {
-                let late = Error::new(ErrorKind::Timeout, "the last commit did not end in time");
+                let late = Error::new(
+                    ErrorKind::Timeout,
+                    "the last commit did not end in time, so a handler or a broker is slow",
+                );
                 Some(Err(
                     late.maybe_written(matches!(self.phase, Phase::Committing))
                 ))

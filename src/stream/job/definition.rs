@@ -105,7 +105,7 @@ impl Job {
         self
     }
 
-    /// How many threads may run the job's functions at once. With 1 they all run on the task that
+    /// How many threads may run the job's functions at once. With 1, or 0, they all run on the task that
     /// calls `run`. It changes no result, and may differ between copies. Default: one for each core.
     pub fn threads(mut self, count: usize) -> Self {
         self.settings.threads = count;

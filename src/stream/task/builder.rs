@@ -163,7 +163,7 @@ impl<P> TasksBuilder<P> {
     }
 
     /// How many tasks' processors may run at once, each on a thread. Default 1, with which all run on
-    /// the task that calls [`Tasks::run`].
+    /// the task that calls [`Tasks::run`]. So they do with 0.
     pub fn threads(mut self, count: usize) -> Self {
         self.threads = count;
         self

@@ -37,8 +37,8 @@ pub(super) struct Sources {
 
 /// Where the batch in hand is, for a call that carries on from a cancelled one.
 enum InHand {
-    /// With the number of its records that have been read.
-    Here(Part, usize),
+    /// With its source, and the number of its records that have been read.
+    Here(usize, Intake, usize),
     Relayed,
 }
 
@@ -151,17 +151,17 @@ impl Sources {
                 self.max_future,
                 epoch_millis(),
             );
-            let part = Part {
-                inlet,
-                batch: batch.clone(),
-                intake,
-            };
             self.in_hand = Some(match self.relay.wants(batch, more_follow) {
                 true => {
-                    self.relay.push(part);
+                    let batch = batch.clone();
+                    self.relay.push(Part {
+                        inlet,
+                        batch,
+                        intake,
+                    });
                     InHand::Relayed
                 }
-                false => InHand::Here(part, 0),
+                false => InHand::Here(inlet, intake, 0),
             });
         }
         match self.in_hand {
@@ -171,23 +171,24 @@ impl Sources {
     }
 
     async fn read_here(&mut self, engine: &mut Engine, batch: &Batch) -> Result<()> {
-        let Some(InHand::Here(_, first)) = self.in_hand else {
+        let Some(InHand::Here(.., first)) = self.in_hand else {
             return Ok(());
         };
         let mut records = batch.iter().skip(first).peekable();
         loop {
             self.scope().relieve().await?;
             self.send(engine).await?;
-            let (Some(InHand::Here(part, done)), Some(_)) = (&mut self.in_hand, records.peek())
+            let (Some(InHand::Here(inlet, intake, done)), Some(_)) =
+                (&mut self.in_hand, records.peek())
             else {
                 break;
             };
             let (rules, local, host) = (&self.job.rules, &mut self.local, &mut self.output);
-            let (inlet, before, began) = (&self.job.inlets[part.inlet], *done, Instant::now());
+            let (inlet, before, began) = (&self.job.inlets[*inlet], *done, Instant::now());
             for record in records.by_ref() {
                 *done += 1;
                 let scope = &mut Scope { rules, local, host };
-                part.intake.read(inlet, record, scope)?;
+                intake.read(inlet, record, scope)?;
                 if local.is_congested || host.0.size() >= SEND_AT_BYTES {
                     break;
                 }
@@ -195,7 +196,7 @@ impl Sources {
             self.relay.cost.observe(*done - before, began.elapsed());
         }
         // Records with no believable time must not keep a partition from going idle.
-        if let Some(InHand::Here(Part { intake, .. }, _)) = &self.in_hand
+        if let Some(InHand::Here(_, intake, _)) = &self.in_hand
             && intake.has_time
         {
             (engine.feed).report_watermark(batch.partition(), intake.watermark);

@@ -244,8 +244,9 @@ impl Opened {
         let written = self.storage.write(changes, &mark.encode());
         written.map_err(|error| {
             self.is_damaged = error.kind() == ErrorKind::Corrupt;
-            error
-                .advise("the changelog has everything, so make room or mend the disk and run again")
+            error.advise(
+                "the changelog has everything, so make room or mend what failed, and run again",
+            )
         })?;
         self.mark = Some(mark);
         Ok(())
