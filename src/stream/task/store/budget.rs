@@ -1,6 +1,7 @@
 //! The one limit on the memory that the state of a process's tasks takes.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
@@ -22,6 +23,10 @@ const LEAST_ROOM: usize = 16 << 10;
 /// 256 MiB for the whole process.
 #[derive(Clone)]
 pub struct MemoryBudget(Arc<Shares>);
+
+// The application's code never runs while a share is being changed.
+impl UnwindSafe for MemoryBudget {}
+impl RefUnwindSafe for MemoryBudget {}
 
 /// Half is for committed writes that are not on disk yet, and a quarter for what is read from there.
 /// An eighth is for uncommitted work, and an eighth for restores.
