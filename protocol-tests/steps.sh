@@ -36,6 +36,7 @@ install_tools() {
   ((${javac_version:-0} >= 17)) || missing+=(default-jdk-headless)
   command -v mvn >/dev/null || missing+=(maven)
   command -v kcat >/dev/null || missing+=(kcat)
+  command -v curl >/dev/null || missing+=(curl)
   command -v cc >/dev/null || missing+=(build-essential)
   command -v openssl >/dev/null || missing+=(openssl)
   command -v setpriv >/dev/null || missing+=(util-linux)
@@ -48,7 +49,7 @@ install_tools() {
       install_tools again
     return
   fi
-  echo "The tests need Linux with JDK 17 or later, Maven, kcat, pip, OpenSSL and a C compiler." >&2
+  echo "The tests need Linux with JDK 17 or later, Maven, kcat, curl, pip, OpenSSL and a C compiler." >&2
   echo "On Debian 12, Ubuntu 24.04 or later: sudo apt-get install ${missing[*]}" >&2
   return 1
 }

@@ -51,5 +51,11 @@ mod transactions {}
 #[doc = include_str!("../docs/runner.md")]
 mod runner {}
 
+#[doc = include_str!("../docs/operating.md")]
+mod operating {}
+
+#[doc = include_str!("../docs/queries.md")]
+mod queries {}
+
 #[doc = include_str!("../docs/jobs.md")]
 mod jobs {}

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use handover::stream::{BadRecords, Job, JobMonitor};
+use handover::stream::{BadRecords, Job, JobMonitor, RunningJob};
 use handover::{Client, ClientBuilder, Consumer, Error, Event, Properties, Result, Start, Stop};
 use humantime::parse_duration;
 use serde_json::Value;
@@ -41,6 +41,9 @@ pub struct JobArgs {
     /// How many threads may work at once [default: one for each core]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     pub threads: Option<u16>,
+    /// How many other copies keep each task's state warm
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    pub standbys: u8,
     /// Stop at the input's end as of the job's first start, and close every window
     #[arg(long)]
     pub bounded: bool,
@@ -58,6 +61,7 @@ impl JobArgs {
         }
         job.state_dir(&self.state_dir)
             .partitions(self.partitions)
+            .standbys(self.standbys)
             .idle_timeout(self.idle_timeout)
             .bounded(self.bounded)
             .accept_lost_input(self.accept_lost_input)
@@ -68,14 +72,19 @@ impl JobArgs {
             )
     }
 
-    /// Until the job ends, or until Ctrl-C or SIGTERM.
-    pub async fn run(&self, job: Job) -> Result<()> {
+    /// Until the job ends, or until Ctrl-C or SIGTERM. `started` sees it before it runs.
+    pub async fn run(
+        &self,
+        job: Job,
+        started: impl FnOnce(&RunningJob) -> Result<()>,
+    ) -> Result<()> {
         let mut stop = tokio::spawn(signal());
         let start = async { job.start(&self.connect().await?).await };
         let mut job = tokio::select! {
             started = start => started?,
             _ = &mut stop => return Ok(()),
         };
+        started(&job)?;
         let monitor = job.monitor();
         let ended = tokio::select! {
             ended = job.run() => ended,
@@ -106,17 +115,8 @@ impl JobArgs {
             properties.set("bootstrap.servers", bootstrap);
         }
         // A short session moves a killed copy's work within seconds.
-        let sessions = [
-            ("session.timeout.ms", "6000"),
-            ("heartbeat.interval.ms", "1000"),
-        ];
-        if sessions
-            .iter()
-            .all(|(key, _)| properties.get(key).is_none())
-        {
-            for (key, value) in sessions {
-                properties.set(key, value);
-            }
+        if properties.get("session.timeout.ms").is_none() {
+            properties.set("session.timeout.ms", "6000");
         }
         ClientBuilder::from_properties(&properties)?.connect().await
     }

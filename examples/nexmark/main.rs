@@ -36,7 +36,7 @@ async fn run(args: &Args) -> handover::Result<()> {
         .job(BadRecords::Fail)
         .max_drift(Duration::from_secs(60));
     queries::describe(&job, args.query, &args.input, &args.job.output);
-    args.job.run(job).await
+    args.job.run(job, |_| Ok(())).await
 }
 
 #[tokio::main]

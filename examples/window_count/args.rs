@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::Parser;
 use humantime::parse_duration;
+use hyper::http::uri::Authority;
 
 use crate::common::job::JobArgs;
 
@@ -37,6 +38,12 @@ pub struct Args {
     /// Events further ahead of the clock than this are dropped
     #[arg(long, default_value = "1h", value_parser = parse_duration)]
     pub max_future: Duration,
+    /// Answer GET /open/KEY here, with the key's open windows
+    #[arg(long, value_name = "HOST:PORT")]
+    pub listen: Option<String>,
+    /// Where the other copies send callers for this copy's keys [default: as --listen]
+    #[arg(long, value_name = "HOST:PORT", requires = "listen")]
+    pub advertise: Option<Authority>,
     #[command(flatten)]
     pub job: JobArgs,
 }

@@ -54,6 +54,7 @@ mod process;
 pub mod proxy;
 mod python;
 pub mod raw;
+mod series;
 mod wait;
 
 pub use admin::metadata_request;
@@ -66,6 +67,7 @@ pub use jvm::{QUICK_JVM, compile_java};
 pub use log::CapturedLog;
 pub use process::{Output, Process, example, handover_cli};
 pub use python::python;
+pub use series::Series;
 pub use wait::{PATIENCE, eventually, eventually_some, within};
 
 /// A name for a topic, group or client that no other test uses.

@@ -8,6 +8,7 @@
 //! | Read and write topics | [`Job::source`], [`Stream::sink`], and a [`Codec`] |
 //! | Change values one by one | [`Stream`] |
 //! | Keep state by key | [`Keyed`], with [`Windows`] or as a [`Table`] |
+//! | Read state from outside | [`RunningJob::rows`], [`RunningJob::windows`] |
 //! | Test a job with no broker | [`TestDriver`] |
 //!
 //! A job runs on the [`shuffle`] and on [`task`]s, which are there for what it cannot express.
@@ -22,10 +23,10 @@ pub(crate) mod transform;
 
 pub use job::{
     BadRecords, Binary, Codec, Data, GlobalTable, Inner, Job, JobMonitor, JobStats, JoinKind,
-    Keyed, Left, Outer, PerKey, Raw, RunningJob, Stream, Table, TestDriver, Text, Trigger, Window,
-    Windowed, Windows,
+    Keyed, Left, OrderedKey, Outer, PerKey, Raw, RowQuery, RunningJob, Stream, Table, TestDriver,
+    Text, Trigger, Window, WindowQuery, Windowed, Windows,
 };
 #[cfg(feature = "json")]
 pub use job::{Json, SerdeData};
 #[doc(no_inline)]
-pub use task::{MemoryBudget, TimeDomain};
+pub use task::{Answer, MemoryBudget, TimeDomain};

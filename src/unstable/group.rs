@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::actors::group::{Candidate, Layout};
+use crate::actors::group::{Candidate, Layout, Placement, Report};
 use crate::config::Assignor::{CoPartitioned, CooperativeSticky, Range, RoundRobin, Sticky};
 use crate::protocol::wire::member::{
     Claim, MemberSubscription, decode_assignment, encode_assignment,
@@ -14,10 +14,20 @@ use crate::protocol::wire::member::{
 pub fn member_metadata(data: &[u8]) {
     if let Ok(share) = decode_assignment(data) {
         assert_eq!(
-            decode_assignment(&encode_assignment(&share.partitions, share.vouched)).ok(),
+            decode_assignment(&encode_assignment(
+                &share.partitions,
+                share.vouched,
+                &share.data
+            ))
+            .ok(),
             Some(share)
         );
     }
+    if let Some(report) = Report::decode(data) {
+        assert_eq!(Report::decode(&report.encode()), Some(report));
+    }
+    let placement = Placement::decode(data);
+    assert_eq!(Placement::decode(&placement.encode()), placement);
     if let Some(claim) = Claim::decode(data) {
         assert_eq!(Claim::decode(&claim.encode()), Some(claim));
     }
@@ -44,7 +54,7 @@ pub fn member_metadata(data: &[u8]) {
         subscription,
     });
     for assignor in [Range, RoundRobin, Sticky, CooperativeSticky, CoPartitioned] {
-        let shares = assignor.assign(&members, &layout);
+        let shares = assignor.assign(&members, &layout).0;
         assert!(shares[0].is_disjoint(&shares[1]));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::process::Command;
 
 use handover::{Admin, Client, Isolation};
 use parking_lot::Mutex;
@@ -88,6 +89,53 @@ impl<'a> WindowCount<'a> {
             *self.counts.lock().entry(window).or_default() += 1;
         }
         self.producer.lock().await.send(&self.input, &records).await;
+    }
+
+    /// How many events have been written for one window.
+    pub fn count(&self, window: &Window) -> u64 {
+        self.counts.lock().get(window).copied().unwrap_or(0)
+    }
+
+    /// Where a copy with `--listen` is, once it has said so.
+    pub fn address(copy: &Process) -> Option<String> {
+        let said = copy.stderr();
+        let (address, _) = said.split_once("listening on http://")?.1.split_once('/')?;
+        Some(address.to_owned())
+    }
+
+    /// The start and the count of each open window of a key, which is as it stands in a URL. It follows one
+    /// redirect. `None` if nobody answers, and an error if somebody answers what is not due.
+    pub async fn open_windows(address: &str, key: &str) -> Result<Option<Vec<(i64, u64)>>, String> {
+        let mut curl = Command::new("curl");
+        curl.args([
+            "--silent",
+            "--noproxy",
+            "*",
+            "--globoff",
+            "--path-as-is",
+            "--max-time",
+            "2",
+        ]);
+        curl.args([
+            "--location",
+            "--max-redirs",
+            "1",
+            "--write-out",
+            " %{http_code}",
+        ]);
+        let said = Process::run(curl.arg(format!("http://{address}/open/{key}")), "").await;
+        let text = String::from_utf8_lossy(said.stdout.as_ref());
+        match text.rsplit_once(' ').filter(|_| said.status.success()) {
+            None | Some((_, "503")) => Ok(None),
+            Some((body, "200")) => {
+                let windows: Vec<Value> = serde_json::from_str(body).map_err(|e| e.to_string())?;
+                let read = |w: &Value| w["window_start"].as_i64().zip(w["count"].as_u64());
+                Option::from_iter(windows.iter().map(read))
+                    .map(Some)
+                    .ok_or(body.into())
+            }
+            Some(_) => Err(format!("a query got `{text}`")),
+        }
     }
 
     /// How many events have been written, and how many windows they fall in.

@@ -6,10 +6,9 @@ use handover::{
     Client, ClientBuilder, Consumer, ErrorCode, Event, Message, Producer, Properties, Start, Stop,
     TopicPartition,
 };
-use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, SharedString, Unit};
 use parking_lot::Mutex;
 use protocol_tests::proxy::{ApiKey, Fault};
-use protocol_tests::{CapturedLog, PATIENCE, eventually, unique, within};
+use protocol_tests::{CapturedLog, PATIENCE, Series, eventually, unique, within};
 
 use crate::kafka;
 
@@ -112,42 +111,6 @@ async fn a_healthy_client_is_quiet_and_never_logs_per_record() {
             .any(|level| log.contains(level)),
         "{log}"
     );
-}
-
-/// Keeps each series under its name and label values.
-#[derive(Default)]
-struct Series(Mutex<BTreeMap<String, Arc<AtomicU64>>>);
-
-impl Series {
-    fn cell(&self, key: &Key) -> Arc<AtomicU64> {
-        let name = key.labels().fold(key.name().to_owned(), |name, label| {
-            name + " " + label.value()
-        });
-        self.0.lock().entry(name).or_default().clone()
-    }
-
-    fn get(&self, name: &str) -> Option<u64> {
-        self.0.lock().get(name).map(|cell| cell.load(SeqCst))
-    }
-}
-
-impl metrics::Recorder for Series {
-    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-
-    fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
-        Counter::from_arc(self.cell(key))
-    }
-
-    fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
-        Gauge::from_arc(self.cell(key))
-    }
-
-    fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
-        self.cell(key);
-        Histogram::noop()
-    }
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod changes;
 mod flink;
 mod nexmark;
+mod queries;
 mod running;
 mod support;
 mod threads;

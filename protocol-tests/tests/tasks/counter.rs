@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use handover::task::{
-    Context, Engine, Input, Location, Monitor, OnDisk, Processor, Storage, TaskStats, Tasks,
-    TasksBuilder,
+    Context, Engine, Input, Location, Monitor, OnDisk, Processor, Queries, Storage, TaskStats,
+    Tasks, TasksBuilder,
 };
 use handover::{Assignor, Client, GroupConsumerBuilder, GroupProtocol, Isolation, Message, Result};
 use protocol_tests::{
@@ -55,6 +55,13 @@ impl Processor for Counter {
     async fn record(&mut self, input: Input<'_>, context: &mut Context) -> Result<()> {
         let (key, task) = (input.key().unwrap(), context.task());
         let mut counts = context.store("counts").await?;
+        if key == b"ballast" {
+            counts.put(
+                input.kafka_record().offset().to_string(),
+                vec![7; 1_000_000],
+            );
+            return Ok(());
+        }
         // One task takes a failed read for a missing key, as careless code would.
         let count = counts
             .get(key)
@@ -89,6 +96,8 @@ pub struct Job {
     counted_twice: Option<usize>,
     /// How many records each partition has been given.
     sent: Vec<usize>,
+    /// And how many that only make its state heavy.
+    ballast: usize,
 }
 
 impl Job {
@@ -112,6 +121,7 @@ impl Job {
             handled: Arc::default(),
             counted_twice: None,
             sent: vec![0; tasks as usize],
+            ballast: 0,
         }
     }
 
@@ -129,8 +139,18 @@ impl Job {
         format!("{}-counts-changelog", self.app)
     }
 
-    /// `name` makes the client id, for the proxy. The second store is never touched.
+    /// With a second store that is never touched.
     pub async fn builder(
+        &self,
+        name: &str,
+        directory: &Path,
+        engine: impl Engine,
+    ) -> TasksBuilder<Counter> {
+        (self.counting(name, directory, engine).await).store("untouched", Forbidden)
+    }
+
+    /// `name` makes the client id, for the proxy.
+    pub async fn counting(
         &self,
         name: &str,
         directory: &Path,
@@ -155,7 +175,6 @@ impl Job {
             })
             .topics([&self.input])
             .store("counts", engine)
-            .store("untouched", Forbidden)
             .state_dir(directory)
             .suspend_timeout(10 * PATIENCE)
             .producer(|producer| producer.transactional_id(self.client_id(name)))
@@ -188,6 +207,22 @@ impl Job {
             .await;
     }
 
+    /// Has each task store 17 MB.
+    pub async fn add_ballast(&mut self) {
+        self.ballast += 17;
+        let record = |n| {
+            JavaRecord::value("")
+                .key("ballast")
+                .partition(n % self.tasks)
+        };
+        let records = Vec::from_iter((0..17 * self.tasks).map(record));
+        self.kafka
+            .java()
+            .await
+            .produce(&self.input, &[], &records)
+            .await;
+    }
+
     /// Gives every partition ten more records, and checks the output once they are committed.
     pub async fn round(&mut self) {
         self.send(0..self.tasks).await;
@@ -198,9 +233,9 @@ impl Job {
         eventually(PATIENCE, async || {
             let committed = self.kafka.committed(&self.app, &self.input).await;
             partitions.clone().all(|p| {
-                committed
-                    .get(&p)
-                    .is_some_and(|(offset, _)| *offset == self.sent[p as usize] as i64)
+                committed.get(&p).is_some_and(|(offset, _)| {
+                    *offset == (self.sent[p as usize] + self.ballast) as i64
+                })
             })
         })
         .await;
@@ -267,7 +302,17 @@ pub struct Copy {
 
 impl Copy {
     pub async fn start<P: 'static>(builder: TasksBuilder<P>) -> Self {
-        let (mut tasks, (stop, stopped)) = (builder.build().await.unwrap(), oneshot::channel());
+        Self::run(builder.build().await.unwrap())
+    }
+
+    pub async fn queried<P: 'static>(builder: TasksBuilder<P>) -> (Self, Queries) {
+        let tasks = builder.build().await.unwrap();
+        let queries = tasks.queries();
+        (Self::run(tasks), queries)
+    }
+
+    fn run<P: 'static>(mut tasks: Tasks<P>) -> Self {
+        let (stop, stopped) = oneshot::channel();
         let monitor = tasks.monitor();
         let running = tokio::spawn(async move {
             let ended = tokio::select! {

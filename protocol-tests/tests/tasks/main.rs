@@ -3,6 +3,7 @@
 mod counter;
 mod rebalances;
 mod recovery;
+mod standbys;
 mod time;
 mod timers;
 mod window_count;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use handover::{Admin, Client, Isolation};
 use kafka_protocol::messages::EndTxnRequest;
+use protocol_tests::chaos::WindowCount;
 use protocol_tests::proxy::Fault;
 use protocol_tests::{
     Cluster, JavaRecord, PATIENCE, Process, eventually, eventually_some, example, kafka, unique,
@@ -424,4 +425,70 @@ async fn a_copy_killed_in_a_transaction_is_taken_over_within_15_seconds_on_a_sto
     victim.kill();
     job.expected.extend(window(3 * HOUR));
     within(TAKEOVER, job.check()).await;
+}
+
+#[tokio::test]
+async fn any_copy_leads_to_the_open_windows_of_any_key_also_after_a_kill() {
+    let (job, states) = (
+        WindowCount::new(kafka().await, 1).await,
+        [(); 2].map(|()| tempdir().unwrap()),
+    );
+    let keys = [
+        ("UA", "UA"),
+        ("", ""),
+        ("a/b?c#d", "a%2Fb%3Fc%23d"),
+        ("..", "%2E%2E"),
+        ("a+b c", "a+b%20c"),
+        ("100%41", "100%2541"),
+        ("é\r\nSet-Cookie: x", "%C3%A9%0D%0ASet-Cookie:%20x"),
+    ];
+    for (count, (key, _)) in (1..).zip(keys) {
+        job.write((0..count).flat_map(|_| [-1, HOUR].map(|time| (0, key.to_owned(), time))))
+            .await;
+    }
+    let flags = [
+        "--listen",
+        "127.0.0.1:0",
+        "--standbys",
+        "1",
+        "--idle-timeout",
+        "1h",
+    ];
+    let copies = [
+        job.start(states[0].path(), &flags).await,
+        job.start(states[1].path(), &flags).await,
+    ];
+    let admin = Admin::new(&Client::connect(kafka().await.bootstrap()).await.unwrap());
+    eventually(PATIENCE, async || {
+        let group = admin.describe_group(&job.app).await;
+        let members = group.iter().flat_map(|group| group.members());
+        members
+            .filter(|member| !member.assignment().is_empty())
+            .count()
+            == 2
+    })
+    .await;
+    let check = async |copy: &Process| {
+        let address = WindowCount::address(copy).unwrap();
+        let ask = async |key| WindowCount::open_windows(&address, key).await;
+        for (count, (_, escaped)) in (1..).zip(keys) {
+            let due = Some(vec![(-HOUR, count), (HOUR, count)]);
+            eventually(PATIENCE, async || ask(escaped).await.unwrap() == due).await;
+        }
+        eventually(PATIENCE, async || {
+            ask("none").await.unwrap() == Some(Vec::new())
+        })
+        .await;
+        assert!(ask("%FF").await.unwrap_err().contains("400"));
+    };
+    check(&copies[0]).await;
+    check(&copies[1]).await;
+    copies[0].kill();
+    check(&copies[1]).await;
+
+    let everywhere = job
+        .start(states[0].path(), &["--listen", "0.0.0.0:0"])
+        .await;
+    let refused = everywhere.wait(PATIENCE).await;
+    assert!(refused.stderr.contains("--advertise"), "{}", refused.stderr);
 }

@@ -26,6 +26,7 @@ use self::election::{Basis, BrokerRacks, Election};
 use self::offer::{Offer, Standing};
 use super::holdings::Holdings;
 use super::machine::{LineId, Machine, Profile, Reply, Request, TopicNames, retry_or_fail};
+use super::placement::{Mailbox, Placement};
 use super::shape::Shapes;
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::types::GroupMembership;
@@ -114,6 +115,10 @@ impl Classic {
             .map_or(NO_GENERATION, |s| s.generation)
     }
 
+    fn mailbox(&self) -> Option<&Mailbox> {
+        self.profile.mailbox.as_deref()
+    }
+
     fn enter(&mut self, phase: Phase) {
         (self.phase, self.asked) = (phase, false);
     }
@@ -124,7 +129,8 @@ impl Classic {
             self.phase,
             Phase::Stable | Phase::Inspecting(_) | Phase::Auditing(..)
         );
-        if stable && (self.rejoin || *subscribed != self.joined_with) {
+        let has_news = || self.mailbox().is_some_and(Mailbox::has_news);
+        if stable && (self.rejoin || has_news() || *subscribed != self.joined_with) {
             (self.phase, self.asked) = (Phase::Preparing, false);
         }
         if matches!(self.phase, Phase::Preparing) {
@@ -178,10 +184,11 @@ impl Classic {
             _ => self.profile.instance(),
         };
         let offered = settings.assignors.iter().filter(|a| offer.includes(**a));
+        let report = self.mailbox().map_or(Vec::new(), Mailbox::take_report);
         let protocols = offered.map(|assignor| {
             let subscription = MemberSubscription {
                 topics: self.joined_with.clone(),
-                user_data: assignor.user_data(&self.previous, !holdings.is_empty()),
+                user_data: assignor.user_data(&self.previous, !holdings.is_empty(), report.clone()),
                 owned: holdings.partitions(),
                 generation: self.generation(),
                 rack: self.profile.rack.clone(),
@@ -338,6 +345,14 @@ impl Classic {
             self.rejoin = true;
             return Ok(());
         }
+        if let Some(mailbox) = self.mailbox() {
+            let task = share
+                .partitions
+                .first()
+                .map(|partition| partition.partition());
+            let is_known = mailbox.deliver(Placement::decode(&share.data), task);
+            self.rejoin |= self.audit && !is_known;
+        }
         // A static member that restarts with other topics is handed its old share.
         let (given, mut share) = (share.partitions.len(), share.partitions);
         share.retain(|partition| self.joined_with.contains(partition.topic()));
@@ -452,6 +467,7 @@ impl Machine for Classic {
     // The member id is kept: if the coordinator still knows it, nobody has to wait for it to expire.
     fn restart(&mut self, why: Error, holdings: &mut Holdings) {
         holdings.lose(why);
+        self.mailbox().inspect(|mailbox| mailbox.forget_owners());
         (self.session, self.heartbeat, self.basis) = (None, None, None);
         self.previous = Claim::none();
         self.enter(Phase::Preparing);

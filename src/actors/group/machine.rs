@@ -12,6 +12,7 @@ use kafka_protocol::messages as api;
 use kafka_protocol::protocol::StrBytes;
 
 use super::holdings::Holdings;
+use super::placement::Mailbox;
 use super::shape::Shapes;
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::types::GroupMembership;
@@ -26,6 +27,8 @@ pub(crate) struct Profile {
     pub group_id: String,
     pub settings: GroupSettings,
     pub rack: Option<String>,
+    /// Of a member whose partitions have state.
+    pub mailbox: Option<Arc<Mailbox>>,
 }
 
 impl Profile {

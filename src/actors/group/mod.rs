@@ -18,6 +18,7 @@ mod holdings;
 mod kip848;
 mod machine;
 mod member;
+mod placement;
 mod renewal;
 mod shape;
 mod shared;
@@ -35,6 +36,9 @@ pub(crate) use finished::Finished;
 pub(crate) use holdings::{Notice, Tenures};
 pub(crate) use machine::Profile;
 pub(crate) use member::{Member, Pulse, Queued};
+pub(crate) use placement::{Mailbox, Warmth};
+#[cfg(feature = "unstable")]
+pub(crate) use placement::{Placement, Report};
 pub(crate) use tenure::Tenure;
 pub(crate) use topics::{Outset, Topics};
 pub(crate) use unacked::Unacked;

@@ -8,7 +8,7 @@ const STEPS: u64 = 4;
 /// Enough for 2^33 microseconds, over two hours.
 const BUCKETS: usize = 128;
 
-/// How long requests of one kind took, from the first byte written to the last byte read.
+/// How long things of one kind took. For a request, that is from the first byte written to the last byte read.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Latency {
     buckets: [u64; BUCKETS],

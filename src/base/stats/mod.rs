@@ -14,7 +14,7 @@ use kafka_protocol::messages::ApiKey;
 use parking_lot::Mutex;
 
 #[cfg(feature = "metrics")]
-pub(crate) use self::export::publish;
+pub(crate) use self::export::{Figures, publish, publish_client};
 pub use self::latency::Latency;
 pub(crate) use self::timings::{Timed, Window};
 use crate::base::types::TopicPartition;
@@ -45,6 +45,7 @@ macro_rules! figures {
             $($(pub $name: Counter,)*)*
             pub timings: timings::Timings,
             latency: Mutex<BTreeMap<i16, (String, Latency)>>,
+            commits: Mutex<BTreeMap<String, Latency>>,
             lag: Mutex<Vec<Watched>>,
         }
 
@@ -57,6 +58,7 @@ macro_rules! figures {
             taken_at: Instant,
             $($($name: u64,)*)*
             latency: BTreeMap<String, Latency>,
+            commits: BTreeMap<String, Latency>,
             lag: Lags,
         }
 
@@ -66,6 +68,7 @@ macro_rules! figures {
                     taken_at: Instant::now(),
                     $($($name: self.$name.get(),)*)*
                     latency: self.latency.lock().values().cloned().collect(),
+                    commits: self.commits.lock().clone(),
                     lag: self.lags(),
                 }
             }
@@ -127,6 +130,12 @@ impl Stats {
         &self.latency
     }
 
+    /// How long the commits of jobs, tasks, stages and transformers took, by their group. A commit's time
+    /// runs from its last record being queued to the broker's answer, and no input is processed during it.
+    pub fn commits(&self) -> &BTreeMap<String, Latency> {
+        &self.commits
+    }
+
     /// For each partition being read, the offsets between the reader's position and the readable
     /// end. Of several readers of one partition, the slowest counts.
     pub fn lag(&self) -> &BTreeMap<TopicPartition, u64> {
@@ -165,6 +174,12 @@ impl Counters {
         latency.record(time);
         #[cfg(feature = "metrics")]
         export::record_latency(_name, time);
+    }
+
+    pub fn record_commit(&self, group: &str, time: Duration) {
+        (self.commits.lock().entry(group.to_owned()).or_default()).record(time);
+        #[cfg(feature = "metrics")]
+        export::record_commit(group, time);
     }
 
     /// Shows a reader's lag in snapshots until `source` is dropped.

@@ -259,7 +259,7 @@ impl ClientBuilder {
             telemetry: (settings.client.push_metrics)
                 .then(|| Telemetry::start(&cluster, &counters, thread.clone())),
             #[cfg(feature = "metrics")]
-            _exporter: dialer.runtime.spawn(crate::base::stats::publish(
+            _exporter: dialer.runtime.spawn(crate::base::stats::publish_client(
                 counters.clone(),
                 settings.client.client_id.clone(),
             )),

@@ -108,6 +108,17 @@ impl Client {
         self.0.cluster.runtime()
     }
 
+    /// Sends the source's figures to the `metrics` recorder, until the task is dropped.
+    #[cfg(feature = "metrics")]
+    pub(crate) fn export(
+        &self,
+        source: impl Fn(&mut crate::base::stats::Figures) + Send + 'static,
+    ) -> crate::base::runtime::Task<()> {
+        let id = self.settings().client.client_id.clone();
+        self.runtime()
+            .spawn(crate::base::stats::publish(id, source))
+    }
+
     pub(crate) fn counters(&self) -> &Arc<Counters> {
         &self.0.counters
     }

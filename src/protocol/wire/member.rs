@@ -83,13 +83,15 @@ pub(crate) struct Share {
     /// It is written as user data that is empty rather than null. Java writes null and librdkafka
     /// an older version, and any content would keep the broker from moving the group to KIP-848.
     pub vouched: bool,
+    /// User data with content, which takes the place of `vouched`.
+    pub data: Vec<u8>,
 }
 
-pub(crate) fn encode_assignment(partitions: &Partitions, vouched: bool) -> Bytes {
+pub(crate) fn encode_assignment(partitions: &Partitions, vouched: bool, data: &[u8]) -> Bytes {
     let mut out = Vec::new();
     out.put_i16(VERSION);
     put_partitions(&mut out, partitions);
-    put_bytes(&mut out, vouched.then_some(&[]));
+    put_bytes(&mut out, (vouched || !data.is_empty()).then_some(data));
     out.into()
 }
 
@@ -100,9 +102,11 @@ pub(crate) fn decode_assignment(bytes: &[u8]) -> Result<Share> {
     }
     let mut input = Unread(bytes);
     let share = input.version().and_then(|version| {
+        let (partitions, data) = (input.partitions()?, input.bytes().flatten());
         Some(Share {
-            partitions: input.partitions()?,
-            vouched: version == VERSION && matches!(input.bytes(), Some(Some([]))),
+            partitions,
+            vouched: version == VERSION && matches!(data, Some([])),
+            data: data.unwrap_or_default().to_vec(),
         })
     });
     share.ok_or_else(|| malformed("assignment", bytes))
@@ -296,12 +300,12 @@ mod tests {
     #[test]
     fn an_assignment_has_the_consumer_protocol_layout() {
         let bytes = [b"\0\x03", OWNED, b"\xff\xff\xff\xff"].concat();
-        assert_eq!(encode_assignment(&owned(), false), bytes);
+        assert_eq!(encode_assignment(&owned(), false, &[]), bytes);
         assert_eq!(decode_assignment(&bytes).unwrap().partitions, owned());
         assert!(decode_assignment(b"").unwrap().partitions.is_empty());
 
         let vouched = |bytes: &[u8]| decode_assignment(bytes).unwrap().vouched;
-        assert!(vouched(&encode_assignment(&owned(), true)));
+        assert!(vouched(&encode_assignment(&owned(), true, &[])));
         assert!(!vouched(&bytes) && !vouched(&[b"\0\0", OWNED, b"\0\0\0\0"].concat()));
     }
 

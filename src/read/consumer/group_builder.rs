@@ -1,10 +1,11 @@
 //! Configuring a member of a consumer group.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::group::GroupConsumer;
 use crate::actors::fetch::fetch_setters;
-use crate::actors::group::{Member, Profile, Topics};
+use crate::actors::group::{Mailbox, Member, Profile, Topics};
 use crate::base::error::{Error, Result};
 use crate::base::types::Stop;
 use crate::client::Client;
@@ -46,6 +47,8 @@ pub(crate) struct Overrides {
     pub has_transactions: bool,
     /// The layer acknowledges every record, and skips those whose `Ack` is not current from the start.
     pub lists_finished: bool,
+    /// The layer keeps state, and has a say in where partitions go.
+    pub mailbox: Option<Arc<Mailbox>>,
 }
 
 impl GroupConsumer {
@@ -191,6 +194,7 @@ impl GroupConsumerBuilder {
             settings: checked(&self.group_id, self.settings.rack.as_deref(), self.group)?,
             group_id: self.group_id.clone(),
             rack: self.settings.rack.clone(),
+            mailbox: overrides.mailbox,
         };
         let limit = profile.settings.max_poll_interval;
         let limit = overrides.time_limit.map_or(limit, |other| other.min(limit));

@@ -110,6 +110,10 @@ impl Progress {
         self.owned.get(partition)?.tenure.committed()
     }
 
+    pub fn tenure(&self, partition: &TopicPartition) -> Option<Arc<Tenure>> {
+        Some(self.owned.get(partition)?.tenure.clone())
+    }
+
     /// What a commit would send now.
     pub fn processed(&self, partition: &TopicPartition) -> Option<Checkpoint> {
         self.owned.get(partition)?.tenure.processed()

@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::cycle::{Answer, is_permanent};
 use super::positions::Positions;
@@ -22,6 +22,8 @@ pub(super) struct Committer {
     /// The transaction timeout as configured, and as it is now.
     timeouts: (Duration, Duration),
     running: Option<Task<Result<Ending>>>,
+    /// When the last commit began.
+    began: Instant,
 }
 
 /// How a task ended, unless it was fatal.
@@ -48,6 +50,7 @@ impl Committer {
             positions,
             timeouts: (timeout, timeout),
             running: None,
+            began: Instant::now(),
         };
         committer.begin().map(|()| committer)
     }
@@ -85,6 +88,7 @@ impl Committer {
             // The transaction is still empty, so it serves for the next cycle too.
             return Some(Answer::Committed);
         }
+        self.began = Instant::now();
         let (producer, runtime) = (self.producer.clone(), feed.client().runtime());
         if !producer.is_transactional() {
             producer.forget_written();
@@ -176,6 +180,8 @@ impl Committer {
                         tenure.set_submitted(&checkpoint);
                         tenure.set_committed(checkpoint);
                     }
+                    let group = feed.group_id().unwrap_or_default();
+                    (feed.client().counters()).record_commit(group, self.began.elapsed());
                     Answer::Committed
                 }
                 Ok(Ending::Flushed) => return Poll::Ready(Answer::Flushed),

@@ -1,10 +1,15 @@
 //! What the builders of transformers, shuffle stages and tasks have in common.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use crate::actors::group::Mailbox;
 use crate::actors::produce::{Producer, ProducerBuilder};
 use crate::client::Client;
 use crate::read::consumer::{GroupConsumer, GroupConsumerBuilder};
+
+/// A member hears of a rebalance at its next heartbeat, and work that moves is paused until all have.
+const HEARTBEAT: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug)]
 pub(crate) struct EngineSettings {
@@ -13,6 +18,7 @@ pub(crate) struct EngineSettings {
     pub exactly_once: bool,
     pub commit_interval: Duration,
     pub accept_lost_input: bool,
+    pub mailbox: Option<Arc<Mailbox>>,
 }
 
 impl EngineSettings {
@@ -21,11 +27,13 @@ impl EngineSettings {
             // A file's explicit marks are for plain consumers. Here they would commit output without its input.
             consumer: GroupConsumer::builder(client, group)
                 .explicit_marks(false)
+                .heartbeat_interval(client.settings().group.heartbeat_interval.min(HEARTBEAT))
                 .isolation(client.settings().stream_isolation),
             producer: Producer::builder(client).ending_when_dropped(),
             exactly_once: true,
             commit_interval: Duration::from_millis(100),
             accept_lost_input: false,
+            mailbox: None,
         }
     }
 }
@@ -33,7 +41,7 @@ impl EngineSettings {
 /// Expands, inside a builder's `impl`, to setters for the `EngineSettings` at `self.engine`.
 macro_rules! engine_setters {
     () => {
-        /// Configures the reading side. Automatic commits are always off.
+        /// Configures the reading side. Automatic commits are always off, and heartbeats start out at most 250 ms apart.
         pub fn consumer(
             mut self,
             configure: impl FnOnce($crate::GroupConsumerBuilder) -> $crate::GroupConsumerBuilder,

@@ -23,6 +23,7 @@ impl Engine {
             exactly_once,
             commit_interval,
             accept_lost_input,
+            mailbox,
         } = settings;
         let (client, group_id) = (consumer.client.clone(), consumer.group_id.clone());
         let (is_job, timeout) = (job.is_some(), producer.settings.transaction_timeout);
@@ -33,7 +34,10 @@ impl Engine {
         }
         let mut limit = (consumer.group.max_poll_interval).min(producer.limits().delivery_timeout);
         let sends_at_once = job.as_ref().is_none_or(|job| !job.cuts_batches);
-        let mut overrides = Overrides::default();
+        let mut overrides = Overrides {
+            mailbox,
+            ..Overrides::default()
+        };
         if let Some(job) = &job {
             (overrides.whole_batches, consumer.group.explicit_marks) =
                 (job.cuts_batches, job.cuts_batches);

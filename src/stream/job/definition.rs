@@ -55,6 +55,8 @@ pub(super) struct Settings {
     #[cfg(feature = "disk-store")]
     pub state_dir: Option<PathBuf>,
     pub threads: usize,
+    pub standbys: u8,
+    pub address: String,
     pub budget: MemoryBudget,
     pub idle_timeout: Option<Duration>,
     pub max_future: Option<Duration>,
@@ -79,6 +81,8 @@ impl Job {
             #[cfg(feature = "disk-store")]
             state_dir: None,
             threads: Workers::cores(),
+            standbys: 0,
+            address: String::new(),
             budget: MemoryBudget::default(),
             idle_timeout: None,
             max_future: None,
@@ -115,6 +119,20 @@ impl Job {
     /// The limit on the memory that state takes. Default: the process's one budget of 256 MiB.
     pub fn memory(mut self, budget: MemoryBudget) -> Self {
         self.settings.budget = budget;
+        self
+    }
+
+    /// How many other copies keep each task's state up to date, so that they can take it over with no
+    /// restore. Where copies differ, the highest count holds. Default 0.
+    pub fn standbys(mut self, count: u8) -> Self {
+        self.settings.standbys = count;
+        self
+    }
+
+    /// Where this copy answers [queries](super::RunningJob::rows), such as `host:port`. The other copies give it
+    /// as it is in [`Answer::Elsewhere`](crate::stream::Answer::Elsewhere). It must be this copy's alone, and at most 1,024 bytes.
+    pub fn address(mut self, address: impl Into<String>) -> Self {
+        self.settings.address = address.into();
         self
     }
 

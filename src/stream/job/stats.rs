@@ -23,6 +23,26 @@ impl JobMonitor {
     pub fn tasks(&self) -> TaskStats {
         self.tasks.stats()
     }
+
+    /// Its tasks export their own.
+    #[cfg(feature = "metrics")]
+    pub(super) fn export(&self, job: &str, figures: &mut crate::base::stats::Figures) {
+        let stats = self.stats();
+        figures.total("job_records_read", &[("job", job)], stats.read);
+        figures.total("job_records_written", &[("job", job)], stats.written);
+        figures.total("job_late_records", &[("job", job)], stats.late);
+        for (reason, total) in [
+            ("malformed", stats.malformed),
+            ("failed", stats.failed),
+            ("far-future", stats.far_future),
+        ] {
+            figures.total(
+                "job_bad_records",
+                &[("job", job), ("reason", reason)],
+                total,
+            );
+        }
+    }
 }
 
 /// What one copy of a job has committed since it started.

@@ -11,13 +11,15 @@ use super::handler::Factory;
 use super::lifecycle::Shape;
 use super::plain::SavedTime;
 use super::processor::Processor;
+use super::queries::Queries;
 use super::runner::TaskRunner;
 use super::store::{Engine, Expiry, MemoryBudget, StateDir, StorePlan, StoreSpec, TimeDomain, Use};
 use super::tasks::Tasks;
+use crate::actors::group::Mailbox;
 use crate::base::error::{BoxError, Error, Result};
 use crate::base::types::{OffsetReset, TopicPartition};
 use crate::client::Client;
-use crate::config::Assignor;
+use crate::config::{Assignor, GroupProtocol};
 use crate::read::time::{END_OF_TIME, millis};
 use crate::stream::engine::{
     self, Agreement, EngineSettings, Goal, JobNeeds, MovePolicy, Workers, engine_setters,
@@ -42,6 +44,8 @@ pub struct TasksBuilder<P> {
     bounded: bool,
     budget: MemoryBudget,
     threads: usize,
+    standbys: u8,
+    address: String,
     /// In place of threads of its own.
     pub(crate) workers: Option<Workers>,
     suspend_timeout: Duration,
@@ -85,6 +89,8 @@ impl<P> Tasks<P> {
             bounded: false,
             budget: MemoryBudget::default(),
             threads: 1,
+            standbys: 0,
+            address: String::new(),
             workers: None,
             suspend_timeout: Duration::from_secs(30),
             lock_timeout: Duration::from_secs(20),
@@ -169,6 +175,20 @@ impl<P> TasksBuilder<P> {
         self
     }
 
+    /// How many other copies keep each task's stores up to date, so that they can take it over with no
+    /// restore. Where copies differ, the highest count holds. Default 0.
+    pub fn standbys(mut self, count: u8) -> Self {
+        self.standbys = count;
+        self
+    }
+
+    /// Where this copy answers [queries](Tasks::queries), such as `host:port`. The other copies give it as it
+    /// is in [`Answer::Elsewhere`](super::Answer::Elsewhere). It must be this copy's alone, and at most 1,024 bytes.
+    pub fn address(mut self, address: impl Into<String>) -> Self {
+        self.address = address.into();
+        self
+    }
+
     /// The replication factor of the job's own topics, if they have to be created. Default: the broker's.
     pub fn replication(mut self, factor: i16) -> Self {
         self.replication = Some(factor);
@@ -218,6 +238,7 @@ impl<P> TasksBuilder<P> {
             }
         }
         check_name(&self.application)?;
+        let mailbox = Arc::new(self.mailbox()?);
         let (topics, count) = self.inputs().await?;
         let root = self
             .state_dir
@@ -230,6 +251,7 @@ impl<P> TasksBuilder<P> {
             stores: self.stores,
             replication: self.replication,
             budget: self.budget,
+            mailbox: mailbox.clone(),
         };
         let shape = Shape {
             topics: topics.iter().map(|topic| topic.as_str().into()).collect(),
@@ -244,6 +266,7 @@ impl<P> TasksBuilder<P> {
 
         let (mut settings, stateless) = (self.engine, stores.stores.is_empty());
         settings.exactly_once |= !stateless;
+        settings.mailbox = (!stateless).then_some(mailbox);
         settings.consumer = settings.consumer.topics(&topics);
         if !self.shuffles.is_empty() {
             // Every record and marker of a shuffle counts, whatever the client's default.
@@ -262,6 +285,10 @@ impl<P> TasksBuilder<P> {
         let setup = stores
             .prepare(&mut engine, count, shape.partitions())
             .await?;
+        if self.standbys > 0 {
+            // Or a standby would be warmer than its task, and be given it.
+            setup.shelf.put_in_use();
+        }
         let mut announcers = Vec::new();
         for topic in self.written {
             let writer = ShuffleWriter::builder(&self.client, topic, count.cast_unsigned());
@@ -312,10 +339,32 @@ impl<P> TasksBuilder<P> {
             self.suspend_timeout,
         );
         Ok(Tasks {
+            #[cfg(feature = "metrics")]
+            _exporter: {
+                let monitor = runner.setup.monitor.clone();
+                (runner.setup.client)
+                    .export(move |figures| monitor.export(&self.application, figures))
+            },
+            queries: Queries::new(&runner.setup, count),
             engine,
             runner,
             processor: PhantomData,
         })
+    }
+
+    fn mailbox(&self) -> Result<Mailbox> {
+        let group = &self.engine.consumer.group;
+        let is_placed = group.protocol == GroupProtocol::Classic
+            && group.assignors.first() == Some(&Assignor::CoPartitioned);
+        let problem = if self.address.len() > 1024 {
+            "an `address` can have at most 1,024 bytes"
+        } else if !is_placed && (self.standbys > 0 || !self.address.is_empty()) {
+            "`standbys` and `address` need the classic group protocol and the assignor CoPartitioned, since no other carries \
+             them; remove the settings that choose another"
+        } else {
+            return Ok(Mailbox::new(self.standbys, self.address.clone()));
+        };
+        Err(Error::config(problem))
     }
 
     /// The input topics and their common partition count. A shared borrow would not be `Send`.

@@ -22,7 +22,9 @@ pub(super) struct Calls<P, E> {
 impl<P: Processor<E>, E: Into<BoxError> + 'static> Handler for Calls<P, E> {
     fn handle<'a>(&'a mut self, unit: &'a Unit, context: &'a mut Context) -> Handling<'a> {
         Box::pin(async move {
-            if let Some(index) = context.stores.of_timers() {
+            if context.stores.should_open() {
+                context.stores.open_all(true).await?;
+            } else if let Some(index) = context.stores.of_timers() {
                 context.stores.open(index).await?;
             }
             let done = self.call(unit, context).await?;

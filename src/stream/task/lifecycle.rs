@@ -1,4 +1,4 @@
-//! Which tasks there are, which are active, which are suspended, and when those close. No I/O.
+//! Which tasks there are, which are active, standbys or suspended, and when those close. No I/O.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -15,6 +15,7 @@ const MOST_SUSPENDED: usize = 256;
 pub(super) struct Lifecycle {
     timeout: Duration,
     active: BTreeSet<i32>,
+    standbys: BTreeSet<i32>,
     /// Oldest first.
     suspended: VecDeque<(i32, Instant)>,
 }
@@ -24,13 +25,26 @@ impl Lifecycle {
         Self {
             timeout,
             active: BTreeSet::new(),
+            standbys: BTreeSet::new(),
             suspended: VecDeque::new(),
         }
     }
 
     pub fn assign(&mut self, task: i32) {
         self.suspended.retain(|(number, _)| *number != task);
+        self.standbys.remove(&task);
         self.active.insert(task);
+    }
+
+    /// Makes these the standbys, apart from those that are active. Gives the former ones, which are suspended.
+    pub fn follow(&mut self, tasks: Vec<i32>, now: Instant) -> Vec<i32> {
+        let wanted = BTreeSet::from_iter(tasks.into_iter().filter(|t| !self.active.contains(t)));
+        let former = Vec::from_iter(self.standbys.difference(&wanted).copied());
+        self.suspended.retain(|(task, _)| !wanted.contains(task));
+        self.suspended
+            .extend(former.iter().map(|task| (*task, now)));
+        self.standbys = wanted;
+        former
     }
 
     pub fn suspend(&mut self, task: i32, now: Instant) {
@@ -51,6 +65,10 @@ impl Lifecycle {
 
     pub fn active(&self) -> Vec<i32> {
         self.active.iter().copied().collect()
+    }
+
+    pub fn standbys(&self) -> Vec<i32> {
+        self.standbys.iter().copied().collect()
     }
 
     pub fn suspended(&self) -> Vec<i32> {
@@ -129,6 +147,19 @@ mod tests {
             (lifecycle.active(), lifecycle.suspended()),
             (vec![1], vec![])
         );
+    }
+
+    #[test]
+    fn a_standby_stays_open_and_a_former_one_is_suspended() {
+        let (mut lifecycle, start) = (Lifecycle::new(MINUTE), Instant::now());
+        (0..2).for_each(|task| lifecycle.assign(task));
+        lifecycle.suspend(1, start);
+        assert!(lifecycle.follow(vec![0, 1, 2, 3], start).is_empty());
+        assert_eq!(lifecycle.next_to_close(start + MINUTE, |_| false), None);
+        lifecycle.assign(2);
+        assert_eq!(lifecycle.follow(vec![2, 3], start), [1]);
+        assert_eq!(lifecycle.standbys(), [3]);
+        assert_eq!(lifecycle.next_to_close(start + MINUTE, |_| false), Some(1));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! What the tasks of one process are doing.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -14,6 +15,44 @@ impl Monitor {
         self.0.lock().clone()
     }
 
+    #[cfg(feature = "metrics")]
+    pub(super) fn export(&self, job: &str, figures: &mut crate::base::stats::Figures) {
+        let (stats, job) = (self.stats(), &[("job", job)]);
+        figures.total("job_task_records", job, stats.committed_records);
+        figures.total("job_restored_bytes", job, stats.restored_bytes);
+        figures.total("job_store_rebuilds", job, stats.rebuilds);
+        let behind = |watermark| {
+            crate::base::clock::epoch_millis()
+                .saturating_sub(watermark)
+                .max(0)
+        };
+        let unknown = if stats.active.is_empty() {
+            0.0
+        } else {
+            f64::NAN
+        };
+        let watermark_lag = stats
+            .watermark
+            .map_or(unknown, |at| behind(at) as f64 / 1000.0);
+        let standby_lags = stats
+            .standbys
+            .values()
+            .map(|lag| lag.map_or(f64::NAN, |lag| lag as f64));
+        for (name, level) in [
+            ("job_active_tasks", stats.active.len() as f64),
+            ("job_standby_tasks", stats.standbys.len() as f64),
+            (
+                "job_standby_lag",
+                standby_lags.fold(0.0, |sum, lag| sum + lag),
+            ),
+            ("job_restore_remaining", stats.restore_remaining as f64),
+            ("job_state_bytes", stats.state_bytes as f64),
+            ("job_watermark_lag_seconds", watermark_lag),
+        ] {
+            figures.level(name, job, level);
+        }
+    }
+
     pub(super) fn update(&self, change: impl FnOnce(&mut TaskStats)) {
         change(&mut self.0.lock());
     }
@@ -24,6 +63,9 @@ impl Monitor {
 pub struct TaskStats {
     pub(super) active: Vec<i32>,
     pub(super) suspended: Vec<i32>,
+    pub(super) standbys: BTreeMap<i32, Option<u64>>,
+    pub(super) watermark: Option<i64>,
+    pub(super) state_bytes: u64,
     pub(super) opens: u64,
     pub(super) rebuilds: u64,
     pub(super) restored_bytes: u64,
@@ -40,6 +82,22 @@ impl TaskStats {
     /// Those that were revoked, and keep their stores open in case they come back.
     pub fn suspended(&self) -> &[i32] {
         &self.suspended
+    }
+
+    /// Those that run elsewhere and are kept warm here, each with the changelog offsets that it lacks. That is 0
+    /// if it has been caught up within the last second, and `None` while it restores or cannot tell.
+    pub fn standbys(&self) -> &BTreeMap<i32, Option<u64>> {
+        &self.standbys
+    }
+
+    /// The lowest committed watermark of the active tasks, once each of them has one.
+    pub fn watermark(&self) -> Option<i64> {
+        self.watermark
+    }
+
+    /// Roughly the size of the open stores, on disk and in memory.
+    pub fn state_bytes(&self) -> u64 {
+        self.state_bytes
     }
 
     /// How often a store was opened.

@@ -1,5 +1,6 @@
 //! The tasks' part in the engine's commits: it starts, feeds, commits and suspends them.
 
+mod chores;
 mod commit;
 mod turns;
 
@@ -18,6 +19,7 @@ use super::lifecycle::{Lifecycle, Shape};
 use super::plain::{Arrival, Plain, SavedTime};
 use super::shell::Shell;
 use super::shuffles::Shuffles;
+use super::standbys::Standbys;
 use super::store::{Released, StoreSetup, Stores};
 use crate::actors::fetch::Event;
 use crate::base::clock::epoch_millis;
@@ -40,6 +42,7 @@ pub(super) struct TaskRunner {
     shape: Shape,
     factory: Factory,
     shells: BTreeMap<i32, Shell>,
+    standbys: Standbys,
     /// One for each shuffle that the tasks write, in which each task is a lane.
     announcers: Vec<Announcer>,
     /// When tasks that are out of input want a turn, in epoch milliseconds. Some may no longer.
@@ -112,8 +115,9 @@ impl Participant for TaskRunner {
         let now = Instant::now();
         if now >= self.next_chores {
             self.next_chores = now + CHORES_EVERY;
-            self.do_chores(engine, now);
+            self.do_chores(engine, now)?;
         }
+        self.standbys.poll(cx)?;
         while let Some(Poll::Ready(audit)) = self.audits.last_mut().map(|a| Pin::new(a).poll(cx)) {
             self.audits.pop();
             audit??;
@@ -182,10 +186,12 @@ impl TaskRunner {
         workers: Workers,
         suspend_timeout: Duration,
     ) -> Self {
-        Self {
+        let setup = Arc::new(setup);
+        let mut runner = Self {
             idle_check: IdleCheck::new(&setup.client),
             timer: Box::pin(setup.client.runtime().sleep(CHORES_EVERY)),
-            setup: Arc::new(setup),
+            standbys: Standbys::new(&setup),
+            setup,
             lifecycle: Lifecycle::new(suspend_timeout),
             shape,
             factory,
@@ -201,7 +207,9 @@ impl TaskRunner {
             checked: BTreeSet::new(),
             audits: Vec::new(),
             next_chores: Instant::now(),
-        }
+        };
+        runner.report();
+        runner
     }
 
     /// Closes every store, and waits until their files and locks are let go.
@@ -309,11 +317,14 @@ impl TaskRunner {
                 Inputs::Plain(Box::new(Plain::new(committed, in_time_order)?))
             }
         };
-        let shell = self.shells.entry(task).or_insert_with(|| {
-            let stores = Stores::new(&self.setup, task, self.closing.remove(&task));
-            Shell::new(Context::new(task, stores))
-        });
-        shell.resume((self.factory)(task), inputs);
+        let (handler, first) = ((self.factory)(task), self.shape.partitions_of(task).next());
+        self.standbys.stop(task);
+        let watermark = inputs.watermark();
+        self.shell(task).resume(handler, inputs);
+        if let Some(tenure) = first.and_then(|first| feed.progress.tenure(&first)) {
+            self.setup.shelf.activate(task, tenure);
+            self.setup.shelf.set_watermark(task, watermark);
+        }
         self.announcers
             .iter_mut()
             .for_each(|lanes| lanes.open(task.cast_unsigned()));
@@ -323,7 +334,17 @@ impl TaskRunner {
         Ok(())
     }
 
+    /// Makes it if there is none.
+    fn shell(&mut self, task: i32) -> &mut Shell {
+        self.shells.entry(task).or_insert_with(|| {
+            let had_files = (self.setup.state_dir.as_ref()).is_some_and(|dir| dir.has_task(task));
+            let stores = Stores::new(&self.setup, task, self.closing.remove(&task));
+            Shell::new(Context::new(task, stores), had_files)
+        })
+    }
+
     fn suspend(&mut self, engine: &mut Engine, task: i32) {
+        self.setup.shelf.withdraw(task);
         if let Some(shell) = self.shells.get_mut(&task) {
             shell.suspend();
         }
@@ -336,48 +357,17 @@ impl TaskRunner {
     }
 
     fn close_task(&mut self, task: i32) {
+        self.standbys.stop(task);
+        self.setup.shelf.withdraw(task);
         if let Some(mut shell) = self.shells.remove(&task) {
             shell.suspend();
             self.closing.insert(task, shell.released);
         }
     }
+}
 
-    fn publish(&self) {
-        self.setup.monitor.update(|stats| {
-            (stats.active, stats.suspended) = (self.lifecycle.active(), self.lifecycle.suspended())
-        });
-    }
-
-    fn do_chores(&mut self, engine: &Engine, now: Instant) {
-        let setup = self.setup.clone();
-        let is_wanted = |task| {
-            setup
-                .state_dir
-                .as_ref()
-                .is_some_and(|dir| dir.is_wanted(task))
-        };
-        while let Some(task) = self.lifecycle.next_to_close(now, is_wanted) {
-            self.close_task(task);
-            self.publish();
-        }
-        if let Some(directory) = &setup.state_dir {
-            directory.clean_up(
-                setup.client.runtime(),
-                self.shells.keys().copied().collect(),
-            );
-        }
-        for partition in engine.feed.progress.assignment() {
-            self.push_time(engine, &partition);
-            if engine
-                .feed
-                .status(&partition)
-                .is_some_and(|status| status.caught_up)
-                && let Some(inputs) = self.wake(partition.partition())
-                && let Some(inbox) = inputs.inbox(&partition)
-            {
-                let audit = inbox.audit(&setup.client, now);
-                self.audits.extend(audit);
-            }
-        }
+impl Drop for TaskRunner {
+    fn drop(&mut self) {
+        (self.shells.keys()).for_each(|task| self.setup.shelf.withdraw(*task));
     }
 }

@@ -12,11 +12,11 @@ use self::work::{Outcome, Work};
 use super::context::Context;
 use super::handler::Handler;
 use super::inputs::{Inputs, Unit};
-use super::store::{Released, Uncommitted};
+use super::store::{Heft, Released, Uncommitted};
 use crate::base::clock::{coarse_millis, epoch_millis};
 use crate::base::error::Result;
 use crate::base::types::TopicPartition;
-use crate::read::time::END_OF_TIME;
+use crate::read::time::{END_OF_TIME, NO_WATERMARK};
 use crate::stream::engine::{Cost, Engine, Workers};
 
 /// A task asks for an early commit when it has this much uncommitted.
@@ -33,6 +33,10 @@ pub(super) struct Shell {
     abandoned: Option<Work>,
     uncommitted: Uncommitted,
     pub released: Released,
+    /// As of the last time that the stores could be asked.
+    pub heft: Heft,
+    /// The committed one.
+    pub watermark: i64,
     /// Of a record, and of a unit that has none.
     costs: [Cost; 2],
 }
@@ -75,8 +79,14 @@ pub(super) enum Halt {
 }
 
 impl Shell {
-    pub fn new(context: Context) -> Self {
+    /// With no files it counts as light while it restores, since any other member would do as well.
+    pub fn new(context: Context, had_files: bool) -> Self {
         Self {
+            heft: Heft {
+                is_known: !had_files,
+                ..Heft::default()
+            },
+            watermark: NO_WATERMARK,
             running: None,
             queued: false,
             abandoned: None,
@@ -89,6 +99,8 @@ impl Shell {
 
     /// Starts from committed input, with whatever stores are open.
     pub fn resume(&mut self, handler: Box<dyn Handler>, inputs: Inputs) {
+        self.rewind();
+        self.watermark = inputs.watermark();
         self.running = Some(Running {
             inputs,
             state: State::Resting(handler),
@@ -112,7 +124,7 @@ impl Shell {
         self.rewind();
     }
 
-    /// `None` in the middle of a unit.
+    /// `None` in the middle of a unit, and while a standby has it.
     pub fn at_rest(&self) -> Option<OwnedMutexGuard<Context>> {
         let state = self.running.as_ref().map(|running| &running.state);
         let is_working = self.abandoned.is_some() || matches!(state, Some(State::Working(..)));
@@ -122,9 +134,30 @@ impl Shell {
     /// All its work is committed, and has gone to its stores.
     pub fn committed(&mut self) {
         self.uncommitted.set(0);
-        if let Some(State::Resting(handler)) = self.running.as_mut().map(|r| &mut r.state) {
+        self.weigh();
+        let Some(running) = &mut self.running else {
+            return;
+        };
+        self.watermark = running.inputs.watermark();
+        if let State::Resting(handler) = &mut running.state {
             handler.committed();
         }
+    }
+
+    /// Brings `heft` up to date, unless the stores are in use.
+    pub fn weigh(&mut self) {
+        let heft = self.at_rest().map(|context| context.stores.heft());
+        self.heft = heft.filter(|heft| heft.is_known).unwrap_or(self.heft);
+    }
+
+    /// Gets the handler a turn if it should open stores. True if so.
+    pub fn ask_to_open_stores(&mut self) -> bool {
+        let context = self
+            .at_rest()
+            .filter(|context| context.stores.should_open());
+        context
+            .map(|mut context| context.alarm = Some(i64::MIN))
+            .is_some()
     }
 
     /// Waits until nothing of this task is on a worker.
@@ -237,12 +270,7 @@ impl Shell {
     }
 
     fn rewind(&mut self) {
-        if let Some(mut context) = self
-            .abandoned
-            .is_none()
-            .then(|| self.context.try_lock().ok())
-            .flatten()
-        {
+        if let Some(mut context) = self.at_rest() {
             context.rewind();
             self.uncommitted.set(0);
         }

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::time::{Duration, Instant};
 
 use super::monitor::Monitor;
+use super::queries::Queries;
 use super::runner::TaskRunner;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::after;
@@ -40,6 +41,9 @@ use crate::stream::engine::Engine;
 pub struct Tasks<P> {
     pub(super) engine: Engine,
     pub(super) runner: TaskRunner,
+    pub(super) queries: Queries,
+    #[cfg(feature = "metrics")]
+    pub(super) _exporter: crate::base::runtime::Task<()>,
     pub(super) processor: PhantomData<fn() -> P>,
 }
 
@@ -47,6 +51,12 @@ impl<P> Tasks<P> {
     /// A view of the tasks and their restores, for another thread or task.
     pub fn monitor(&self) -> Monitor {
         self.runner.setup.monitor.clone()
+    }
+
+    /// A handle for reading committed state. From now on, tasks open their stores as soon as they are assigned.
+    pub fn queries(&self) -> Queries {
+        self.runner.setup.shelf.put_in_use();
+        self.queries.clone()
     }
 
     /// Processes until a [bounded](super::TasksBuilder::bounded) job is done, and otherwise for ever.

@@ -2,6 +2,7 @@
 //!
 //! `cargo run --release -p protocol-tests --bin tasks-bench -- --help`
 
+mod failover;
 mod memory;
 mod rebalance;
 mod threads;
@@ -26,18 +27,39 @@ enum Measure {
     },
     /// A job whose functions take most of its time, on one thread and on two
     Threads,
+    /// The pause of a job when a copy joins and when one is killed, beside Kafka Streams
+    Failover {
+        /// The size of the state, in MB
+        #[arg(long, default_value_t = 1000)]
+        megabytes: usize,
+        #[arg(long, default_value_t = 1)]
+        standbys: u8,
+    },
+    /// One copy of that job
+    #[command(hide = true)]
+    Copy(failover::Copy),
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let (measure, kafka) = (
-        Measure::parse(),
-        Cluster::builder().full_jit().start().await,
-    );
-    let client = Client::connect(kafka.direct_bootstrap()).await?;
+    let start = async || {
+        let kafka = Cluster::builder().full_jit().start().await;
+        Client::connect(kafka.direct_bootstrap())
+            .await
+            .map(|client| (kafka, client))
+    };
+    let (measure, (kafka, client)) = match Measure::parse() {
+        Measure::Copy(copy) => return copy.run().await,
+        measure => (measure, start().await?),
+    };
     match measure {
         Measure::Rebalance { megabytes } => rebalance::measure(&kafka, &client, megabytes).await,
         Measure::Memory { budget } => memory::measure(&kafka, &client, budget).await,
+        Measure::Failover {
+            megabytes,
+            standbys,
+        } => failover::measure(&kafka, &client, megabytes, standbys).await,
         Measure::Threads => threads::measure(&kafka, &client).await,
+        Measure::Copy(_) => unreachable!("it needs no broker of its own"),
     }
 }

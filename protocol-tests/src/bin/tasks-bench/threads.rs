@@ -8,7 +8,7 @@ use handover::{Client, Message, Producer, Result};
 use protocol_tests::{Cluster, PATIENCE, unique};
 
 const RECORDS: u64 = 200_000;
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 
 /// Some tens of microseconds of arithmetic.
 fn work(number: u64) -> u64 {
@@ -23,6 +23,10 @@ pub async fn measure(kafka: &Cluster, client: &Client) -> Result<()> {
         producer.send(&input, Message::new().value(&value)).await?;
     }
     producer.close(PATIENCE).await?;
+    // Until the broker has compiled its hot code, that takes much of the second core.
+    for _ in 0..ROUNDS {
+        run(client, &input, true, 2).await?;
+    }
     println!("| The work is | One thread | Two | Ratio |\n|---|---|---|---|");
     for (place, is_before) in [("Before the shuffle", true), ("After it", false)] {
         let mut times = [Vec::new(), Vec::new()];

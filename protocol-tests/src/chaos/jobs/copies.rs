@@ -1,6 +1,6 @@
 //! The job's processes, each with a state directory that outlasts it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tempfile::{TempDir, tempdir};
@@ -17,6 +17,7 @@ pub(super) struct Copies<'a> {
     states: TempDir,
     /// Those that should be running.
     running: Mutex<[Option<Process>; COPIES]>,
+    thawed_at: Mutex<Option<Instant>>,
 }
 
 impl<'a> Copies<'a> {
@@ -25,6 +26,7 @@ impl<'a> Copies<'a> {
             job,
             states: tempdir().expect("a temporary directory"),
             running: Mutex::default(),
+            thawed_at: Mutex::default(),
         };
         copies.start_missing().await;
         // The first copy to get so far has created the shuffle.
@@ -37,6 +39,8 @@ impl<'a> Copies<'a> {
             format!("--disorder={DISORDER}ms"),
             format!("--idle-timeout={}ms", IDLE_TIMEOUT.as_millis()),
             format!("--partitions={PARTITIONS}"),
+            "--standbys=1".into(),
+            "--listen=127.0.0.1:0".into(),
         ];
         let settings = settings.each_ref().map(String::as_str);
         for copy in 0..COPIES {
@@ -46,6 +50,19 @@ impl<'a> Copies<'a> {
                 self.running.lock()[copy] = Some(process);
             }
         }
+    }
+
+    pub fn address(&self, copy: usize) -> Option<String> {
+        WindowCount::address(self.running.lock()[copy].as_ref()?)
+    }
+
+    pub fn thaw(&self, copy: usize) {
+        *self.thawed_at.lock() = Some(Instant::now());
+        self.with(copy, Process::thaw);
+    }
+
+    pub fn has_just_thawed(&self) -> bool {
+        (self.thawed_at.lock()).is_some_and(|at| at.elapsed() < Duration::from_secs(3))
     }
 
     pub fn with(&self, copy: usize, act: impl FnOnce(&Process)) {

@@ -19,7 +19,7 @@ const STEP: i64 = HOUR / 3;
 const _: () = assert!(STEP < DISORDER);
 /// The pause between rounds. A second of them spans several windows, and more than the disorder.
 const TICK: Duration = Duration::from_millis(100);
-const KEYS: usize = 16;
+pub(super) const KEYS: usize = 16;
 
 pub(super) struct Events<'a> {
     job: &'a WindowCount<'a>,

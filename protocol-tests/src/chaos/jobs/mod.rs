@@ -3,6 +3,7 @@
 mod copies;
 mod events;
 mod nemesis;
+mod queries;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,6 +16,7 @@ use self::copies::{COPIES, Copies};
 use self::events::Events;
 use self::nemesis::Nemesis;
 pub use self::nemesis::Trouble;
+use self::queries::Queries;
 use super::{PARTITIONS, WindowCount, deal};
 use crate::wait::Pace;
 use crate::{Cluster, ClusterBuilder, PATIENCE};
@@ -41,9 +43,11 @@ pub struct Report {
     pub events: u64,
     /// The windows that they fall in.
     pub windows: usize,
+    /// Queries that were answered.
+    pub answers: usize,
     /// Windows that came with the wrong count, more than once, too soon or never.
     pub wrong: Vec<String>,
-    /// Copies that exited by themselves or stopped badly, and hangs.
+    /// Copies that exited by themselves or stopped badly, wrong answers to queries, and hangs.
     pub anomalies: Vec<String>,
     /// How long it took.
     pub elapsed: Duration,
@@ -62,6 +66,7 @@ impl fmt::Display for Report {
         writeln!(f, "seed {}, {} s", self.seed, self.elapsed.as_secs())?;
         writeln!(f, "{faults} faults: {:?}", self.faults)?;
         writeln!(f, "{} events in {} windows", self.events, self.windows)?;
+        writeln!(f, "{} queries answered", self.answers)?;
         let first = &self.wrong[..self.wrong.len().min(10)];
         writeln!(f, "{} wrong windows {first:?}", self.wrong.len())?;
         write!(f, "{} anomalies", self.anomalies.len())?;
@@ -85,7 +90,7 @@ pub async fn run(kafka: &Cluster, plan: Plan<'_>) -> Report {
     let mut rng = Rng::with_seed(plan.seed);
     let job = WindowCount::new(kafka, PARTITIONS).await;
     let (events, copies) = (Events::new(&job, rng.fork()), Copies::start(&job).await);
-    let began = Instant::now();
+    let (queries, asking, began) = (Queries::new(&job, &copies), rng.fork(), Instant::now());
     let mut report = Report {
         seed: plan.seed,
         ..Report::default()
@@ -99,7 +104,7 @@ pub async fn run(kafka: &Cluster, plan: Plan<'_>) -> Report {
     };
 
     let faults = async {
-        recover(kafka, &job).await?;
+        recover(kafka, &job, &queries).await?;
         let mut deck = Vec::new();
         for number in 1..=plan.faults {
             let trouble = deal(&mut deck, plan.troubles, &mut nemesis.rng);
@@ -107,7 +112,7 @@ pub async fn run(kafka: &Cluster, plan: Plan<'_>) -> Report {
             println!("{second:4} s, hour {hour:5}, fault {number}: {trouble:?}");
             *report.faults.entry(trouble).or_default() += 1;
             nemesis.cause(trouble).await?;
-            recover(kafka, &job).await?;
+            recover(kafka, &job, &queries).await?;
         }
         let end = events.finish().await;
         let closed = job.closes_before(end).await;
@@ -118,19 +123,24 @@ pub async fn run(kafka: &Cluster, plan: Plan<'_>) -> Report {
     let outcome = tokio::select! {
         outcome = faults => outcome,
         exit = copies.unbidden_exit() => Err(exit),
+        wrong = queries.flow(asking) => Err(wrong),
         never = events.flow() => match never {},
     };
     if let Err(anomaly) = outcome {
         report.anomalies.push(anomaly + &copies.last_words());
     }
     (report.events, report.windows) = job.written();
-    report.elapsed = began.elapsed();
+    (report.answers, report.elapsed) = (queries.answers(), began.elapsed());
     report
 }
 
-/// Waits until each half has committed the input that it has now, and every copy has work,
+/// Waits until each half has committed the input that it has now, and every copy has work and answers,
 /// so that the next fault meets a job in full flow.
-async fn recover(kafka: &Cluster, job: &WindowCount<'_>) -> Result<(), String> {
+async fn recover(
+    kafka: &Cluster,
+    job: &WindowCount<'_>,
+    queries: &Queries<'_>,
+) -> Result<(), String> {
     let mut awaited = String::new();
     let recovered = async {
         for (group, topic) in job.groups() {
@@ -151,7 +161,9 @@ async fn recover(kafka: &Cluster, job: &WindowCount<'_>) -> Result<(), String> {
         }
         awaited = "the copies did not share the work".into();
         job.await_shared(COPIES).await;
+        awaited = "some key had no answer".into();
+        queries.await_answers().await
     };
     let outcome = tokio::time::timeout(PATIENCE, recovered).await;
-    outcome.map_err(|_| format!("after {PATIENCE:?}, {awaited}"))
+    outcome.map_err(|_| format!("after {PATIENCE:?}, {awaited}"))?
 }

@@ -82,7 +82,7 @@ impl Nemesis<'_> {
         let freeze = || copies.with(copy, Process::freeze);
         let thaw_after = async |frozen| {
             sleep(frozen).await;
-            copies.with(copy, Process::thaw);
+            copies.thaw(copy);
         };
         match trouble {
             Trouble::Quiet => self.events.quiet(spell, || ()).await,

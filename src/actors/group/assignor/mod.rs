@@ -4,6 +4,7 @@ mod balance;
 mod flow;
 #[cfg(test)]
 mod tests;
+mod warmth;
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use self::balance::{Class, Unit, balance};
+use super::placement::{Placement, Report};
 use crate::base::types::TopicPartition;
 use crate::config::Assignor;
 use crate::protocol::wire::member::{Claim, MemberSubscription, NO_GENERATION, Partitions};
@@ -37,6 +39,10 @@ impl Candidate {
         let data = self.subscription.user_data.as_deref();
         data.is_some_and(|data| data.ends_with(OURS))
     }
+
+    fn report(&self) -> Option<Report> {
+        Report::decode(self.subscription.user_data.as_deref()?.strip_suffix(OURS)?)
+    }
 }
 
 impl Assignor {
@@ -55,11 +61,17 @@ impl Assignor {
         matches!(self, Self::CooperativeSticky | Self::CoPartitioned)
     }
 
-    /// What a member that last had `previous` adds to its subscription.
-    pub(crate) fn user_data(self, previous: &Claim, holding: bool) -> Option<Bytes> {
+    /// What a member that last had `previous` adds to its subscription. `report` is empty unless it keeps state.
+    pub(crate) fn user_data(
+        self,
+        previous: &Claim,
+        holding: bool,
+        report: Vec<u8>,
+    ) -> Option<Bytes> {
         let mut data = match self {
             Self::Sticky if previous.generation != NO_GENERATION => previous.encode().to_vec(),
             Self::CooperativeSticky => previous.generation.to_be_bytes().to_vec(),
+            Self::CoPartitioned => report,
             _ => Vec::new(),
         };
         if holding || self.is_cooperative() {
@@ -68,8 +80,12 @@ impl Assignor {
         (!data.is_empty()).then(|| data.into())
     }
 
-    /// Each member's share, in the order of `members`.
-    pub(crate) fn assign(self, members: &[Candidate], layout: &Layout) -> Vec<Partitions> {
+    /// Each member's share and placement, in the order of `members`.
+    pub(crate) fn assign(
+        self,
+        members: &[Candidate],
+        layout: &Layout,
+    ) -> (Vec<Partitions>, Vec<Placement>) {
         let held = members.iter().map(|member| {
             // Another client's eager member has let go of whatever it lists.
             match self.is_cooperative() || member.is_ours() {
@@ -78,7 +94,7 @@ impl Assignor {
             }
         });
         let claims = Claims::settle(held);
-        let plan = if self == Self::Sticky {
+        let (plan, placements) = if self == Self::Sticky {
             let had = members.iter().map(|member| {
                 let data = member.subscription.user_data.as_deref();
                 data.and_then(Claim::decode).unwrap_or_else(Claim::none)
@@ -108,7 +124,7 @@ impl Assignor {
                 shares[*owner].insert(partition.clone());
             }
         }
-        shares
+        (shares, placements)
     }
 
     /// Whether a rebalance would leave the members with the `shares` that they have.
@@ -122,30 +138,37 @@ impl Assignor {
             partitions: share.clone(),
             generation: NO_GENERATION,
         }));
-        let plan = self.plan(members, &claims, layout);
+        let (plan, _) = self.plan(members, &claims, layout);
         plan.iter()
             .all(|(partition, owner)| shares[*owner].contains(partition))
     }
 
-    /// Where each partition belongs in the end.
+    /// Where each partition belongs once its holder has let go of it, and each member's placement.
     fn plan(
         self,
         members: &[Candidate],
         claims: &Claims,
         layout: &Layout,
-    ) -> Vec<(TopicPartition, usize)> {
+    ) -> (Vec<(TopicPartition, usize)>, Vec<Placement>) {
         let topics = subscribed_topics(members, layout);
         let racks: Vec<_> = (members.iter())
             .map(|member| member.subscription.rack.as_deref())
             .collect();
+        let mut placements = Vec::new();
         let owners = match self {
             Self::Range => range(&topics, &racks),
             Self::RoundRobin => round_robin(&topics),
             Self::Sticky | Self::CooperativeSticky => sticky(&topics, claims, &racks),
-            Self::CoPartitioned => co_partitioned(&topics, claims, &racks),
+            Self::CoPartitioned => {
+                let reports = Vec::from_iter(members.iter().map(Candidate::report));
+                let owners;
+                (owners, placements) = co_partitioned(&topics, claims, &racks, &reports);
+                owners
+            }
         };
+        placements.resize_with(members.len(), Placement::default);
         let partitions = topics.iter().flat_map(SubscribedTopic::partitions);
-        partitions.zip(owners).collect()
+        (partitions.zip(owners).collect(), placements)
     }
 }
 
@@ -300,7 +323,8 @@ fn co_partitioned(
     topics: &[SubscribedTopic<'_>],
     claims: &Claims,
     racks: &[Option<&str>],
-) -> Vec<usize> {
+    reports: &[Option<Report>],
+) -> (Vec<usize>, Vec<Placement>) {
     let members = racks.len();
     let mut reads = vec![Vec::new(); members];
     for (index, topic) in topics.iter().enumerate() {
@@ -309,7 +333,7 @@ fn co_partitioned(
         }
     }
     let Some(widest) = reads.iter().max_by_key(|reads| (reads.len(), *reads)) else {
-        return Vec::new();
+        return Default::default();
     };
     let together: Vec<_> = widest.iter().map(|index| &topics[*index]).collect();
     let holder =
@@ -323,7 +347,7 @@ fn co_partitioned(
             .map(|number| unit(&together, number, holder(number)))
             .collect(),
     };
-    let by_number = balance(&[class], racks).concat();
+    let (by_number, placements) = warmth::place(class, racks, reports);
 
     let mut owners = Vec::new();
     for (index, topic) in topics.iter().enumerate() {
@@ -333,5 +357,5 @@ fn co_partitioned(
             owners.extend(topic.members().iter().cycle().take(topic.count));
         }
     }
-    owners
+    (owners, placements)
 }

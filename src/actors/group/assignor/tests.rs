@@ -1,4 +1,5 @@
 mod racks;
+mod warmth;
 
 use super::*;
 
@@ -40,7 +41,7 @@ fn hold(assignor: Assignor, member: &mut Candidate, partitions: Partitions, gene
         partitions,
         generation,
     };
-    member.subscription.user_data = assignor.user_data(&claim, false);
+    member.subscription.user_data = assignor.user_data(&claim, false, Vec::new());
     member.subscription.generation = generation;
     member.subscription.owned = claim.partitions;
 }
@@ -48,7 +49,7 @@ fn hold(assignor: Assignor, member: &mut Candidate, partitions: Partitions, gene
 /// Rebalances until nobody has to give anything up, checking each round. Returns the rounds taken.
 fn settle(assignor: Assignor, members: &mut [Candidate], counts: &Layout) -> i32 {
     for round in 1..10 {
-        let shares = assignor.assign(members, counts);
+        let shares = assignor.assign(members, counts).0;
         let mut revoked = false;
         for (index, share) in shares.iter().enumerate() {
             for (other, member) in members.iter().enumerate() {
@@ -75,11 +76,11 @@ fn range_and_round_robin_deal_as_kafka_documents() {
     let members = [member(1, &["a", "b"]), member(0, &["a", "b"])];
     let counts = counts(&[("a", 3), ("b", 3)]);
     assert_eq!(
-        shown(&Assignor::Range.assign(&members, &counts)),
+        shown(&Assignor::Range.assign(&members, &counts).0),
         "[{a-2, b-2}, {a-0, a-1, b-0, b-1}]"
     );
     assert_eq!(
-        shown(&Assignor::RoundRobin.assign(&members, &counts)),
+        shown(&Assignor::RoundRobin.assign(&members, &counts).0),
         "[{a-1, b-0, b-2}, {a-0, a-2, b-1}]"
     );
 }
@@ -90,7 +91,7 @@ fn static_members_are_dealt_to_by_instance_id() {
     members[0].instance_id = Some("z".into());
     members[1].instance_id = Some("y".into());
     assert_eq!(
-        shown(&Assignor::Range.assign(&members, &counts(&[("a", 2)]))),
+        shown(&Assignor::Range.assign(&members, &counts(&[("a", 2)])).0),
         "[{a-1}, {a-0}]"
     );
 }
@@ -113,7 +114,7 @@ fn the_newest_claim_wins_and_a_tie_leaves_the_partition_free_for_a_round() {
             );
         }
         assert_eq!(
-            shown(&assignor.assign(&members, &counts(&[("a", 1)]))),
+            shown(&assignor.assign(&members, &counts(&[("a", 1)])).0),
             expected
         );
     }
@@ -187,7 +188,7 @@ fn co_partitioned_topics_stay_together_in_every_round() {
                 members.swap_remove(rng.usize(..members.len()));
             }
             members.push(member(id, &["a", "b"]));
-            for share in assignor.assign(&members, &counts) {
+            for share in assignor.assign(&members, &counts).0 {
                 for partition in &share {
                     let whole = ["a", "b"].map(|t| TopicPartition::new(t, partition.partition()));
                     assert!(whole.iter().all(|sibling| share.contains(sibling)));
@@ -210,12 +211,12 @@ fn sticky_shares_spread_each_topic() {
     members.push(member(1, &["a", "b"]));
     settle(assignor, &mut members, &counts);
     assert_eq!(
-        shown(&assignor.assign(&members, &counts)),
+        shown(&assignor.assign(&members, &counts).0),
         "[{a-0, a-1, b-0}, {a-2, a-3, b-1}]"
     );
     let fresh = [member(0, &["a", "b"]), member(1, &["a", "b"])];
     assert_eq!(
-        shown(&assignor.assign(&fresh, &counts)),
+        shown(&assignor.assign(&fresh, &counts).0),
         "[{a-0, a-2, b-0}, {a-1, a-3, b-1}]"
     );
 }

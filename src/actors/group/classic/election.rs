@@ -84,16 +84,22 @@ impl Election {
     /// Also says whether a second round is owed that a static member of another client could
     /// forget by restarting.
     pub fn assign(&self, basis: &Basis) -> (Vec<SyncGroupRequestAssignment>, bool) {
-        let shares = self.assignor.assign(&self.members, &basis.layout);
+        let (shares, placements) = self.assignor.assign(&self.members, &basis.layout);
         let given: usize = shares.iter().map(Partitions::len).sum();
         let unfinished = given < basis.layout.values().map(Vec::len).sum();
         let forgetful = |member: &Candidate| member.instance_id.is_some() && !member.is_ours();
         let vouched = self.all_ours || !self.assignor.is_cooperative();
-        let assignments = self.members.iter().zip(shares).map(|(member, share)| {
-            SyncGroupRequestAssignment::default()
-                .with_member_id(text(&member.member_id))
-                .with_assignment(encode_assignment(&share, vouched && member.is_ours()))
-        });
+        let shares = shares.into_iter().zip(placements);
+        let assignments = self
+            .members
+            .iter()
+            .zip(shares)
+            .map(|(member, (share, placement))| {
+                let vouched = vouched && member.is_ours();
+                SyncGroupRequestAssignment::default()
+                    .with_member_id(text(&member.member_id))
+                    .with_assignment(encode_assignment(&share, vouched, &placement.encode()))
+            });
         let doubtful = unfinished && self.members.iter().any(forgetful);
         (assignments.collect(), doubtful)
     }

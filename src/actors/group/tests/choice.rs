@@ -54,7 +54,7 @@ impl Rig<Classic> {
         let reply = joined(assignor, 1).with_leader(text(leader));
         self.answer(LineId::Rebalance, Ok(Reply::Join(reply)));
         assert!(matches!(self.poll(), Some(Request::Sync(_))));
-        let share = encode_assignment(&[TopicPartition::new("t", 0)].into(), vouched);
+        let share = encode_assignment(&[TopicPartition::new("t", 0)].into(), vouched, &[]);
         self.answer(
             LineId::Rebalance,
             Ok(Reply::Sync(synced([]).with_assignment(share))),

@@ -21,7 +21,7 @@ pub(super) fn synced(numbers: impl IntoIterator<Item = i32>) -> SyncGroupRespons
         .into_iter()
         .map(|n| TopicPartition::new("t", n))
         .collect();
-    SyncGroupResponse::default().with_assignment(encode_assignment(&share, false))
+    SyncGroupResponse::default().with_assignment(encode_assignment(&share, false, &[]))
 }
 
 pub(super) fn beat(code: ErrorCode) -> Reply {

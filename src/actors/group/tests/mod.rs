@@ -28,6 +28,7 @@ fn profile(assignor: Assignor) -> Profile {
         group_id: "g".into(),
         settings,
         rack: None,
+        mailbox: None,
     }
 }
 

@@ -57,6 +57,7 @@ fn declare<'a, L: Data, R: Data>(
     refuses_late: [bool; 2],
 ) -> Declaration<'a> {
     Declaration {
+        readable: None,
         method,
         name,
         settings,

@@ -10,7 +10,7 @@ use crate::base::error::BoxError;
 use crate::stream::job::data::{Data, append, to_bytes};
 use crate::stream::job::graph::Lineage;
 use crate::stream::job::run::{
-    Envelope, Manner, Operator, Outlet, Pipe, Site, Stateful, Upstream, id_of,
+    Contents, Envelope, Form, Manner, Operator, Outlet, Pipe, Site, Stateful, Upstream, id_of,
 };
 use crate::stream::job::steps::Deduplication;
 
@@ -38,6 +38,8 @@ pub(super) struct Declaration<'a> {
     pub holds: Vec<String>,
     pub manner: Manner,
     pub needs_time: bool,
+    /// How queries can read it, and the kind of their values.
+    pub readable: Option<(Form, String)>,
 }
 
 impl<'j, T: 'static> Stream<'j, T> {
@@ -252,6 +254,7 @@ impl<'j, K: Data, V: Data> Keyed<'j, K, V> {
                 ..Manner::default()
             },
             needs_time: false,
+            readable: None,
         }
     }
 
@@ -308,6 +311,11 @@ impl<'j, K: Data, V: Data> Keyed<'j, K, V> {
             upstream: lineage.upstream,
             manner,
             operator: Box::new(operator(outlet.clone())),
+            contents: step.readable.map(|(form, value)| Contents {
+                form,
+                key: K::kind(),
+                value,
+            }),
         });
         for (port, input) in inputs.iter().enumerate() {
             let direct = graph.pipes_into(&input.outlet);

@@ -8,7 +8,9 @@ use super::keyed::Keyed;
 use super::stream::Stream;
 use crate::base::error::{BoxError, Error, Result};
 use crate::stream::job::data::{Data, put_bytes, to_bytes};
-use crate::stream::job::run::{Envelope, Flow, HELD, Operator, Outlet, Site, TIME_LIMIT, data_key};
+use crate::stream::job::run::{
+    Envelope, Flow, Form, HELD, Operator, Outlet, Site, TIME_LIMIT, data_key,
+};
 use crate::stream::task::{Entry, Store, TimeDomain, Timer};
 
 /// Why a [process step](Keyed::process) is called.
@@ -174,6 +176,7 @@ impl<'j, K: Data, V: Data> Keyed<'j, K, V> {
     ) -> Stream<'j, O> {
         let mut step = self.declare("process", name, String::new());
         step.holds.push(S::kind());
+        step.readable = Some((Form::Rows, S::kind()));
         step.manner.has_wall_timers = true;
         let function: Function<K, V, S, O> = Box::new(f);
         self.add_step(step, None, |next| Process { function, next })

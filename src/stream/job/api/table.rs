@@ -6,6 +6,7 @@ use super::keyed::Keyed;
 use super::stream::{Stream, encoded};
 use crate::stream::job::codec::Codec;
 use crate::stream::job::data::{Data, to_bytes};
+use crate::stream::job::run::Form;
 use crate::stream::job::steps::{Fold, Rows, Running};
 
 /// The latest value of each key. A row stays until a tombstone deletes it.
@@ -25,7 +26,8 @@ impl<'j, K: Data, V: Data> Stream<'j, (K, Option<V>)> {
 impl<'j, K: Data, V: Data> Keyed<'j, K, Option<V>> {
     /// As [`Stream::table`], with no further shuffle.
     pub fn table(self, name: &str) -> Table<'j, K, V> {
-        let step = self.declare("table", name, String::new());
+        let mut step = self.declare("table", name, String::new());
+        step.readable = Some((Form::Rows, V::kind()));
         Table::new(self.add_step(step, None, Rows))
     }
 }
@@ -58,6 +60,7 @@ impl<'j, K: Data, V: Data> Keyed<'j, K, V> {
     fn fold<A: Data>(self, name: &str, fold: Fold) -> Table<'j, K, A> {
         let mut step = self.declare(fold.name, name, String::new());
         step.holds.push(fold.kind.clone());
+        step.readable = Some((Form::Rows, fold.kind.clone()));
         Table::new(self.add_step(step, None, |next| Running(fold, next)))
     }
 }

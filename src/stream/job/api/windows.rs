@@ -8,6 +8,7 @@ use super::stream::Stream;
 use crate::base::error::BoxError;
 use crate::stream::job::data::{Data, put_part};
 use crate::stream::job::graph::Graph;
+use crate::stream::job::run::Form;
 use crate::stream::job::steps::{Fold, Grid, Sessions, Span, WindowFold};
 
 /// Each record is stored once for each of its windows.
@@ -207,6 +208,11 @@ impl<'j, K: Data, V: Data> Windowed<'j, K, V> {
             ..input.declare("window", &name, format!("{words}, {}{updates}", fold.name))
         };
         step.holds.push(fold.kind.clone());
+        let form = match grid.step {
+            0 => Form::Sessions,
+            _ => Form::Windows { size: grid.size },
+        };
+        step.readable = Some((form, fold.kind.clone()));
         let (manner, gap) = (&mut step.manner, grid.size);
         let spans = if grid.step == 0 {
             (manner.in_order, manner.refuses_late[0]) = (true, true);

@@ -6,10 +6,12 @@ mod host;
 mod outline;
 mod outputs;
 mod purge;
+mod queries;
 mod relay;
 mod running;
 mod sources;
 mod start;
 mod tasks;
 
+pub use queries::{RowQuery, WindowQuery};
 pub use running::RunningJob;

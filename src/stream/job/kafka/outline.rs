@@ -1,6 +1,7 @@
 //! The topic `JOB-outline`, which says what a job has stored, so that one that does not fit is refused.
 
-use crate::base::error::{Error, Result};
+use crate::actors::admin::Admin;
+use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::stored::{Format, put_count, put_text};
 use crate::client::Client;
 use crate::stream::engine::Logbook;
@@ -25,6 +26,35 @@ pub(super) async fn check(log: &Logbook, job: &Settings, outline: &Outline) -> R
     let mut stored = Outline::new();
     log.read(|record| apply(&mut stored, record)).await?;
     compare(&job.name, &stored, outline, &job.retired)
+}
+
+/// For a job with no outline. A copy of the first release would take a record that stands for many as one.
+pub(super) async fn refuse_older_copies(
+    client: &Client,
+    log: &Logbook,
+    job: &Settings,
+) -> Result<()> {
+    let members = match Admin::new(client).describe_group(&job.name).await {
+        Err(error) if error.code() == Some(ErrorCode::GROUP_ID_NOT_FOUND) => 0,
+        group => group?.members().len(),
+    };
+    // The outline is read second: a copy of this release has stored one by the time it joins.
+    let mut has_outline = false;
+    if members > 0 {
+        let note = |_: &[u8]| {
+            has_outline = true;
+            Ok(())
+        };
+        log.read(note).await?;
+    }
+    if members == 0 || has_outline {
+        return Ok(());
+    }
+    Err(Error::config(format!(
+        "group `{}` has members that are no copies of this job as a typed one, such as those of an \
+         earlier release; stop them all, let a killed one's session time out, and start this one again",
+        job.name
+    )))
 }
 
 /// As `check`, and stores what is new.

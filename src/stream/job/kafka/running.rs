@@ -3,14 +3,20 @@
 use std::convert::Infallible;
 use std::fmt;
 use std::future::pending;
+use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::oneshot;
+
 use super::globals::Globals;
+use super::queries::{RowQuery, Step, WindowQuery};
 use super::sources::Sources;
 use crate::base::error::{ErrorKind, Result};
 use crate::base::runtime::Task;
 use crate::read::align::Aligner;
 use crate::stream::engine::Engine;
+use crate::stream::job::data::Data;
+use crate::stream::job::run::Blueprint;
 use crate::stream::job::stats::{JobMonitor, JobStats};
 use crate::stream::task::Tasks;
 
@@ -26,12 +32,37 @@ pub struct RunningJob {
     pub(super) globals: Option<Box<Globals>>,
     pub(super) aligner: Option<Aligner>,
     pub(super) monitor: JobMonitor,
+    pub(super) job: Arc<Blueprint>,
+    #[cfg(feature = "metrics")]
+    pub(super) _exporter: Task<()>,
 }
 
 impl RunningJob {
     /// A view of its counts and its tasks, for another thread or task.
     pub fn monitor(&self) -> JobMonitor {
         self.monitor.clone()
+    }
+
+    /// A handle for reading the rows of the table, running aggregate or process step of this name. For a
+    /// process step, `V` is its state.
+    ///
+    /// # Errors
+    /// If there is no such step, or it has other types.
+    pub fn rows<K: Data, V: Data>(&self, step: &str) -> Result<RowQuery<K, V>> {
+        self.step::<K, V>(step, false).map(RowQuery::new)
+    }
+
+    /// A handle for reading the open windows or sessions of the step of this name.
+    ///
+    /// # Errors
+    /// If there is no such step, or it has other types.
+    pub fn windows<K: Data, V: Data>(&self, step: &str) -> Result<WindowQuery<K, V>> {
+        self.step::<K, V>(step, true).map(WindowQuery::new)
+    }
+
+    fn step<K: Data, V: Data>(&self, name: &str, has_windows: bool) -> Result<Step> {
+        let queries = || Some(self.tasks.as_ref()?.queries());
+        Step::find::<K, V>(&self.job, name, has_windows, queries)
     }
 
     /// Processes until a [bounded](crate::stream::Job::bounded) job is done in every copy, and
@@ -46,7 +77,9 @@ impl RunningJob {
     /// Cancel safe: the next call goes on where this one was. That is also how to stop: race it with
     /// a signal, then [`close`](Self::close).
     pub async fn run(&mut self) -> Result<()> {
+        let (reading, mut all_read) = oneshot::channel::<()>();
         let read = async {
+            let _reading = reading;
             let Some(engine) = &mut self.engine else {
                 return Ok(Ok(()));
             };
@@ -63,9 +96,17 @@ impl RunningJob {
             Result::Ok(Ok(()))
         };
         let process = async {
-            match &mut self.tasks {
-                Some(tasks) => tasks.run().await,
-                None => Ok(()),
+            let Some(tasks) = &mut self.tasks else {
+                return Ok(());
+            };
+            tasks.run().await?;
+            // The sources may take a while yet, and a member that is not polled would hold its group up.
+            loop {
+                tokio::select! {
+                    biased;
+                    _ = &mut all_read => return Ok(()),
+                    ended = tasks.run() => ended?,
+                }
             }
         };
         let follow = async {

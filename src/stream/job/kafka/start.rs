@@ -74,7 +74,9 @@ impl Job {
             .chain(job.globals.iter().map(|global| &*global.topic));
         client.metadata(&Vec::from_iter(inputs)).await?;
         let log = outline::open(client, &settings).await?;
-        outline::check(&log, &settings, &stored).await?;
+        if outline::check(&log, &settings, &stored).await?.len() == stored.len() {
+            outline::refuse_older_copies(client, &log, &settings).await?;
+        }
         let group = format!("{}-source", settings.name);
         let mut engine = configure(EngineSettings::new(client, group.clone()), &settings);
         let is_compressed = engine.producer.settings.compression != Compression::None;
@@ -138,12 +140,18 @@ impl Job {
         outline::record(&log, &settings, &stored).await?;
         let purge = Purge {
             client: client.clone(),
-            group: settings.name,
+            group: settings.name.clone(),
             shuffles: job.rules.shuffles.clone(),
             tasks: monitor.tasks.clone(),
             retention: settings.shuffle_retention,
         };
         Ok(RunningJob {
+            #[cfg(feature = "metrics")]
+            _exporter: {
+                let monitor = monitor.clone();
+                client.export(move |figures| monitor.export(&settings.name, figures))
+            },
+            job,
             _purge: tasks.is_some().then(|| client.runtime().spawn(purge.run())),
             engine: Some(Box::new(engine)),
             sources: Box::new(sources),
@@ -187,6 +195,7 @@ async fn start_tasks(
     (tasks.engine, tasks.replication) = (configure(tasks.engine, settings), settings.replication);
     tasks.workers = Some(workers);
     let tasks = tasks.memory(settings.budget.clone());
+    let tasks = tasks.standbys(settings.standbys).address(&settings.address);
     tasks.bounded(settings.bounded).build().await
 }
 

@@ -26,9 +26,7 @@ impl JobTask {
 
     async fn work(&mut self, unit: &Unit, context: &mut Context) -> Result<usize> {
         let (job, watermarks, mut done) = (&*self.job, context.watermarks.clone(), 0);
-        for step in 0..job.steps.len() {
-            context.stores.open(step).await?;
-        }
+        context.stores.open_all(true).await?;
         let (rules, local) = (&job.rules, &mut self.local);
         if let Unit::Shuffled(pipe, batch) = unit {
             for record in batch {

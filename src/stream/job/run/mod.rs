@@ -18,4 +18,4 @@ pub(super) use parked::Parked;
 pub use rules::BadRecords;
 pub(super) use rules::{Fault, Flow, Keying, Reason, Rules, Sink};
 pub(super) use scope::{DATA, Finish, HELD, Host, Local, Scope, WINDOWS, data_key};
-pub(super) use stateful::{Manner, Operator, Site, Stateful, Upstream};
+pub(super) use stateful::{Contents, Form, Manner, Operator, Site, Stateful, Upstream};

@@ -49,6 +49,16 @@ pub(crate) struct Keying {
 }
 
 impl Rules {
+    /// It is the same in every shuffle, and is the key's task.
+    #[inline]
+    pub fn partition_of(&self, shuffle: usize, is_text: bool, key: &[u8]) -> i32 {
+        let topic = &self.shuffles[shuffle];
+        match is_text.then(|| str::from_utf8(key)) {
+            Some(Ok(text)) => topic.partition_of(text),
+            _ => topic.partition_of(key),
+        }
+    }
+
     /// The partition and offset that an origin stands for.
     pub fn place(&self, origin: Option<Origin>) -> Option<(TopicPartition, i64)> {
         let Origin {

@@ -117,11 +117,8 @@ impl Scope<'_> {
     }
 
     fn write_shuffled(&mut self, shuffle: usize, record: &Envelope<'_>) {
-        let (keying, topic) = (self.rules.keyings[shuffle], &self.rules.shuffles[shuffle]);
-        let partition = match keying.is_text.then(|| str::from_utf8(record.key)) {
-            Some(Ok(text)) => topic.partition_of(text),
-            _ => topic.partition_of(record.key),
-        };
+        let keying = self.rules.keyings[shuffle];
+        let partition = self.rules.partition_of(shuffle, keying.is_text, record.key);
         let path = self
             .host
             .task()

@@ -62,6 +62,23 @@ pub(crate) struct Stateful {
     pub upstream: Vec<Upstream>,
     pub manner: Manner,
     pub operator: Box<dyn Operator>,
+    /// `None` if it has nothing that a query could use.
+    pub contents: Option<Contents>,
+}
+
+/// What a query finds in a step's store.
+pub(crate) struct Contents {
+    pub form: Form,
+    /// The kinds of data.
+    pub key: String,
+    pub value: String,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Form {
+    Rows,
+    Windows { size: i64 },
+    Sessions,
 }
 
 #[derive(Clone, Copy)]

@@ -10,6 +10,6 @@ mod windows;
 pub(super) use deduplicate::Deduplication;
 pub(super) use fold::Fold;
 pub(super) use joins::{AsOfJoin, IntervalJoin, Optional, TableJoin, WindowJoin};
-pub(super) use sessions::Sessions;
+pub(super) use sessions::{Sessions, open_session};
 pub(super) use tables::{Rows, Running};
-pub(super) use windows::{Grid, Span, WindowFold};
+pub(super) use windows::{Grid, Span, WindowFold, open_windows};

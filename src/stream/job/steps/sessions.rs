@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::fold::Fold;
 use super::windows::Span;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::stream::job::data::{put_bytes, take_part};
 use crate::stream::job::run::{Envelope, Flow, Operator, Outlet, Site, data_key};
-use crate::stream::task::{TimeDomain, Timer};
+use crate::stream::task::{Store, TimeDomain, Timer};
 
 pub(crate) struct Sessions {
     pub gap: i64,
@@ -20,6 +20,15 @@ pub(crate) struct Sessions {
 fn read(mut entry: &[u8]) -> Option<(Span, &[u8])> {
     let mut time = || Some(i64::from_be_bytes(take_part(&mut entry)?.try_into().ok()?));
     Some(((time()?, time()?), entry))
+}
+
+/// The key's session, and its result so far.
+pub(crate) fn open_session(store: &Store<'_>, key: &[u8]) -> Result<Option<(Span, Vec<u8>)>> {
+    let parts = |entry: Vec<u8>| {
+        let parts = read(&entry).map(|(span, so_far)| (span, so_far.to_vec()));
+        parts.ok_or_else(|| Error::corrupt("a session's entry is damaged or from a newer release"))
+    };
+    store.get(data_key(key))?.map(parts).transpose()
 }
 
 impl Operator for Sessions {

@@ -1,12 +1,13 @@
 //! Tumbling and hopping windows. An entry's key is its window's start and then the record's key, so
 //! the store is its own list of timers.
 
+use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
 use super::fold::Fold;
 use crate::base::error::Result;
-use crate::stream::job::run::{Envelope, Fault, Flow, Operator, Outlet, Site};
-use crate::stream::task::{sortable, split_time, store_key};
+use crate::stream::job::run::{Envelope, Fault, Flow, Operator, Outlet, Site, WINDOWS};
+use crate::stream::task::{Store, sortable, split_time, store_key};
 
 /// A window's start, and its end, which it excludes.
 pub(crate) type Span = (i64, i64);
@@ -45,6 +46,34 @@ impl Grid {
     pub fn span(self, start: i64) -> Span {
         (start, start.saturating_add(self.size))
     }
+}
+
+/// One key's windows with such starts, and their results so far. It skips from each start to the next.
+pub(crate) fn open_windows(
+    store: &Store<'_>,
+    key: &[u8],
+    size: i64,
+    starts: (Bound<i64>, Bound<i64>),
+) -> Result<Vec<(Span, Vec<u8>)>> {
+    let (mut windows, mut next) = (
+        Vec::new(),
+        match starts.0 {
+            Bound::Included(start) => Some(start),
+            Bound::Excluded(start) => start.checked_add(1),
+            Bound::Unbounded => Some(i64::MIN),
+        },
+    );
+    while let Some(from) = next.map(|start| sortable(start).max([WINDOWS, 0, 0, 0, 0, 0, 0, 0])) {
+        let first = store.range(from..).next().transpose()?;
+        let start = first.map(|(entry, _)| split_time(&entry).0);
+        let Some(start) = start.filter(|start| starts.contains(start)) else {
+            break;
+        };
+        let so_far = store.get(store_key(&[&sortable(start), key]))?;
+        windows.extend(so_far.map(|so_far| ((start, start.saturating_add(size)), so_far)));
+        next = start.checked_add(1);
+    }
+    Ok(windows)
 }
 
 pub(crate) struct WindowFold {

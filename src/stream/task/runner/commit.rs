@@ -64,7 +64,9 @@ impl TaskRunner {
                 context
                     .stores
                     .persist(|changelog| engine.last_offset(changelog, *task))?;
+                drop(context);
                 shell.committed();
+                self.setup.shelf.set_watermark(*task, shell.watermark);
             }
         }
         Ok(())

@@ -112,13 +112,15 @@ impl TaskRunner {
 
     /// A task that is back goes to the end of the line, or the first few would keep the workers.
     fn take_back(&mut self, engine: &mut Engine, cx: &mut task::Context<'_>) -> Result<()> {
-        for task in self.away.clone() {
+        let mut next = 0;
+        while let Some(&task) = self.away.get(next) {
             let shell = self.shells.get_mut(&task);
             let back = shell.map_or(Poll::Ready(Ok(())), |shell| shell.poll_return(engine, cx));
             if let Poll::Ready(back) = back {
-                self.away.retain(|other| *other != task);
-                self.busy.push_back(task);
+                self.busy.push_back(self.away.remove(next));
                 back?;
+            } else {
+                next += 1;
             }
         }
         Ok(())

@@ -5,6 +5,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
+use futures_util::future::OptionFuture;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 #[cfg(feature = "disk-store")]
@@ -63,26 +64,22 @@ impl MemoryBudget {
         &self.0.keeper
     }
 
-    /// What one restore may fetch ahead, and as much again may wait to be written.
-    pub(super) fn restore_bytes(&self) -> usize {
-        (self.0.bytes / 8 / MOST_AT_ONCE / 2).min(16 << 20)
-    }
-
-    /// What one restore may leave in its store's memory. That is the share of all restores, divided
-    /// among those that run now.
-    pub(super) fn restored_bytes(&self) -> usize {
-        self.0.bytes / 8 / (1 + MOST_AT_ONCE - self.0.restores.available_permits())
+    /// The share for restores, divided among those that run now.
+    pub(super) fn restore_share(&self) -> usize {
+        let running = MOST_AT_ONCE - self.0.restores.available_permits();
+        (self.0.bytes / 8 / (1 + running)).min(64 << 20)
     }
 
     /// Each set of tasks has one turn of its `own`, so that restores that wait for another cluster
-    /// cannot stop it.
+    /// cannot stop it. Its standbys leave that turn alone.
     pub(super) async fn turn_to_restore(
         &self,
-        own: &Arc<Semaphore>,
+        own: Option<&Arc<Semaphore>>,
     ) -> Option<OwnedSemaphorePermit> {
+        let own = OptionFuture::from(own.map(|own| own.clone().acquire_owned()));
         tokio::select! {
             biased;
-            turn = own.clone().acquire_owned() => turn.ok(),
+            Some(turn) = own => turn.ok(),
             turn = self.0.restores.clone().acquire_owned() => turn.ok(),
         }
     }

@@ -11,8 +11,10 @@ use super::budget::MemoryBudget;
 use super::directory::StateDir;
 use super::engine::Engine;
 use super::expiry::Expiry;
+use super::shelf::Shelf;
 use crate::actors::admin::InternalTopic;
 use crate::actors::fetch::{Assignment, Replay};
+use crate::actors::group::Mailbox;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::types::{Isolation, Start, Stop, TopicPartition};
 use crate::client::Client;
@@ -54,6 +56,7 @@ pub(crate) struct StorePlan {
     pub state_dir: Option<StateDir>,
     pub replication: Option<i16>,
     pub budget: MemoryBudget,
+    pub mailbox: Arc<Mailbox>,
 }
 
 /// What the stores of all tasks share.
@@ -62,6 +65,8 @@ pub(crate) struct StoreSetup {
     pub kinds: Vec<StoreKind>,
     pub state_dir: Option<StateDir>,
     pub monitor: Monitor,
+    pub shelf: Shelf,
+    pub mailbox: Arc<Mailbox>,
     pub(super) own_turn: Arc<Semaphore>,
     pub budget: MemoryBudget,
 }
@@ -168,11 +173,27 @@ impl StorePlan {
             monitor: Monitor::default(),
             own_turn: Arc::new(Semaphore::new(1)),
             budget: self.budget,
+            shelf: Shelf::default(),
+            mailbox: self.mailbox,
         })
     }
 }
 
 impl StoreSetup {
+    /// The number of the application's store with this name.
+    pub fn find(&self, name: &str) -> Result<usize> {
+        let is_it = |kind: &StoreKind| kind.name == name && !matches!(kind.used, Use::Timers);
+        self.kinds.iter().position(is_it).ok_or_else(|| {
+            Error::usage(format!(
+                "there is no store `{name}`; add it with `TasksBuilder::store`"
+            ))
+        })
+    }
+
+    pub fn changelogs(&self, task: i32) -> impl Iterator<Item = TopicPartition> {
+        (self.kinds.iter()).map(move |kind| TopicPartition::new(kind.changelog.clone(), task))
+    }
+
     /// Fails if a changelog has been replaced while the job was running.
     pub fn check_changelogs(&self) -> Result<()> {
         let snapshot = self.client.cluster().snapshot();

@@ -9,6 +9,8 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use hashbrown::hash_table::Entry;
 use hashbrown::{DefaultHashBuilder, HashTable};
 
+use crate::protocol::record::Batch;
+
 /// What a key costs beside its bytes: its slot, its share of the index and its rank.
 const OVERHEAD: usize = 72;
 
@@ -68,6 +70,24 @@ impl Changes {
             ..Self::default()
         };
         std::mem::replace(self, next)
+    }
+
+    /// Keeps memory for so many bytes, which costs much less to use again than to get anew.
+    pub(super) fn clear(&mut self, room: usize) {
+        self.arena.clear();
+        self.arena.shrink_to(room);
+        self.slots.clear();
+        self.index.clear();
+        (self.order, self.outdated) = Default::default();
+    }
+
+    /// Sets what a batch of a changelog says, and gives the size of that.
+    pub(super) fn set_all(&mut self, batch: &Batch) -> usize {
+        let entries = batch.iter().filter_map(|r| Some((r.key()?, r.value())));
+        entries.fold(0, |bytes, (key, value)| {
+            self.set(key, value);
+            bytes + key.len() + value.map_or(0, <[u8]>::len)
+        })
     }
 
     /// Roughly the memory that they take.

@@ -14,6 +14,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::Runtime;
 
 const LOCK_RETRY: Duration = Duration::from_millis(50);
+const STALE_NOTE: Duration = Duration::from_secs(5);
 
 /// One application's directory. Task `N` has `N/`, the lock `N.lock`, and `N.wanted` while another
 /// process waits for that lock. Lock files stay, since removing one could let two processes lock it.
@@ -44,7 +45,19 @@ impl StateDir {
     }
 
     pub fn is_wanted(&self, task: i32) -> bool {
-        self.path(task, ".wanted").exists()
+        // A process that waits writes its note again and again, so an old one was left by a crash.
+        let written = fs::metadata(self.path(task, ".wanted")).and_then(|note| note.modified());
+        written.is_ok_and(|at| !at.elapsed().is_ok_and(|age| age > STALE_NOTE))
+    }
+
+    pub fn has_task(&self, task: i32) -> bool {
+        self.path(task, "").exists()
+    }
+
+    /// Those that have a directory.
+    pub fn tasks(&self) -> impl Iterator<Item = i32> {
+        let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
     }
 
     /// Whether any of so many tasks has files of this store.
@@ -74,17 +87,9 @@ impl StateDir {
 
     fn sweep(&self, in_use: &BTreeSet<i32>) -> io::Result<()> {
         let unused_since = &mut self.sweeps.lock().unused_since;
-        for entry in fs::read_dir(&self.root)? {
-            let task = entry?
-                .file_name()
-                .to_str()
-                .and_then(|name| name.parse().ok());
-            // Only a directory with a lock file beside it is one that we made.
-            let Some(task) =
-                task.filter(|task| !in_use.contains(task) && self.path(*task, ".lock").exists())
-            else {
-                continue;
-            };
+        // Only a directory with a lock file beside it is one that we made.
+        let is_unused = |task: &i32| !in_use.contains(task) && self.path(*task, ".lock").exists();
+        for task in self.tasks().filter(is_unused) {
             let Some(_lock) = self.try_lock(task)? else {
                 unused_since.remove(&task);
                 continue;
@@ -165,6 +170,20 @@ impl Lease {
         }
     }
 
+    /// False if another process has the directory.
+    pub fn try_lock(&self) -> Result<bool> {
+        // A restore that holds the mutex is waiting for the lock, or has it.
+        let (Some(state_dir), Some(mut lock)) = (&self.state_dir, self.lock.try_lock()) else {
+            return Ok(true);
+        };
+        if lock.is_none() {
+            let taken = state_dir.try_lock(self.task);
+            *lock =
+                taken.map_err(|cause| storage("lock", &state_dir.path(self.task, ""), cause))?;
+        }
+        Ok(lock.is_some())
+    }
+
     /// Blocks until the store's directory is locked and exists; with `wipe`, until it is empty too.
     pub fn directory(&self, store: &str, wipe: bool) -> Result<Option<PathBuf>> {
         let Some(state_dir) = &self.state_dir else {
@@ -201,6 +220,10 @@ impl Released {
                 .cloned(),
         );
         self
+    }
+
+    pub(super) fn have_ended(&self) -> bool {
+        self.0.iter().all(|lease| lease.has_changed().is_err())
     }
 
     pub async fn wait(&mut self) {

@@ -2,6 +2,9 @@
 
 use std::ops::Bound;
 use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
 
 use super::budget::MemoryBudget;
 use super::changes::Changes;
@@ -37,9 +40,21 @@ pub trait Storage: Send {
     /// The checkpoint of the last write.
     fn checkpoint(&self) -> Result<Option<Vec<u8>>>;
 
-    /// Asks it to write out the writes that it holds in memory, as a long restore does now and then.
-    /// By default it does nothing.
-    fn spill(&mut self) {}
+    /// As [`write`](Self::write), for megabytes of a restore, which are best not kept in memory.
+    fn load(&mut self, changes: &Changes, checkpoint: &[u8]) -> Result<()> {
+        self.write(changes, checkpoint)
+    }
+
+    /// Another handle on the same entries, through which a [query](crate::task::Queries) reads on its own
+    /// thread while the task writes. Only `get`, `scan` and `share` are called on it. By default there is none.
+    fn share(&self) -> Option<Box<dyn Storage>> {
+        None
+    }
+
+    /// Roughly its size, for the metrics and for telling whether a restore would be long. By default 0.
+    fn bytes(&self) -> u64 {
+        0
+    }
 }
 
 /// Which store an [`Engine`] is to open.
@@ -92,27 +107,28 @@ impl Engine for InMemory {
 
 #[derive(Default)]
 pub(super) struct Whole {
-    entries: Map,
+    entries: Arc<RwLock<Map>>,
     checkpoint: Option<Vec<u8>>,
 }
 
 impl Storage for Whole {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        Ok(self.entries.get(key).flatten().map(<[u8]>::to_vec))
+        Ok(self.entries.read().get(key).flatten().map(<[u8]>::to_vec))
     }
 
     fn scan(&self, from: Bound<&[u8]>, to: Bound<&[u8]>, limit: usize) -> Result<Vec<Entry>> {
-        let entries = self.entries.range(from, to).take(limit);
-        Ok(entries
+        let entries = self.entries.read();
+        Ok((entries.range(from, to).take(limit))
             .filter_map(|(key, value)| Some((key.to_vec(), value?.to_vec())))
             .collect())
     }
 
     fn write(&mut self, changes: &Changes, checkpoint: &[u8]) -> Result<()> {
+        let mut entries = self.entries.write();
         for (key, value) in changes.iter() {
             match value {
-                Some(_) => self.entries.insert(key, value),
-                None => drop(self.entries.remove(key)),
+                Some(_) => entries.insert(key, value),
+                None => drop(entries.remove(key)),
             }
         }
         self.checkpoint = Some(checkpoint.to_vec());
@@ -121,5 +137,17 @@ impl Storage for Whole {
 
     fn checkpoint(&self) -> Result<Option<Vec<u8>>> {
         Ok(self.checkpoint.clone())
+    }
+
+    fn share(&self) -> Option<Box<dyn Storage>> {
+        let (entries, checkpoint) = (self.entries.clone(), None);
+        Some(Box::new(Self {
+            entries,
+            checkpoint,
+        }))
+    }
+
+    fn bytes(&self) -> u64 {
+        self.entries.read().bytes() as u64
     }
 }

@@ -8,7 +8,6 @@ use super::changes::Change;
 
 const INLINE: usize = 22;
 /// An entry's share of nodes that are a little over half full.
-#[cfg(feature = "disk-store")]
 const NODE_BYTES: usize = 88;
 const ALLOCATION_BYTES: usize = 16;
 
@@ -22,7 +21,6 @@ pub(super) struct Map {
 
 impl Map {
     /// Roughly its memory.
-    #[cfg(feature = "disk-store")]
     pub fn bytes(&self) -> usize {
         self.entries.len() * NODE_BYTES + self.boxed_bytes
     }

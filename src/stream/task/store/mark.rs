@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use bytes::BufMut;
+use uuid::Uuid;
 
+use crate::actors::fetch::Assignment;
 use crate::base::error::Result;
 use crate::base::stored::{Format, put_partition, put_text};
-use crate::base::types::TopicPartition;
+use crate::base::types::{Start, Stop, TopicPartition};
 
 const FORMAT: Format = Format {
     name: "store checkpoint",
@@ -51,6 +53,14 @@ impl Mark {
                 },
             })
         })
+    }
+
+    /// Part of this very changelog, and not of a later one with its name.
+    pub fn stretch(&self, start: Start, stop: Stop) -> Assignment {
+        Assignment {
+            topic_id: Some(Uuid::from_bytes(self.topic_id)).filter(|id| !id.is_nil()),
+            ..Assignment::new(start, stop)
+        }
     }
 
     /// Why this is no prefix of the changelog whose present end `log` marks.

@@ -15,6 +15,7 @@ mod map;
 mod mark;
 mod order;
 mod restore;
+mod shelf;
 mod slots;
 mod view;
 
@@ -32,6 +33,6 @@ pub(super) use expiry::{Expiry, sweep};
 #[cfg(feature = "unstable")]
 pub(crate) use mark::Mark;
 pub(crate) use order::{StoreKey, sortable, split_time, store_key};
-pub(super) use slots::{Moment, Stores};
+pub(super) use slots::{Heft, Moment, Stores};
 pub(crate) use view::LooseStore;
 pub use view::{Scan, Store};

@@ -8,7 +8,8 @@ use super::changes::Changes;
 use super::directory::Lease;
 use super::engine::{Location, Storage};
 use super::mark::Mark;
-use crate::actors::fetch::{Assignment, Replay};
+use super::view::Damage;
+use crate::actors::fetch::Replay;
 use crate::base::clock::epoch_millis;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::types::{Isolation, OffsetReset, Start, Stop, TopicPartition};
@@ -16,16 +17,17 @@ use crate::client::cluster::OffsetQuery;
 use crate::config::ConsumerSettings;
 use crate::stream::task::monitor::Monitor;
 
-/// One that is smaller stays in memory, so that a task's move does not wait for the disk.
-const SMALL_CATCH_UP: usize = 256 << 10;
+/// Less than this is written as a commit's changes are, so that a task's move does not wait for the disk.
+const LEAST_LOAD: usize = 256 << 10;
 
 /// Committed state, open.
 pub(super) struct Opened {
     pub storage: Box<dyn Storage>,
     /// `None` if it is empty.
     pub mark: Option<Mark>,
-    /// A write has found it so.
-    is_damaged: bool,
+    pub damage: Damage,
+    /// The bytes that have gone into it since it was opened, which its changelog may still hold.
+    pub written: u64,
     // After `storage`, whose files must close before the directory is unlocked.
     _lease: Arc<Lease>,
 }
@@ -38,8 +40,9 @@ pub(super) struct Restore {
 }
 
 impl Restore {
-    /// Opens the store unless it is open, and applies what it lacks. With `damage` it starts from nothing.
-    pub async fn run(&self, open: Option<Opened>, damage: Option<Error>) -> Result<Opened> {
+    /// Opens the store unless it is open, and applies what it lacks. A damaged one starts from nothing.
+    pub async fn run(&self, open: Option<Opened>) -> Result<Opened> {
+        let damage = open.as_ref().and_then(|open| open.damage.0.get().cloned());
         let open = open.filter(|_| damage.is_none());
         let open = damage.map_or_else(|| open.map_or_else(|| self.open(false), Ok), Err);
         let mut store = match open {
@@ -62,7 +65,7 @@ impl Restore {
                         "its offset is no longer in the changelog".into()
                     }
                     // Only what was there before can be blamed on the store, and cured by a rebuild.
-                    Err(why) if had_data && store.is_damaged => why.to_string(),
+                    Err(why) if had_data && store.damage.0.get().is_some() => why.to_string(),
                     replayed => return replayed.map(|()| store),
                 },
             };
@@ -105,7 +108,8 @@ impl Restore {
         Ok(Opened {
             storage,
             mark,
-            is_damaged: false,
+            damage: Damage::default(),
+            written: 0,
             _lease: self.lease.clone(),
         })
     }
@@ -165,17 +169,14 @@ impl Restore {
         let settings = ConsumerSettings {
             offset_reset: OffsetReset::Error,
             isolation,
-            buffer_bytes: self.setup.budget.restore_bytes().max(1 << 20),
+            buffer_bytes: (self.setup.budget.restore_share() / 3).max(1 << 20),
             ..Replay::settings(&self.setup.client)
         };
         let mut replay = Replay::new(&self.setup.client, settings)?;
-        let stretch = Assignment {
-            topic_id: Some(uuid::Uuid::from_bytes(log.topic_id)).filter(|id| !id.is_nil()),
-            ..Assignment::new(
-                from.map_or(Start::Earliest, Start::Offset),
-                Stop::Offset(log.offset),
-            )
-        };
+        let stretch = log.stretch(
+            from.map_or(Start::Earliest, Start::Offset),
+            Stop::Offset(log.offset),
+        );
         replay.add(log.changelog.clone(), stretch);
         Ok(replay)
     }
@@ -194,33 +195,23 @@ impl Restore {
             .mark
             .as_ref()
             .map_or(log.synced_at, |mark| mark.synced_at);
-        // The allocator may keep for this thread whatever it frees later, so its writes must not pile up.
-        let (mut changes, mut restored, mut unspilled) = (Changes::default(), 0, 0);
+        let (mut changes, mut restored) = (Changes::default(), 0);
         while let Some(batch) = replay.next().await? {
-            let mut bytes = 0;
-            for (key, value) in batch
-                .iter()
-                .filter_map(|record| Some((record.key()?, record.value())))
-            {
-                changes.set(key, value);
-                bytes += key.len() + value.map_or(0, <[u8]>::len);
-            }
+            let (bytes, offset) = (changes.set_all(&batch), batch.next_offset());
             restored += bytes;
-            remaining.set(log.offset - batch.next_offset(), bytes);
-            if changes.bytes() >= self.setup.budget.restore_bytes() {
-                unspilled += changes.bytes();
+            remaining.set(log.offset - offset, bytes);
+            let room = self.setup.budget.restore_share() / 2;
+            if changes.bytes() >= room.max(LEAST_LOAD) {
                 store.write(
-                    &changes.take(),
+                    &changes,
                     Mark {
-                        offset: batch.next_offset(),
+                        offset,
                         synced_at,
                         ..log.clone()
                     },
+                    true,
                 )?;
-            }
-            if unspilled >= self.setup.budget.restored_bytes() {
-                store.storage.spill();
-                unspilled = 0;
+                changes.clear(2 * room);
             }
         }
         if restored > 0 {
@@ -231,19 +222,18 @@ impl Restore {
                 "restored"
             );
         }
-        store.write(&changes, log)?;
-        if unspilled + changes.bytes() >= SMALL_CATCH_UP {
-            store.storage.spill();
-        }
-        Ok(())
+        store.write(&changes, log, changes.bytes() >= LEAST_LOAD)
     }
 }
 
 impl Opened {
-    pub fn write(&mut self, changes: &Changes, mark: Mark) -> Result<()> {
-        let written = self.storage.write(changes, &mark.encode());
-        written.map_err(|error| {
-            self.is_damaged = error.kind() == ErrorKind::Corrupt;
+    pub fn write(&mut self, changes: &Changes, mark: Mark, is_load: bool) -> Result<()> {
+        let written = match is_load {
+            true => self.storage.load(changes, &mark.encode()),
+            false => self.storage.write(changes, &mark.encode()),
+        };
+        self.written += changes.bytes() as u64;
+        self.damage.watch(written).map_err(|error| {
             error.advise(
                 "the changelog has everything, so make room or mend what failed, and run again",
             )

@@ -1,18 +1,20 @@
 //! One task's stores, each closed until it is first used.
 
+mod follow;
+
 use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
 use tokio::sync::oneshot;
 
 use super::budget::MemoryBudget;
-use super::changelog::{StoreKind, StoreSetup, Use};
+use super::changelog::{StoreSetup, Use};
 use super::changes::Changes;
 use super::directory::{Lease, Released};
 use super::expiry::{Expiry, TimeDomain};
 use super::mark::Mark;
 use super::restore::{Opened, Restore};
-use super::view::{Damage, Lifetime, Store};
+use super::view::{Lifetime, Store};
 use crate::base::clock::epoch_millis;
 use crate::base::error::{Error, Result};
 use crate::base::runtime::{Task, block_on};
@@ -27,7 +29,7 @@ pub(crate) struct Moment {
 }
 
 impl Moment {
-    fn lifetime(self, expiry: Expiry) -> Lifetime {
+    pub(super) fn lifetime(self, expiry: Expiry) -> Lifetime {
         let (now, start) = match (expiry.domain, self.time) {
             (TimeDomain::Wall, _) => (epoch_millis(), epoch_millis()),
             // Counting from the dawn of time would lose the entry at the first watermark.
@@ -45,6 +47,19 @@ impl Moment {
             swept_at: expiry.round_up(deadline),
         }
     }
+}
+
+/// State is heavy if its changelog may have more than this, which takes about a tenth of a second to restore.
+const LIGHT_OFFSETS: i64 = 100_000;
+const LIGHT_BYTES: u64 = 16 << 20;
+
+/// How much a task's stores hold.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Heft {
+    /// False while a store is being restored, or none has been opened.
+    pub is_known: bool,
+    pub is_heavy: bool,
+    pub bytes: u64,
 }
 
 pub(crate) struct Stores {
@@ -66,7 +81,6 @@ struct Slot {
     changes: Changes,
     /// How many of the changes are in the commit under way.
     sent: usize,
-    damage: Damage,
     /// It was rebuilt for damage, and its task has committed nothing since.
     is_on_trial: bool,
 }
@@ -84,12 +98,7 @@ impl Stores {
 
     /// The store as its processor sees it at that moment.
     pub async fn access(&mut self, name: &str, moment: Moment) -> Result<Store<'_>> {
-        let is_it = |kind: &StoreKind| kind.name == name && !matches!(kind.used, Use::Timers);
-        let index = self.setup.kinds.iter().position(is_it).ok_or_else(|| {
-            Error::usage(format!(
-                "there is no store `{name}`; add it with `TasksBuilder::store`"
-            ))
-        })?;
+        let index = self.setup.find(name)?;
         self.open(index).await?;
         let lifetime = self.expiry(index).map(|expiry| moment.lifetime(expiry));
         Ok(Store {
@@ -100,8 +109,38 @@ impl Stores {
 
     /// Opens the store, and has it catch up, unless that has been done.
     pub async fn open(&mut self, index: usize) -> Result<()> {
+        self.open_as(index, true).await
+    }
+
+    /// Opens all, for an active task or for a standby.
+    pub async fn open_all(&mut self, is_active: bool) -> Result<()> {
+        for index in 0..self.slots.len() {
+            self.open_as(index, is_active).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether queries or standbys want stores open that the task has had no use for.
+    pub fn should_open(&self) -> bool {
+        self.setup.shelf.is_in_use() && !self.slots.iter().all(Slot::is_ready)
+    }
+
+    pub fn heft(&self) -> Heft {
+        let open = || self.slots.iter().filter_map(|slot| slot.open.as_ref());
+        let offsets = open().filter_map(|open| Some(open.mark.as_ref()?.offset));
+        let bytes = open().map(|open| open.storage.bytes()).sum();
+        let written = open().map(|open| open.written).sum::<u64>();
+        Heft {
+            is_known: open().count() > 0 && self.slots.iter().all(|slot| slot.restoring.is_none()),
+            is_heavy: offsets.fold(0, i64::saturating_add) > LIGHT_OFFSETS
+                || written.max(bytes) > LIGHT_BYTES,
+            bytes,
+        }
+    }
+
+    async fn open_as(&mut self, index: usize, is_active: bool) -> Result<()> {
         while !self.slots[index].is_ready() {
-            let restored = self.restore(index).await;
+            let restored = self.restore(index, is_active).await;
             restored.map_err(|error| {
                 let name = &self.setup.kinds[index].name;
                 error.context(format_args!("store `{name}` of task {}", self.task))
@@ -113,17 +152,12 @@ impl Stores {
     /// The bytes of a store that has been opened, as they are stored.
     #[inline]
     pub fn bare(&mut self, index: usize) -> Result<Store<'_>> {
-        let Slot {
-            open,
-            changes,
-            damage,
-            ..
-        } = &mut self.slots[index];
+        let Slot { open, changes, .. } = &mut self.slots[index];
         let open = open.as_mut().ok_or_else(|| Error::closed("store"))?;
         Ok(Store {
             storage: &mut *open.storage,
             changes,
-            damage,
+            damage: &open.damage,
             lifetime: None,
         })
     }
@@ -147,16 +181,14 @@ impl Stores {
         }
     }
 
-    async fn restore(&mut self, kind: usize) -> Result<()> {
+    async fn restore(&mut self, kind: usize, is_active: bool) -> Result<()> {
         self.predecessors.wait().await;
         let slot = &mut self.slots[kind];
         let turn = match slot.restoring {
             Some(_) => None,
             None => {
-                self.setup
-                    .budget
-                    .turn_to_restore(&self.setup.own_turn)
-                    .await
+                let own = is_active.then_some(&self.setup.own_turn);
+                self.setup.budget.turn_to_restore(own).await
             }
         };
         let (task, _) = slot.restoring.get_or_insert_with(|| {
@@ -168,14 +200,15 @@ impl Stores {
                 lease: self.lease.clone(),
             };
             let (open, (keep, dropped)) = (slot.open.take(), oneshot::channel());
-            let damage = slot.damage.0.take();
-            slot.is_on_trial |= damage.is_some();
+            slot.is_on_trial |= open
+                .as_ref()
+                .is_some_and(|open| open.damage.0.get().is_some());
             let work = async move {
                 let _turn = turn;
                 tokio::select! {
                     biased;
                     _ = dropped => Err(Error::closed("task")),
-                    restored = restore.run(open, damage) => restored,
+                    restored = restore.run(open) => restored,
                 }
             };
             (
@@ -188,13 +221,17 @@ impl Stores {
         });
         let restored = task.await;
         slot.restoring = None;
-        slot.open = Some(restored??);
+        let open = slot.open.insert(restored??);
+        if is_active && slot.trusted {
+            self.setup.shelf.show(self.task, kind, &*open.storage);
+        }
         Ok(())
     }
 
     /// Discards uncommitted writes, and makes each store catch up before its next use.
     pub fn distrust(&mut self) {
-        for slot in &mut self.slots {
+        for (kind, slot) in self.slots.iter_mut().enumerate() {
+            self.setup.shelf.hide(self.task, kind);
             (slot.trusted, slot.changes, slot.sent) = (false, Changes::default(), 0);
         }
     }
@@ -204,7 +241,7 @@ impl Stores {
     pub fn has_met_damage(&self) -> Result<bool> {
         let mut damaged = (self.slots.iter())
             .filter(|slot| slot.is_ready())
-            .filter_map(|slot| Some((slot.damage.0.get()?, slot.is_on_trial)));
+            .filter_map(|slot| Some((slot.open.as_ref()?.damage.0.get()?, slot.is_on_trial)));
         damaged.try_fold(false, |_, (damage, is_on_trial)| match is_on_trial {
             true => Err((damage.clone()).advise("it has just been rebuilt, so check the disk")),
             false => Ok(true),
@@ -227,7 +264,7 @@ impl Stores {
 
     /// Moves writes that Kafka has committed into storage. `last_offset` finds where a changelog put them.
     pub fn persist(&mut self, last_offset: impl Fn(&str) -> Option<i64>) -> Result<()> {
-        for (kind, slot) in self.setup.kinds.iter().zip(&mut self.slots) {
+        for (index, slot) in self.slots.iter_mut().enumerate() {
             let changes = slot.changes.take();
             slot.sent = 0;
             slot.is_on_trial &= !slot.is_ready();
@@ -238,20 +275,16 @@ impl Stores {
                 continue;
             };
             // An offset that is too low only makes a later catch-up apply these writes again.
-            let offset = last_offset(&kind.changelog)
+            let offset = last_offset(&self.setup.kinds[index].changelog)
                 .map_or(mark.offset, |last| mark.offset.max(last.saturating_add(1)));
             let mark = Mark {
                 offset,
                 synced_at: epoch_millis(),
                 ..mark
             };
-            if let Err(error) = slot.damage.watch(open.write(&changes, mark)) {
-                // Its next use opens it afresh, or rebuilds it.
-                slot.trusted = false;
-                if slot.damage.0.get().is_none() {
-                    slot.open = None;
-                    return Err(error);
-                }
+            if let Err(error) = open.write(&changes, mark, false) {
+                self.setup.shelf.hide(self.task, index);
+                slot.fail(error)?;
             }
         }
         Ok(())
@@ -267,6 +300,13 @@ impl Slot {
     #[inline]
     fn is_ready(&self) -> bool {
         self.trusted && self.open.is_some()
+    }
+
+    /// After a write that failed, its next use opens it afresh. Damage is no error, since a rebuild cures it.
+    fn fail(&mut self, error: Error) -> Result<()> {
+        self.trusted = false;
+        let other = self.open.take_if(|open| open.damage.0.get().is_none());
+        other.map_or(Ok(()), |_| Err(error))
     }
 }
 

@@ -118,7 +118,7 @@ fn range_keeps_equal_numbers_together_and_is_as_local_as_that_allows() {
     for assignor in [Assignor::Range, Assignor::CoPartitioned].repeat(30) {
         let count = rng.usize(1..5);
         let (layout, members) = (layout(&mut rng, [count; 2]), members(&mut rng, 2, true));
-        let shares = assignor.assign(&members, &layout);
+        let shares = assignor.assign(&members, &layout).0;
         assert!(together(&&shares));
         let all = every_assignment(&layout, &members);
         let best = all
@@ -139,12 +139,12 @@ fn racks_change_nothing_when_each_has_every_partition() {
             .into()
     };
     let mut members: Vec<_> = (0..4).map(|id| member(id, &TOPICS)).collect();
-    let blind = Assignor::Range.assign(&members, &layout(&Racks::new()));
+    let blind = Assignor::Range.assign(&members, &layout(&Racks::new())).0;
     for (member, rack) in members.iter_mut().zip(RACKS) {
         member.subscription.rack = Some(rack.into());
     }
     assert_eq!(
-        Assignor::Range.assign(&members, &layout(&everywhere)),
+        Assignor::Range.assign(&members, &layout(&everywhere)).0,
         blind
     );
 }
@@ -158,11 +158,11 @@ fn a_rebalance_ends_after_two_rounds_beside_members_that_claim_nothing() {
         let (layout, mut members) = (layout(&mut rng, counts), members(&mut rng, 7, alike));
         let everything = partitions(&layout).into_iter().collect();
         hold(assignor, &mut members[0], everything, 0);
-        let first = assignor.assign(&members, &layout);
+        let first = assignor.assign(&members, &layout).0;
         for (member, share) in members.iter_mut().zip(first).take(4) {
             hold(assignor, member, share, 1);
         }
-        let second = assignor.assign(&members, &layout);
+        let second = assignor.assign(&members, &layout).0;
         assert!(
             owned(&members)
                 .iter()
@@ -184,7 +184,7 @@ fn a_large_group_gets_even_shares_that_are_all_local() {
         member.subscription.rack = Some(RACKS[id / 125].into());
     }
     for assignor in [Assignor::Range, Assignor::CooperativeSticky] {
-        let shares = assignor.assign(&members, &layout);
+        let shares = assignor.assign(&members, &layout).0;
         assert_eq!(
             score(&layout, &members, &shares),
             [500 * 20 * 20, 0, 10_000]

@@ -103,8 +103,44 @@ impl Storage for Open {
         Ok(self.tiers.checkpoint())
     }
 
-    fn spill(&mut self) {
-        self.tiers.save();
+    fn load(&mut self, changes: &Changes, checkpoint: &[u8]) -> Result<()> {
+        self.gaps.get_mut().fill(changes);
+        self.tiers.load(changes, checkpoint)
+    }
+
+    fn share(&self) -> Option<Box<dyn Storage>> {
+        Some(Box::new(Visitor(self.tiers.clone())))
+    }
+
+    fn bytes(&self) -> u64 {
+        self.tiers.bytes()
+    }
+}
+
+/// Reads for another thread than the task's.
+struct Visitor(Arc<Tiers>);
+
+impl Storage for Visitor {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        let _visit = self.0.visit()?;
+        self.0.get(key)
+    }
+
+    fn scan(&self, from: Bound<&[u8]>, to: Bound<&[u8]>, limit: usize) -> Result<Vec<Entry>> {
+        let _visit = self.0.visit()?;
+        self.0.scan_aside(from, to, limit)
+    }
+
+    fn write(&mut self, _: &Changes, _: &[u8]) -> Result<()> {
+        Err(Error::usage("a store's shared handle is only for reading"))
+    }
+
+    fn checkpoint(&self) -> Result<Option<Vec<u8>>> {
+        Ok(self.0.checkpoint())
+    }
+
+    fn share(&self) -> Option<Box<dyn Storage>> {
+        Some(Box::new(Self(self.0.clone())))
     }
 }
 

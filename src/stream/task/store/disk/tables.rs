@@ -60,6 +60,10 @@ impl Tables {
         self.tree.get().map_or(0, AnyTree::l0_run_count)
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.tree.get().map_or(0, AnyTree::disk_space)
+    }
+
     pub fn checkpoint(&self) -> Result<Option<Vec<u8>>> {
         Ok(self.find(&[CHECKPOINT])?.map(|value| value.to_vec()))
     }

@@ -62,7 +62,12 @@ fn it_is_a_map_through_saves_merges_and_reopening() {
                     None => model.remove(&key),
                 };
             }
-            storage.write(&changes, &[round]).unwrap();
+            match rng.u8(..6) {
+                0 => storage.load(&changes, &[round]).unwrap(),
+                _ => storage.write(&changes, &[round]).unwrap(),
+            }
+            let shared = storage.share().unwrap();
+            let storage = if rng.bool() { &shared } else { &*storage };
             assert!(everything(&**storage).unwrap() == model, "seed {seed}");
             for _ in 0..6 {
                 let mut keys = [any_key(&mut rng), any_key(&mut rng)];

@@ -5,11 +5,11 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::tables::{Stored, Tables};
 use crate::base::error::{Error, Result};
-use crate::stream::task::store::changes::Changes;
+use crate::stream::task::store::changes::{Change, Changes};
 use crate::stream::task::store::engine::Entry;
 use crate::stream::task::store::keeper::{Keeper, Kept, Needs};
 use crate::stream::task::store::map::Map;
@@ -24,6 +24,8 @@ pub(super) struct Tiers {
     /// Held for the length of a save, and of a merge.
     saver: Mutex<()>,
     merger: Mutex<()>,
+    /// Held by other threads that read, so that the files do not close under them.
+    visits: RwLock<()>,
 }
 
 #[derive(Default)]
@@ -52,11 +54,27 @@ impl Tiers {
             tables,
             saver: Mutex::new(()),
             merger: Mutex::new(()),
+            visits: RwLock::new(()),
         })
     }
 
     pub fn checkpoint(&self) -> Option<Vec<u8>> {
         self.memory.lock().checkpoint.clone()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        let Needs {
+            unsaved, saving, ..
+        } = self.needs();
+        (unsaved + saving) as u64 + self.tables.bytes()
+    }
+
+    pub fn visit(&self) -> Result<RwLockReadGuard<'_, ()>> {
+        let visit = self.visits.read();
+        match self.memory.lock().is_closed {
+            true => Err(Error::closed("store")),
+            false => Ok(visit),
+        }
     }
 
     #[inline]
@@ -78,10 +96,42 @@ impl Tiers {
         to: Bound<&[u8]>,
         limit: usize,
     ) -> Result<(Vec<Entry>, Duration)> {
-        let (memory, began) = (self.memory.lock(), Instant::now());
-        let saving = memory.saving.iter().flat_map(|map| map.range(from, to));
-        let (mut latest, mut saving) =
-            (memory.latest.range(from, to).peekable(), saving.peekable());
+        let memory = self.memory.lock();
+        self.scan_under(&memory.latest, memory.saving.as_deref(), (from, to), limit)
+    }
+
+    /// As `scan`, and the task can go on while this reads the disk.
+    pub fn scan_aside(
+        &self,
+        from: Bound<&[u8]>,
+        to: Bound<&[u8]>,
+        limit: usize,
+    ) -> Result<Vec<Entry>> {
+        let (memory, mut latest, mut present) = (self.memory.lock(), Map::default(), 0);
+        for (key, value) in memory.latest.range(from, to) {
+            latest.insert(key, value);
+            present += usize::from(value.is_some());
+            if present >= limit {
+                break;
+            }
+        }
+        let saving = memory.saving.clone();
+        drop(memory);
+        Ok(self
+            .scan_under(&latest, saving.as_deref(), (from, to), limit)?
+            .0)
+    }
+
+    fn scan_under(
+        &self,
+        latest: &Map,
+        saving: Option<&Map>,
+        (from, to): (Bound<&[u8]>, Bound<&[u8]>),
+        limit: usize,
+    ) -> Result<(Vec<Entry>, Duration)> {
+        let began = Instant::now();
+        let saving = saving.iter().flat_map(|map| map.range(from, to));
+        let (mut latest, mut saving) = (latest.range(from, to).peekable(), saving.peekable());
         let (mut tables, mut entries) = (self.tables.range(from, to), Vec::new());
         let (mut stored, mut passed): (Option<Stored>, _) = (tables.next()?, None);
         while entries.len() < limit {
@@ -129,10 +179,21 @@ impl Tiers {
         Ok(())
     }
 
+    /// As `write`, straight to disk.
+    pub fn load(&self, changes: &Changes, checkpoint: &[u8]) -> Result<()> {
+        let _saver = self.saver.lock();
+        self.save_latest();
+        self.memory.lock().failure.clone().map_or(Ok(()), Err)?;
+        self.add(checkpoint, changes.iter())?;
+        self.memory.lock().checkpoint = Some(checkpoint.to_vec());
+        Ok(())
+    }
+
     /// Saves everything. No thread touches the files afterwards.
     pub fn close(&self) {
-        let (_saver, _merger) = (self.saver.lock(), self.merger.lock());
+        let (_visits, _saver) = (self.visits.write(), self.saver.lock());
         self.save_latest();
+        let _merger = self.merger.lock();
         let memory = std::mem::replace(
             &mut *self.memory.lock(),
             Memory {
@@ -157,18 +218,23 @@ impl Tiers {
         let checkpoint = memory.checkpoint.clone().unwrap_or_default();
         memory.saving = Some(map.clone());
         drop(memory);
-        let saved = self.tables.add(&checkpoint, |run| {
-            let mut entries = map.range(Bound::Unbounded, Bound::Unbounded);
-            entries.try_for_each(|(key, value)| run.push(key, value))
-        });
+        let saved = self.add(&checkpoint, map.range(Bound::Unbounded, Bound::Unbounded));
         let mut memory = self.memory.lock();
         match saved {
             Err(error) => memory.failure = Some(error),
             Ok(()) => {
-                (memory.saving, memory.is_untidy) = (None, true);
+                memory.saving = None;
                 self.keeper.count(map.bytes(), 0);
             }
         }
+    }
+
+    /// The caller holds `saver`.
+    fn add<'a>(&self, checkpoint: &[u8], mut run: impl Iterator<Item = Change<'a>>) -> Result<()> {
+        while self.tables.runs() >= MOST_RUNS && self.merge() {}
+        (self.tables).add(checkpoint, |to| run.try_for_each(|(k, v)| to.push(k, v)))?;
+        self.memory.lock().is_untidy = true;
+        Ok(())
     }
 
     /// One step. False if there was nothing to merge, or it failed.
@@ -206,7 +272,6 @@ impl Kept for Tiers {
         let Some(_saver) = self.saver.try_lock() else {
             return drop(self.saver.lock());
         };
-        while self.tables.runs() >= MOST_RUNS && self.merge() {}
         self.save_latest();
     }
 
