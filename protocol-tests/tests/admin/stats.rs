@@ -1,12 +1,7 @@
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-
 use handover::{
     Client, ClientBuilder, Consumer, ErrorCode, Event, Message, Producer, Properties, Start, Stop,
     TopicPartition,
 };
-use parking_lot::Mutex;
 use protocol_tests::proxy::{ApiKey, Fault};
 use protocol_tests::{CapturedLog, PATIENCE, Series, eventually, unique, within};
 

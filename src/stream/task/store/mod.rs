@@ -14,6 +14,7 @@ mod keeper;
 mod map;
 mod mark;
 mod order;
+mod query;
 mod restore;
 mod shelf;
 mod slots;

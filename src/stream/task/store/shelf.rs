@@ -6,13 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use super::changelog::{StoreSetup, Use};
-use super::changes::Changes;
 use super::engine::Storage;
-use super::slots::Moment;
-use super::view::{Damage, Store};
 use crate::actors::group::Tenure;
-use crate::base::error::{Error, Result};
 
 #[derive(Default)]
 pub(crate) struct Shelf {
@@ -71,45 +66,11 @@ impl Shelf {
         self.tasks.lock().get_mut(&task).map(change);
     }
 
-    fn find<T>(&self, task: i32, kind: usize, take: impl FnOnce(&Shown) -> T) -> Option<T> {
+    /// A handle on the store if its engine gives one, and the task's watermark. `None` unless it is shown.
+    pub(super) fn find(&self, task: i32, kind: usize) -> Option<(Option<Box<dyn Storage>>, i64)> {
         let tasks = self.tasks.lock();
-        let is_shown = |shown: &&Shown| shown.tenure.is_live() && shown.stores.contains_key(&kind);
-        tasks.get(&task).filter(is_shown).map(take)
-    }
-}
-
-impl StoreSetup {
-    /// Reads what a task has committed to a store. `None` unless that is here. Blocks.
-    pub fn read<T>(
-        &self,
-        task: i32,
-        kind: usize,
-        read: impl FnOnce(&Store<'_>) -> Result<T>,
-    ) -> Result<Option<T>> {
-        let found = self.shelf.find(task, kind, |shown| {
-            let shared = shown.stores[&kind].as_ref().and_then(|store| store.share());
-            (shared, shown.watermark)
-        });
-        let Some((shared, watermark)) = found else {
-            return Ok(None);
-        };
-        let mut storage = shared.ok_or_else(|| {
-            let name = &self.kinds[kind].name;
-            Error::usage(format!(
-                "the engine of store `{name}` takes no queries; implement `Storage::share` for it"
-            ))
-        })?;
-        let time = Some(watermark);
-        let outcome = read(&Store {
-            storage: &mut *storage,
-            changes: &mut Changes::default(),
-            damage: &Damage::default(),
-            lifetime: match self.kinds[kind].used {
-                Use::Expiring(expiry) => Some(Moment { watermark, time }.lifetime(expiry)),
-                Use::Plain | Use::Timers => None,
-            },
-        });
-        // A store that has left meanwhile may have been closed under the read.
-        self.shelf.find(task, kind, |_| outcome).transpose()
+        let shown = tasks.get(&task).filter(|shown| shown.tenure.is_live())?;
+        let store = shown.stores.get(&kind)?.as_ref();
+        Some((store.and_then(|store| store.share()), shown.watermark))
     }
 }

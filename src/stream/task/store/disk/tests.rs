@@ -237,3 +237,31 @@ fn a_full_disk_is_named_and_is_not_damage() {
         assert!(error.to_string().contains(part), "{error}");
     }
 }
+
+#[test]
+fn a_shared_handle_scans_past_any_number_of_deletions_and_fails_once_the_store_is_closed() {
+    let (directory, budget) = (tempfile::tempdir().unwrap(), MemoryBudget::default());
+    let mut storage = open(&OnDisk::new(), directory.path(), &budget).unwrap();
+    let (mut old, mut new) = (Changes::default(), Changes::default());
+    for key in 0..3000_u16 {
+        old.set(&key.to_be_bytes(), Some(b"old"));
+        if key % 700 != 0 {
+            new.set(&key.to_be_bytes(), (key % 700 == 9).then_some(b"new"));
+        }
+    }
+    storage.load(&old, b"1").unwrap();
+    storage.write(&new, b"2").unwrap();
+    let (shared, last) = (storage.share().unwrap(), 2109_u16.to_be_bytes());
+    for (limit, count) in [(1, 1), (5, 5), (usize::MAX, 8)] {
+        let scan = |of: &dyn Storage| {
+            of.scan(Bound::Unbounded, Bound::Included(&last), limit)
+                .unwrap()
+        };
+        assert_eq!(
+            (scan(&*shared).len(), scan(&*shared)),
+            (count, scan(&*storage))
+        );
+    }
+    drop(storage);
+    assert_eq!(shared.get(&last).unwrap_err().kind(), ErrorKind::Closed);
+}

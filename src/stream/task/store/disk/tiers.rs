@@ -13,9 +13,12 @@ use crate::stream::task::store::changes::{Change, Changes};
 use crate::stream::task::store::engine::Entry;
 use crate::stream::task::store::keeper::{Keeper, Kept, Needs};
 use crate::stream::task::store::map::Map;
+use crate::stream::task::store::order::is_empty;
 
 /// Beyond this many unmerged saves, reads are so slow that the next save waits for a merge.
 const MOST_RUNS: usize = 24;
+/// The most entries in memory, deletions among them, that a query copies while the task may be waiting.
+const MOST_COPIED: usize = 1024;
 
 pub(super) struct Tiers {
     pub keeper: Arc<Keeper>,
@@ -107,19 +110,28 @@ impl Tiers {
         to: Bound<&[u8]>,
         limit: usize,
     ) -> Result<Vec<Entry>> {
-        let (memory, mut latest, mut present) = (self.memory.lock(), Map::default(), 0);
-        for (key, value) in memory.latest.range(from, to) {
-            latest.insert(key, value);
-            present += usize::from(value.is_some());
-            if present >= limit {
-                break;
+        let (mut entries, mut start) = (Vec::new(), from.map(<[u8]>::to_vec));
+        loop {
+            let (from, wanted) = (start.as_ref().map(Vec::as_slice), limit - entries.len());
+            let (memory, mut latest, mut last) = (self.memory.lock(), Map::default(), None);
+            let most = wanted.clamp(16, MOST_COPIED);
+            for (count, (key, value)) in (1..=most).zip(memory.latest.range(from, to)) {
+                latest.insert(key, value);
+                last = (count == most).then(|| key.to_vec());
+            }
+            let saving = memory.saving.clone();
+            drop(memory);
+            let end = last.as_deref().map_or(to, Bound::Included);
+            entries.extend(
+                self.scan_under(&latest, saving.as_deref(), (from, end), wanted)?
+                    .0,
+            );
+            match last.filter(|last| entries.len() < limit && !is_empty(Bound::Excluded(last), to))
+            {
+                Some(last) => start = Bound::Excluded(last),
+                None => return Ok(entries),
             }
         }
-        let saving = memory.saving.clone();
-        drop(memory);
-        Ok(self
-            .scan_under(&latest, saving.as_deref(), (from, to), limit)?
-            .0)
     }
 
     fn scan_under(
