@@ -103,6 +103,7 @@ pub(super) async fn serve(
         ApiKey::CreatePartitions => exchange.answer(State::create_partitions),
         ApiKey::DeleteGroups => exchange.answer(State::delete_groups),
         ApiKey::IncrementalAlterConfigs => exchange.answer(State::alter_configs),
+        ApiKey::DescribeTransactions => exchange.answer(State::describe_transactions),
         ApiKey::ListTransactions => exchange.answer(State::list_transactions),
         _ => Err(unserved()),
     };

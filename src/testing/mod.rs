@@ -45,6 +45,7 @@ use self::call::Outcome;
 use self::server::Server;
 use self::state::{Shared, State};
 use self::topics::Topics;
+use self::transaction::Phase;
 use crate::protocol::wire::topic_name;
 use crate::{Error, ErrorCode, ErrorKind, Result};
 
@@ -161,6 +162,13 @@ impl Cluster {
     /// Calls queue up: make three to fail three requests.
     pub fn fail_next(&self, api: Api, code: ErrorCode) {
         self.shared.state.lock().faults.push((api as i16, code));
+    }
+
+    /// Forgets every transactional id that has no transaction open, as Kafka does after a week
+    /// without use.
+    pub fn expire_transactional_ids(&self) {
+        let transactions = &mut self.shared.state.lock().transactions;
+        transactions.retain(|_, transaction| matches!(transaction.phase, Phase::Ongoing(_)));
     }
 
     fn change<T>(

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use kafka_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnTopicResult,
 };
+use kafka_protocol::messages::describe_transactions_response::{self, TopicData};
 use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::*;
 
@@ -14,7 +15,7 @@ use super::state::State;
 use super::transaction::{OpenTransaction, Phase, Transaction};
 use crate::ErrorCode;
 use crate::base::clock::epoch_millis;
-use crate::protocol::wire::text;
+use crate::protocol::wire::{by_topic, millis, text, topic_name};
 
 /// Kafka's `transaction.max.timeout.ms`.
 const MAX_TIMEOUT_MS: i32 = 900_000;
@@ -74,6 +75,7 @@ impl State {
             _ => self.new_producer(),
         };
         let timeout = Duration::from_millis(timeout_ms as u64);
+        let started_ms = self.transactions.get(id).map_or(-1, |old| old.started_ms);
         self.transactions.insert(
             id.clone(),
             Transaction {
@@ -81,6 +83,7 @@ impl State {
                 bumped_by: caller,
                 timeout,
                 phase: Phase::Empty,
+                started_ms,
             },
         );
         Ok(producer)
@@ -169,22 +172,32 @@ impl State {
             .iter()
             .filter(|(id, _)| call.coordinates(id).is_ok());
         let listed = own.map(|(id, transaction)| {
-            let state = match transaction.phase {
-                Phase::Empty => "Empty",
-                Phase::Ongoing(_) => "Ongoing",
-                Phase::Complete { committed: true } => "CompleteCommit",
-                Phase::Complete { committed: false } => "CompleteAbort",
-            };
             TransactionState::default()
                 .with_transactional_id(id.clone())
                 .with_producer_id(ProducerId(transaction.producer.id))
-                .with_transaction_state(text(state))
+                .with_transaction_state(text(transaction.phase.name()))
         });
         let (states, producers) = (request.state_filters, request.producer_id_filters);
         let wanted = listed
             .filter(|listed| states.is_empty() || states.contains(&listed.transaction_state))
             .filter(|listed| producers.is_empty() || producers.contains(&listed.producer_id));
         ListTransactionsResponse::default().with_transaction_states(wanted.collect())
+    }
+
+    pub fn describe_transactions(
+        &mut self,
+        call: &Call,
+        request: DescribeTransactionsRequest,
+    ) -> DescribeTransactionsResponse {
+        let states = request.transactional_ids.into_iter().map(|id| {
+            let unknown = ErrorCode::TRANSACTIONAL_ID_NOT_FOUND;
+            let found =
+                (call.coordinates(&id)).and_then(|()| self.transactions.get(&id).ok_or(unknown));
+            (found.map(describe).unwrap_or_default())
+                .with_error_code(code(found))
+                .with_transactional_id(id)
+        });
+        DescribeTransactionsResponse::default().with_transaction_states(states.collect())
     }
 
     /// Whether a producer's open transaction covers the records or offsets that it is writing.
@@ -261,4 +274,26 @@ impl State {
         }
         transaction.phase = Phase::Complete { committed };
     }
+}
+
+fn describe(transaction: &Transaction) -> describe_transactions_response::TransactionState {
+    let (started_ms, partitions) = match &transaction.phase {
+        Phase::Empty => (-1, None),
+        Phase::Ongoing(open) => (transaction.started_ms, Some(&open.partitions)),
+        Phase::Complete { .. } => (transaction.started_ms, None),
+    };
+    let partitions =
+        (partitions.into_iter().flatten()).map(|(name, index)| (name.as_str(), *index));
+    let topics = by_topic(partitions).into_iter().map(|(name, indexes)| {
+        TopicData::default()
+            .with_topic(topic_name(name))
+            .with_partitions(indexes)
+    });
+    describe_transactions_response::TransactionState::default()
+        .with_transaction_state(text(transaction.phase.name()))
+        .with_transaction_timeout_ms(millis(transaction.timeout))
+        .with_transaction_start_time_ms(started_ms)
+        .with_producer_id(ProducerId(transaction.producer.id))
+        .with_producer_epoch(transaction.producer.epoch)
+        .with_topics(topics.collect())
 }

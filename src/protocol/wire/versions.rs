@@ -65,6 +65,7 @@ apis! {
     AddOffsetsToTxnRequest AddOffsetsToTxn 0..=4, throttle_time_ms;
     EndTxnRequest EndTxn 0..=5, throttle_time_ms;
     TxnOffsetCommitRequest TxnOffsetCommit 0..=5, throttle_time_ms;
+    DescribeTransactionsRequest DescribeTransactions 0..=0, throttle_time_ms;
     ListTransactionsRequest ListTransactions 0..=1, throttle_time_ms;
     CreateTopicsRequest CreateTopics 2..=7, throttle_time_ms;
     DeleteTopicsRequest DeleteTopics 1..=5, throttle_time_ms;

@@ -140,6 +140,7 @@ layouts! {
             partitions: [{ index: Int32, offset: Int64, epoch(2..): Int32, metadata: String }],
         }],
     }
+    DescribeTransactions(0..=0, flexible 0) { transactional_ids: [String] }
     ListTransactions(0..=0, flexible 0) { states: [String], producer_ids: [Int64] }
     CreateTopics(2..=7, flexible 5) {
         topics: [{

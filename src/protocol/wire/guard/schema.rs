@@ -243,6 +243,14 @@ layouts! {
             partitions: [{ partition_index: Int32, error_code: Int16 }],
         }],
     }
+    DescribeTransactions(0..=0, flexible 0) {
+        throttle_time_ms: Int32,
+        transaction_states: [{
+            error_code: Int16, transactional_id: String, transaction_state: String,
+            transaction_timeout_ms: Int32, transaction_start_time_ms: Int64, producer_id: Int64,
+            producer_epoch: Int16, topics: [{ topic: String, partitions: [Int32] }],
+        }],
+    }
     ListTransactions(0..=2, flexible 0) {
         throttle_time_ms: Int32, error_code: Int16, unknown_state_filters: [String],
         transaction_states: [{
