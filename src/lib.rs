@@ -12,6 +12,7 @@
 //! | Read, process and write exactly once | [`Transformer`] |
 //! | Manage topics and groups | [`Admin`] |
 //! | Discover partitions and checkpoint a source | [`source`] |
+//! | Write exactly once from an engine that takes checkpoints | [`sink`] |
 //! | Get watermarks, and keep partitions in step | [`time`], [`align`] |
 //! | Repartition by key, keeping event time | [`shuffle`] |
 //! | Keep state across rebalances | [`task`] |
@@ -40,6 +41,7 @@ pub mod testing;
 #[doc(hidden)]
 pub mod unstable;
 
+pub use actors::produce::sink;
 pub use base::sync;
 pub use read::{align, source, time};
 #[doc(inline)]

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use handover::align::{Aligner, AlignerBuilder};
 use handover::shuffle::*;
+use handover::sink::*;
 use handover::source::*;
 use handover::task::{Context, Monitor, Processor, Tasks, TasksBuilder};
 use handover::time::EventTime;
@@ -34,6 +35,7 @@ fn handles<P: Processor>() {
     check!(shareable: ConsumerBuilder, GroupConsumerBuilder, RunnerBuilder, TransformerBuilder);
     check!(shareable: Event, Step, Batch, OwnedRecord, Ack, GroupMembership);
     check!(shareable: Source, SourceBuilder, Snapshot, ReaderSnapshot, SplitUpdate);
+    check!(shareable: Sink, SinkBuilder, Prepared);
     check!(shareable: EventTime, Aligner, AlignerBuilder, Monitor, testing::Cluster);
     check!(shareable: ShuffleWriter, ShuffleWriterBuilder, ShuffleTopic, ShuffleEvent);
     check!(shareable: ShuffleStageBuilder, ShuffleReaderBuilder, KeyedReaderBuilder);
@@ -87,6 +89,17 @@ fn producing(producer: Producer, topic: &Topic) {
     send(producer.commit_transaction());
     send(producer.abort_transaction());
     send(producer.close(LIMIT));
+}
+
+fn sinking(mut sink: Sink, token: &Prepared, client: &Client) {
+    send(any::<SinkBuilder>().build());
+    send(sink.topic(""));
+    send(sink.send("", any()));
+    send(sink.prepare());
+    send(sink.commit(token));
+    send(sink.close(LIMIT));
+    send(token.commit(client));
+    send(token.abort(client));
 }
 
 fn consuming(mut consumer: Consumer, mut member: GroupConsumer, mut transformer: Transformer) {

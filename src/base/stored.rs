@@ -102,12 +102,16 @@ impl<'a> Fields<'a> {
         self.u8().filter(|byte| *byte < 2).map(|byte| byte == 1)
     }
 
+    pub fn u32(&mut self) -> Option<u32> {
+        self.array().map(u32::from_be_bytes)
+    }
+
     pub fn i64(&mut self) -> Option<i64> {
         self.array().map(i64::from_be_bytes)
     }
 
     pub fn text(&mut self) -> Option<&'a str> {
-        let length = u32::from_be_bytes(self.array()?) as usize;
+        let length = self.u32()? as usize;
         str::from_utf8(self.0.split_off(..length)?).ok()
     }
 
@@ -119,7 +123,7 @@ impl<'a> Fields<'a> {
 
     /// Reads a count and that many items. Memory grows with the items found, not with the count.
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
-        let count = u32::from_be_bytes(self.array()?);
+        let count = self.u32()?;
         (0..count).map(|_| item(self)).collect()
     }
 }

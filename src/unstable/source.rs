@@ -1,4 +1,4 @@
-//! The decoders of what sources and tasks store, and the source's ledger, for fuzzers and benchmarks.
+//! The decoders of what sources, sinks and tasks store, and the source's ledger, for fuzzers and benchmarks.
 
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
@@ -10,6 +10,7 @@ use crate::read::source::{
     EnumeratorEvent, Ledger, Listing, ReaderSnapshot, Snapshot, SourceSettings, Split, SplitUpdate,
     Subscription, Work,
 };
+use crate::sink::Prepared;
 use crate::stream::engine::Position;
 use crate::stream::task::{Mark, SavedTime};
 use crate::{Checkpoint, OffsetReset, Result, TopicPartition};
@@ -42,6 +43,7 @@ pub fn decode(data: &[u8]) {
             Snapshot::from_bytes(bytes).map(|snapshot| snapshot.to_bytes()),
             ReaderSnapshot::from_bytes(bytes).map(|snapshot| snapshot.to_bytes()),
             SplitUpdate::from_bytes(bytes).map(|update| update.to_bytes()),
+            Prepared::from_bytes(bytes).map(|token| token.to_bytes()),
             Report::decode(bytes).map(|report| report.encode()),
             Position::decode(bytes).map(|position| position.encode()),
         ];

@@ -7,4 +7,5 @@ mod examples;
 mod groups;
 mod other_clients;
 mod records;
+mod sink;
 mod transactions;

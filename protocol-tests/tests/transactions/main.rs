@@ -1,11 +1,15 @@
 //! Transactions against real Kafka, under KIP-890 and under the protocol before it.
 
 mod cases;
+mod sink;
 
 use handover::Isolation::ReadCommitted;
 use handover::{Client, ClientBuilder, Message, Producer, ProducerBuilder, Topic};
 use protocol_tests::proxy::{ApiKey, Scope};
 use protocol_tests::{Cluster, ClusterBuilder, PATIENCE, Shared, eventually, init_tracing, unique};
+
+use self::cases::*;
+use self::sink::*;
 
 macro_rules! under_both_protocols {
     ($($case:ident,)*) => {
@@ -20,13 +24,14 @@ macro_rules! under_both_protocols {
 
             $(#[tokio::test]
             async fn $case() {
-                protocol_tests::within(PATIENCE * 2, cases::$case(KAFKA.get().await)).await;
+                protocol_tests::within(PATIENCE * 2, super::$case(KAFKA.get().await)).await;
             })*
 
             #[tokio::test]
             async fn a_commit_is_confirmed_after_its_reply_and_its_coordinator_are_lost() {
                 let describe: fn(ClusterBuilder) -> ClusterBuilder = $describe;
-                cases::survive_the_coordinator(&describe(Cluster::builder()).start().await).await;
+                let kafka = describe(Cluster::builder()).start().await;
+                tokens_keep_their_meaning_through(&kafka, survive_the_coordinator(&kafka)).await;
             }
         }
     };
@@ -46,6 +51,18 @@ under_both_protocols! {
     a_twin_fences_the_producer_for_good,
     a_timed_out_transaction_is_never_reported_committed,
     close_aborts_the_open_transaction,
+    a_sink_writes_on_while_its_tokens_wait,
+    another_client_commits_or_aborts_with_a_token_and_may_do_so_twice,
+    a_prepared_transaction_that_timed_out_is_lost,
+    a_transaction_that_times_out_before_it_is_prepared_fails_its_checkpoint,
+    an_old_token_neither_ends_nor_is_mistaken_for_a_later_transaction,
+    a_restore_at_any_size_commits_the_checkpoint_and_aborts_the_rest,
+    a_restore_without_every_token_is_refused_and_aborts_nothing,
+    a_replaced_writer_cannot_harm_its_successor,
+    a_sinks_lost_replies_and_cancelled_calls_lose_and_repeat_nothing,
+    a_failed_record_gets_no_token,
+    too_many_pending_transactions_fail_only_that_checkpoint,
+    a_sinks_topics_may_grow_and_vanish,
 }
 
 fn older(kafka: ClusterBuilder) -> ClusterBuilder {
@@ -102,12 +119,8 @@ impl<'a> Bench<'a> {
         ends.last().unwrap().version >= 5
     }
 
-    /// Sends each word to both partitions, and looks at no receipt.
     async fn send(&self, words: &str) {
-        for (word, partition) in words.split(' ').flat_map(|word| [(word, 0), (word, 1)]) {
-            let message = Message::new().partition(partition).value(word);
-            self.topic.send(message).await.unwrap();
-        }
+        send(&self.topic, words).await;
     }
 
     async fn begin_with(&self, words: &str) {
@@ -120,23 +133,30 @@ impl<'a> Bench<'a> {
         self.producer.commit_transaction().await.unwrap();
     }
 
-    /// Checks what Java's `read_committed` consumer sees, once no transaction is open.
     async fn expect(&self, words: &str) {
-        let ends = async |isolation| self.kafka.end_offsets(self.topic.name(), isolation).await;
-        let all = handover::Isolation::ReadUncommitted;
-        eventually(PATIENCE, async || {
-            ends(ReadCommitted).await == ends(all).await
-        })
-        .await;
-        let records = self
-            .kafka
-            .java()
-            .await
-            .dump(self.topic.name(), ReadCommitted)
-            .await;
-        for partition in [0, 1] {
-            let seen = records.iter().filter(|r| r.partition == Some(partition));
-            assert_eq!(seen.map(|r| r.text()).collect::<Vec<_>>().join(" "), words);
-        }
+        expect(self.kafka, self.topic.name(), words).await;
+    }
+}
+
+/// Sends each word to both partitions, and looks at no receipt.
+async fn send(topic: &Topic, words: &str) {
+    for (word, partition) in words.split(' ').flat_map(|word| [(word, 0), (word, 1)]) {
+        let message = Message::new().partition(partition).value(word);
+        topic.send(message).await.unwrap();
+    }
+}
+
+/// Checks what Java's `read_committed` consumer sees, once no transaction is open.
+async fn expect(kafka: &Cluster, topic: &str, words: &str) {
+    let ends = async |isolation| kafka.end_offsets(topic, isolation).await;
+    let all = handover::Isolation::ReadUncommitted;
+    eventually(PATIENCE, async || {
+        ends(ReadCommitted).await == ends(all).await
+    })
+    .await;
+    let records = kafka.java().await.dump(topic, ReadCommitted).await;
+    for partition in [0, 1] {
+        let seen = records.iter().filter(|r| r.partition == Some(partition));
+        assert_eq!(seen.map(|r| r.text()).collect::<Vec<_>>().join(" "), words);
     }
 }

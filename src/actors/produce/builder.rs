@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::partitioner::Partitioner;
 use super::producer::Producer;
 use super::sequence::{Mode, Origin, WINDOW};
+use super::session::IdPool;
 use super::shared::Shared;
 use crate::base::error::{Error, Result};
 use crate::base::types::Compression;
@@ -187,6 +188,15 @@ impl ProducerBuilder {
 
     /// Checks the settings and starts the producer's background work.
     pub fn build(self) -> Result<Producer> {
+        self.start(None)
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        check(&self.settings, &self.limits()).map(drop)
+    }
+
+    /// With a pool, each transaction has an id from there.
+    pub(super) fn start(self, pool: Option<Arc<IdPool>>) -> Result<Producer> {
         let limits = self.limits();
         let mode = check(&self.settings, &limits)?;
         let shared = Shared::new(&self.client, self.settings, limits, self.partitioner);
@@ -196,6 +206,7 @@ impl ProducerBuilder {
             mode,
             self.origin,
             self.finishes_when_dropped,
+            pool,
         ))
     }
 }

@@ -23,7 +23,7 @@ pub(super) enum Errand {
 }
 
 /// What a transaction's batches are written under.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Enrolment {
     pub identity: ProducerEpoch,
     /// KIP-890: brokers enrol partitions and groups themselves, and every transaction has an epoch.

@@ -3,6 +3,7 @@
 //! ```text
 //! Uninitialised -init-> Ready -begin-> Open -commit or abort-> Ready
 //!                                      Open -commit, no answer-> InDoubt -commit-> Ready
+//!                                      Open -prepare-> Open
 //! ```
 
 use crate::base::error::{Error, Result};
@@ -16,6 +17,8 @@ pub(super) enum TxnStep {
     Init,
     Commit,
     Abort,
+    /// Leaves the transaction for a token to end, and opens the next.
+    Prepare,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,7 +93,7 @@ impl SendGate {
             Phase::Plain {
                 stop_on_failure: true,
             } => (error.fatal(), "the producer stopped at its first failure"),
-            Phase::Open | Phase::Running(TxnStep::Commit) => {
+            Phase::Open | Phase::Running(TxnStep::Commit | TxnStep::Prepare) => {
                 (error.abort_only(), "the transaction must be aborted")
             }
             _ => return error,
@@ -119,6 +122,10 @@ impl SendGate {
                 "initialise transactions",
             ),
             TxnStep::Abort => (self.phase == Phase::Open, "abort"),
+            TxnStep::Prepare => (
+                self.phase == Phase::Open && self.failure.is_none(),
+                "prepare",
+            ),
             TxnStep::Commit => (
                 matches!(self.phase, Phase::Open | Phase::InDoubt) && self.failure.is_none(),
                 "commit",
@@ -134,6 +141,11 @@ impl SendGate {
 
     /// Ends the running step, and returns its result marked with what may follow.
     pub fn finish(&mut self, step: TxnStep, result: Result<()>) -> Result<()> {
+        if step == TxnStep::Prepare && result.is_ok() {
+            // No coordinator has ended the transaction, so a failure that came meanwhile stands.
+            self.phase = Phase::Open;
+            return self.failure.clone().map_or(Ok(()), Err);
+        }
         let Err(error) = result else {
             self.phase = Phase::Ready;
             self.failure.take_if(|failure| !failure.is_fatal());
@@ -142,7 +154,7 @@ impl SendGate {
         self.phase = match step {
             TxnStep::Init => Phase::Uninitialised,
             TxnStep::Commit if error.may_be_written() => Phase::InDoubt,
-            TxnStep::Commit | TxnStep::Abort => Phase::Open,
+            TxnStep::Commit | TxnStep::Abort | TxnStep::Prepare => Phase::Open,
         };
         if self.phase == Phase::InDoubt {
             self.failure.take_if(|failure| !failure.is_fatal());
@@ -187,6 +199,7 @@ impl SendGate {
             Phase::Running(TxnStep::Init) => "init_transactions has not finished",
             Phase::Running(TxnStep::Commit) => "a commit is under way; await commit_transaction",
             Phase::Running(TxnStep::Abort) => "an abort is under way; await abort_transaction",
+            Phase::Running(TxnStep::Prepare) => "the sink is preparing; await prepare",
             Phase::InDoubt => "the last commit's outcome is unknown; call commit_transaction again",
         };
         Error::usage(format!("cannot {action}: {why}"))

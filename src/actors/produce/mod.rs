@@ -7,6 +7,9 @@
 //!    them to the leaders (`sender`).
 //! 3. With a transactional id, a second task talks to the coordinators (`session`).
 //!
+//! A `sink` is such a producer whose session takes each transaction's id from a `roster`, and leaves
+//! it open to be ended with a `prepared` token.
+//!
 //! Whether records are accepted at all is decided by the `gate`. Locks are taken in the order
 //! catalogue, tray, then pool or inbox, and none is held across an await.
 
@@ -20,12 +23,15 @@ mod message;
 mod owned;
 mod partitioner;
 mod pool;
+mod prepared;
 mod producer;
 mod receipt;
+mod roster;
 mod sender;
 mod sequence;
 mod session;
 mod shared;
+pub mod sink;
 mod topic;
 mod tray;
 mod verdict;

@@ -10,7 +10,7 @@ use super::errand::Errand;
 use super::gate::TxnStep;
 use super::sender::Sender;
 use super::sequence::{Mode, Origin};
-use super::session::TxnSession;
+use super::session::{IdPool, TxnSession};
 use super::shared::{AfterDrain, Command, SenderInbox, Shared, StepResult};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::Task;
@@ -75,13 +75,15 @@ impl Producer {
         mode: Mode,
         origin: Origin,
         finishes_when_dropped: bool,
+        pool: Option<Arc<IdPool>>,
     ) -> Self {
         let (errands, queue) = mpsc::unbounded_channel();
         let sender = Sender::new(&client, shared.clone(), errands.clone(), mode, origin);
         let mut tasks = vec![client.runtime().spawn(sender.run())];
         if let Some(id) = &shared.settings.transactional_id {
             let session = TxnSession::new(&client, id, shared.settings.transaction_timeout)
-                .trying_for_at_least(shared.settings.max_block.unwrap_or_default());
+                .trying_for_at_least(shared.settings.max_block.unwrap_or_default())
+                .drawing_on(pool);
             tasks.push(client.runtime().spawn(session.serve(shared.clone(), queue)));
         }
         Self(Arc::new(Inner {
@@ -255,6 +257,17 @@ impl Producer {
             .send(Errand::Timeout(transaction_timeout))
             .ok();
         self.run(TxnStep::Init, true).await
+    }
+
+    /// Flushes, hands the transaction to the pool's roster, and opens the next.
+    pub(super) async fn prepare(&self) -> Result<()> {
+        self.run(TxnStep::Prepare, false).await
+    }
+
+    /// Waits for a [`prepare`](Self::prepare) that was cancelled, if there is one.
+    pub(super) async fn join_prepare(&self) -> Result<()> {
+        let what = || "an earlier prepare, which goes on,".into();
+        self.shared().block_for(what, self.join_step()).await?
     }
 
     /// Whether a record has been taken since [`forget_written`](Self::forget_written).

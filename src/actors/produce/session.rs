@@ -1,6 +1,7 @@
 //! A transactional id's dealings with its coordinator and with groups, one errand at a time.
 
 mod call;
+mod two_phase;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use kafka_protocol::messages::{
 use tokio::sync::mpsc;
 
 use self::call::CoordinatorCall;
+pub(super) use self::two_phase::IdPool;
 use super::errand::{Enrolment, Errand, TxnOffsets};
 use super::gate::TxnStep;
 use super::sequence::ProducerEpoch;
@@ -70,6 +72,8 @@ pub(super) struct TxnSession {
     started: bool,
     /// An EndTxn for the present transaction went without a definite answer.
     end_in_doubt: bool,
+    /// Where a sink's session gets the id of each transaction.
+    pool: Option<Arc<IdPool>>,
 }
 
 impl TxnSession {
@@ -88,6 +92,7 @@ impl TxnSession {
             renew: false,
             started: false,
             end_in_doubt: false,
+            pool: None,
         }
     }
 
@@ -111,7 +116,7 @@ impl TxnSession {
                 Errand::Enrol(partitions) => match self.enrol(&partitions).await {
                     Ok(enrolment) => {
                         let trays = partitions.into_iter().map(|(tray, _)| tray).collect();
-                        shared.post(Command::Enrolled(trays, enrolment));
+                        shared.post(Command::Enrolled(trays, self.id.clone(), enrolment));
                     }
                     Err(error) => drop(shared.fail(error.maybe_written(false))),
                 },
@@ -122,10 +127,14 @@ impl TxnSession {
                 }
                 Errand::Step(step, reply) => {
                     let result = match step {
+                        // A pool's ids were taken when it was made.
+                        TxnStep::Init if self.pool.is_some() => Ok(()),
                         TxnStep::Init => self.initialise(None).await.map(drop),
                         TxnStep::Commit if healthy.is_err() && !self.end_in_doubt => healthy,
                         TxnStep::Commit => self.commit().await,
                         TxnStep::Abort => self.abort().await,
+                        TxnStep::Prepare if healthy.is_err() => healthy,
+                        TxnStep::Prepare => self.prepare().await,
                     };
                     shared.update(|inbox| {
                         if result.is_ok() {
@@ -140,7 +149,7 @@ impl TxnSession {
     }
 
     /// With `previous`, only that producer's epoch is bumped, and one that was fenced stays fenced.
-    async fn initialise(&mut self, previous: Option<ProducerEpoch>) -> Result<Enrolment> {
+    pub async fn initialise(&mut self, previous: Option<ProducerEpoch>) -> Result<Enrolment> {
         let mut epoch_per_transaction = false;
         let build = |version, connection: &Connection| {
             epoch_per_transaction = has_epoch_per_transaction(connection);
@@ -169,6 +178,9 @@ impl TxnSession {
 
     /// What to write the present transaction under.
     async fn join(&mut self) -> Result<Enrolment> {
+        if let Some(pool) = self.pool.clone().filter(|_| !self.started) {
+            self.claim(&pool).await?;
+        }
         let enrolment = match self.current {
             Some(current) if !self.tainted => current,
             current => self.initialise(current.map(|old| old.identity)).await?,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use kafka_protocol::messages::TransactionalId;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
 
@@ -69,7 +70,7 @@ pub(super) enum Command {
     /// Send everything taken so far without lingering, and act once it has all been resolved.
     Drain(AfterDrain),
     /// These partitions may now be written in this transaction.
-    Enrolled(Vec<usize>, Enrolment),
+    Enrolled(Vec<usize>, TransactionalId, Enrolment),
     TransactionEnded,
     /// Fail whatever is left with this error, and end.
     Stop(Error, oneshot::Sender<()>),

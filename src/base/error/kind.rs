@@ -51,4 +51,9 @@ pub enum ErrorKind {
     Broker,
     /// A bounded job has ended, and its input has records that it will not read.
     UnreadInput,
+    /// A sink's transaction timed out or was aborted, so its records will never be visible.
+    TransactionLost,
+    /// The broker can no longer tell whether a prepared transaction was committed, because its
+    /// transactional id has expired or has been used again.
+    TransactionForgotten,
 }

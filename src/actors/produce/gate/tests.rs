@@ -76,3 +76,21 @@ fn only_a_restart_gets_past_fencing() {
     gate.begin().unwrap();
     assert!(gate.is_accepting());
 }
+
+#[test]
+fn preparing_opens_the_next_transaction_and_forgets_no_failure() {
+    let mut gate = SendGate::new(true, false);
+    gate.start(TxnStep::Init).unwrap();
+    gate.finish(TxnStep::Init, Ok(())).unwrap();
+    gate.begin().unwrap();
+    gate.start(TxnStep::Prepare).unwrap();
+    assert!(!gate.is_accepting());
+    gate.finish(TxnStep::Prepare, Ok(())).unwrap();
+    assert!(gate.is_accepting());
+
+    gate.start(TxnStep::Prepare).unwrap();
+    gate.fail(failure());
+    assert!(gate.finish(TxnStep::Prepare, Ok(())).is_err());
+    assert!(!gate.is_accepting() && gate.start(TxnStep::Prepare).is_err());
+    gate.start(TxnStep::Abort).unwrap();
+}

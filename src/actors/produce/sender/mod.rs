@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use kafka_protocol::messages::InitProducerIdRequest;
+use kafka_protocol::messages::{InitProducerIdRequest, TransactionalId};
 use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
@@ -67,6 +67,8 @@ pub(super) struct Sender {
     identity: Option<ProducerEpoch>,
     identifying: Option<Task<Result<ProducerEpoch>>>,
     errands: mpsc::UnboundedSender<Errand>,
+    /// That of the present transaction.
+    transactional_id: Option<TransactionalId>,
     produce_version_cap: i16,
     /// Why nothing more may be sent.
     halt: Option<Error>,
@@ -152,6 +154,7 @@ impl Sender {
             identity: None,
             identifying: None,
             errands,
+            transactional_id: None,
             produce_version_cap: i16::MAX,
             halt: None,
             trim_at: None,
@@ -237,7 +240,8 @@ impl Sender {
                 self.seal_all();
                 self.drains.push_back((self.arrivals, then));
             }
-            Command::Enrolled(trays, enrolment) => {
+            Command::Enrolled(trays, id, enrolment) => {
+                self.transactional_id = Some(id);
                 self.produce_version_cap = enrolment.version_cap(12);
                 self.retired.keep_only(enrolment.identity);
                 for index in trays {

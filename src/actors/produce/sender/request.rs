@@ -72,7 +72,7 @@ impl Sender {
 
         let settings = &self.shared.settings;
         let mut body = Body::new(version, chosen.len());
-        body.string(settings.transactional_id.as_deref());
+        body.string(self.transactional_id.as_ref().map(|id| id.as_str()));
         body.small.put_i16(match settings.acks {
             Acks::None => 0,
             Acks::Leader => 1,
