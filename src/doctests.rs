@@ -15,6 +15,9 @@ mod event_time {}
 #[doc = include_str!("../docs/source.md")]
 mod source {}
 
+#[doc = include_str!("../docs/sink.md")]
+mod sink {}
+
 #[doc = include_str!("../docs/admin.md")]
 mod admin {}
 
