@@ -41,7 +41,7 @@ pub mod testing;
 #[doc(hidden)]
 pub mod unstable;
 
-pub use actors::produce::sink;
+pub use actors::sink;
 pub use base::sync;
 pub use read::{align, source, time};
 #[doc(inline)]

@@ -4,3 +4,4 @@ pub(crate) mod admin;
 pub(crate) mod fetch;
 pub(crate) mod group;
 pub(crate) mod produce;
+pub mod sink;
