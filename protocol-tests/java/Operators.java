@@ -4,7 +4,6 @@ import java.time.Duration;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.java.tuple.Tuple3;
-import org.apache.flink.configuration.Configuration;
 import org.apache.flink.streaming.api.datastream.KeyedStream;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.streaming.api.functions.co.ProcessJoinFunction;
@@ -22,13 +21,7 @@ import org.apache.flink.util.Collector;
  */
 public class Operators {
     public static void main(String[] args) throws Exception {
-        Configuration flink = new Configuration();
-        flink.setString("restart-strategy.type", "none");
-        flink.setString("rest.bind-address", "127.0.0.1");
-        flink.setString("rest.bind-port", "0");
-        flink.setString("jobmanager.bind-host", "127.0.0.1");
-        flink.setString("taskmanager.bind-host", "127.0.0.1");
-        StreamExecutionEnvironment env = StreamExecutionEnvironment.createLocalEnvironment(1, flink);
+        StreamExecutionEnvironment env = LocalFlink.environment(1);
 
         var left = read(env, args[0], millis(args[2]));
         var right = read(env, args[1], millis(args[2]));

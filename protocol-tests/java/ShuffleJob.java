@@ -9,7 +9,6 @@ import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.java.functions.KeySelector;
 import org.apache.flink.api.java.tuple.Tuple2;
-import org.apache.flink.configuration.Configuration;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.streaming.api.functions.sink.SinkFunction;
 import org.apache.flink.streaming.api.functions.source.RichParallelSourceFunction;
@@ -48,14 +47,7 @@ public class ShuffleJob {
         kafka.setProperty("auto.offset.reset", "earliest");
         kafka.setProperty("group.id", topic);
 
-        // With restarts on, a failure would show as a hang.
-        Configuration flink = new Configuration();
-        flink.setString("restart-strategy.type", "none");
-        flink.setString("rest.bind-address", "127.0.0.1");
-        flink.setString("rest.bind-port", "0");
-        flink.setString("jobmanager.bind-host", "127.0.0.1");
-        flink.setString("taskmanager.bind-host", "127.0.0.1");
-        StreamExecutionEnvironment env = StreamExecutionEnvironment.createLocalEnvironment(partitions, flink);
+        StreamExecutionEnvironment env = LocalFlink.environment(partitions);
         env.setMaxParallelism(partitions);
 
         if (args[0].equals("write")) {
