@@ -23,6 +23,11 @@ impl Format {
         out
     }
 
+    /// Whether the bytes claim to be of this format, in whatever version.
+    pub fn tags(&self, bytes: &[u8]) -> bool {
+        bytes.starts_with(&self.tag)
+    }
+
     /// `fields` returns `None` for anything it cannot accept, and must read all there is.
     pub fn decode<T>(
         &self,

@@ -160,6 +160,13 @@ impl Admin {
             .await
     }
 
+    pub(crate) async fn find_group(&self, group: &str) -> Result<Option<GroupDescription>> {
+        match self.describe_group(group).await {
+            Err(error) if error.code() == Some(ErrorCode::GROUP_ID_NOT_FOUND) => Ok(None),
+            described => described.map(Some),
+        }
+    }
+
     /// Deletes a group that has no members, with its committed offsets.
     ///
     /// # Cancel safety

@@ -1,11 +1,15 @@
-//! Creating and checking the topics that the crate keeps for itself.
+//! Creating, checking and recognising the topics that the crate keeps for itself.
 
 use super::Admin;
 use super::configs::TopicConfig;
 use super::topics::NewTopic;
+use crate::actors::fetch::{Assignment, Replay};
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::types::{Isolation, Start, Stop};
 use crate::client::Client;
 use crate::client::cluster::TopicMetadata;
+use crate::config::ConsumerSettings;
+use crate::protocol::record::Record;
 
 /// Judges a setting's value, with the other settings at hand.
 type Test = Box<dyn Fn(&str, &TopicConfig) -> bool + Send + Sync>;
@@ -89,6 +93,40 @@ impl InternalTopic {
     pub fn unchecked_if_forbidden(mut self) -> Self {
         self.unchecked_if_forbidden = true;
         self
+    }
+
+    /// The topic, if it exists and is of this kind. A name proves nothing, so that goes by its first
+    /// record or, if it has none, by whether the `telling` settings were made as they are at creation.
+    pub async fn recognise(
+        self,
+        client: &Client,
+        telling: &[&str],
+        is_own: fn(Record<'_>) -> bool,
+    ) -> Result<Option<TopicMetadata>> {
+        let admin = Admin::new(client);
+        let Some(topic) = admin.find_topic(&self.name).await? else {
+            return Ok(None);
+        };
+        let settings = ConsumerSettings {
+            isolation: Isolation::ReadUncommitted,
+            partition_fetch_bytes: 64 << 10,
+            ..Replay::settings(client)
+        };
+        let mut replay = Replay::new(client, settings)?;
+        for partition in topic.topic_partitions() {
+            replay.add(partition, Assignment::new(Start::Earliest, Stop::Latest));
+        }
+        let is_own = match replay.next().await? {
+            Some(batch) => batch.iter().next().is_some_and(is_own),
+            None => {
+                let config = admin.topic_config(&self.name).await?;
+                telling.iter().all(|setting| {
+                    config.is_overridden(setting)
+                        && config.get(setting) == self.topic.setting(setting)
+                })
+            }
+        };
+        Ok(is_own.then_some(topic))
     }
 
     /// Creates the topic, or checks the one that exists.

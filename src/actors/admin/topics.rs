@@ -52,6 +52,10 @@ impl NewTopic {
         self
     }
 
+    pub(super) fn setting(&self, name: &str) -> Option<&str> {
+        self.configs.get(name).map(String::as_str)
+    }
+
     fn to_wire(&self) -> CreatableTopic {
         let config = |(name, value): (&String, &String)| {
             CreatableTopicConfig::default()
@@ -196,6 +200,14 @@ impl Admin {
             .await?
             .topics
             .pop())
+    }
+
+    /// As `look_up`, but a topic that this user may not see is an error, and does not pass for missing.
+    pub(crate) async fn find_topic(&self, topic: &str) -> Result<Option<TopicMetadata>> {
+        let (cluster, names) = (self.cluster(), [topic.into()]);
+        let action = format!("describe topic `{topic}`");
+        let found = cluster.retry(&action, || cluster.describe_existing(&names));
+        Ok(found.await?.pop())
     }
 
     /// Metadata names a new partition's leader a moment before that broker serves it.

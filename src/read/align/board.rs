@@ -29,7 +29,7 @@ type Sending = Pin<Box<dyn Future<Output = Result<i64>> + Send>>;
 
 /// Keeps the driver running. When the last clone goes, the driver takes its leave in the background.
 #[derive(Clone)]
-pub(super) struct Board {
+pub(crate) struct Board {
     client: Client,
     leave: mpsc::UnboundedSender<Farewell>,
 }

@@ -10,6 +10,7 @@ mod report;
 mod table;
 
 pub use aligner::{Aligner, Laggard};
+pub(crate) use board::Board;
 pub use builder::AlignerBuilder;
 #[cfg(feature = "unstable")]
 pub(crate) use report::Report;

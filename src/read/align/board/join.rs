@@ -16,30 +16,41 @@ use crate::base::types::{Isolation, Start, Stop, TopicPartition};
 use crate::client::Client;
 use crate::config::{ConsumerSettings, ProducerSettings};
 use crate::read::align::peers::{Peers, Rules};
-use crate::read::align::report::Standing;
+use crate::read::align::report::{Report, Standing};
 use crate::read::align::table::Table;
 use crate::read::time::millis;
 
+fn board_topic(name: &str) -> InternalTopic {
+    InternalTopic::new("alignment board", name, None)
+        .require(
+            TIMESTAMP_TYPE,
+            "LogAppendTime",
+            "peers would not expire by one clock",
+        )
+        .prefer("cleanup.policy", "compact,delete")
+        .prefer("retention.ms", millis(2 * LONGEST_TIMEOUT).to_string())
+        .prefer("segment.ms", "600000")
+}
+
 impl Board {
-    pub async fn join(
+    /// Whether a topic of this name exists, and is a board.
+    pub async fn exists(client: &Client, topic: &str) -> Result<bool> {
+        let telling = [TIMESTAMP_TYPE, "cleanup.policy", "segment.ms"];
+        let found = board_topic(topic).recognise(client, &telling, |record| {
+            Report::decode(record.value().unwrap_or_default()).is_ok()
+        });
+        Ok(found.await?.is_some())
+    }
+
+    pub(in crate::read::align) async fn join(
         client: Client,
         topic: String,
         rules: Rules,
         table: Arc<Mutex<Table>>,
     ) -> Result<Self> {
         // Where we may look first, a topic that was named by mistake is not written to.
-        InternalTopic::new("alignment board", &topic, None)
-            .require(
-                TIMESTAMP_TYPE,
-                "LogAppendTime",
-                "peers would not expire by one clock",
-            )
-            .prefer("cleanup.policy", "compact,delete")
-            .prefer("retention.ms", millis(2 * LONGEST_TIMEOUT).to_string())
-            .prefer("segment.ms", "600000")
-            .unchecked_if_forbidden()
-            .ensure(&client)
-            .await?;
+        let board = board_topic(&topic).unchecked_if_forbidden();
+        board.ensure(&client).await?;
         let mut producer = Producer::builder(&client).ending_when_dropped();
         producer.settings = ProducerSettings {
             linger: Some(Duration::ZERO),
