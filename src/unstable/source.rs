@@ -10,7 +10,7 @@ use crate::read::source::{
     EnumeratorEvent, Ledger, Listing, ReaderSnapshot, Snapshot, SourceSettings, Split, SplitUpdate,
     Subscription, Work,
 };
-use crate::stream::engine::Position;
+use crate::stream::engine::{Notice, Position};
 use crate::stream::task::{Mark, SavedTime};
 use crate::{Checkpoint, OffsetReset, Result, TopicPartition};
 
@@ -44,6 +44,7 @@ pub fn decode(data: &[u8]) {
             SplitUpdate::from_bytes(bytes).map(|update| update.to_bytes()),
             Report::decode(bytes).map(|report| report.encode()),
             Position::decode(bytes).map(|position| position.encode()),
+            Notice::decode(bytes).map(|notice| notice.encode()),
         ];
         for written in written.into_iter().flatten() {
             assert_eq!(written, bytes);

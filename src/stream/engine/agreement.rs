@@ -1,6 +1,7 @@
 //! The job topic, where the copies of a job agree on their run, lanes and stop offsets.
 
 use super::logbook::Logbook;
+use super::notice::Notice;
 use super::plan::Plan;
 use crate::base::error::{Error, Result};
 use crate::base::types::{Isolation, TopicPartition};
@@ -22,7 +23,7 @@ pub(crate) struct Agreement {
     pub run: u64,
     pub most_lanes: usize,
     /// How to start again with other inputs.
-    pub remedy: &'static str,
+    pub remedy: String,
 }
 
 impl Agreement {
@@ -36,7 +37,7 @@ impl Agreement {
         )
         .await?;
         loop {
-            let standing = standing_plan(&log)
+            let standing = standing_plan(&log, refuse)
                 .await?
                 .filter(|plan| plan.run >= self.run);
             if let Some(plan) = &standing {
@@ -51,6 +52,17 @@ impl Agreement {
             }
             log.propose(wanted.encode().as_bytes()).await?;
         }
+    }
+
+    /// How many lanes the run began with. Those after them were added to it.
+    pub async fn first_lanes(&self, run: u64) -> Result<usize> {
+        let (log, mut first) = (Logbook::at(&self.client, self.log.topic()), None);
+        let take = |value: &[u8]| {
+            let plan = Plan::decode(value).filter(|plan| plan.run == run);
+            first = first.or(plan.map(|plan| plan.lanes.len()));
+            Ok(())
+        };
+        log.read(take).await.map(|()| first.unwrap_or(0))
     }
 
     fn check(&self, plan: &Plan) -> Result<()> {
@@ -106,7 +118,7 @@ impl Agreement {
         }
         if plan.lanes.len() > self.most_lanes {
             return Err(Error::config(format!(
-                "a shuffle can have 1 to {} lanes, not {}; each input partition is a lane",
+                "a shuffle can have 1 to {} lanes, not {}; each input partition is a lane, so share the input among several jobs",
                 self.most_lanes,
                 plan.lanes.len()
             )));
@@ -115,11 +127,34 @@ impl Agreement {
     }
 }
 
-async fn standing_plan(log: &Logbook) -> Result<Option<Plan>> {
+/// `None` unless the topic exists and is a job topic, and then the plan that stands, if any.
+pub(crate) async fn stored_plan(client: &Client, topic: &str) -> Result<Option<Option<Plan>>> {
+    let found = Logbook::existing(client, topic, |record| {
+        let value = record.value().unwrap_or_default();
+        Plan::decode(value).is_some() || Notice::is_one(value)
+    });
+    match found.await? {
+        Some(log) => standing_plan(&log, |_| Ok(())).await.map(Some),
+        None => Ok(None),
+    }
+}
+
+fn refuse(value: &[u8]) -> Result<()> {
+    match Notice::is_one(value) {
+        true => Notice::decode(value)?.check(),
+        false => Err(Error::corrupt(
+            "it is foreign or from a newer release; upgrade, or start again with `handover app reset`",
+        )),
+    }
+}
+
+/// `other` gets each record that is no plan.
+async fn standing_plan(log: &Logbook, other: fn(&[u8]) -> Result<()>) -> Result<Option<Plan>> {
     let mut standing: Option<Plan> = None;
     let take = |value: &[u8]| {
-        let foreign = || Error::corrupt("it is foreign or from a newer release");
-        let plan = Plan::decode(value).ok_or_else(foreign)?;
+        let Some(plan) = Plan::decode(value) else {
+            return other(value);
+        };
         if standing
             .as_ref()
             .is_none_or(|earlier| plan.replaces(earlier))

@@ -51,6 +51,25 @@ fn digest(text: &str) -> String {
         .collect()
 }
 
+fn badge(group_id: &str) -> String {
+    format!("{group_id}-{}", digest(group_id))
+}
+
+/// Aborts the open transactions of all who have left the group, so that none can commit later.
+pub(crate) async fn abort_leftovers(client: &Client, group_id: &str) -> Result<()> {
+    let family = Family {
+        client: client.clone(),
+        group_id: group_id.to_owned(),
+        badge: badge(group_id),
+        own_id: String::new(),
+        timeout: Duration::from_secs(1),
+    };
+    for &broker in client.cluster().refreshed().await.brokers.keys() {
+        family.sweep(broker).await?;
+    }
+    Ok(())
+}
+
 impl Fencer {
     pub fn start(
         client: &Client,
@@ -59,7 +78,7 @@ impl Fencer {
         instance: Option<&str>,
         timeout: Duration,
     ) -> Self {
-        let badge = format!("{group_id}-{}", digest(group_id));
+        let badge = badge(group_id);
         // A static member's is the same in every life, because the broker keeps the client id of its first.
         let own = instance.map_or_else(|| digest(&unique_id()), digest);
         let prefix = prefix.map(|prefix| prefix + "-").unwrap_or_default();
@@ -145,15 +164,12 @@ impl Family {
             return Ok(());
         }
         // Members are listed second: whoever opened one of these had joined by then.
-        let group = Admin::new(&self.client)
-            .describe_group(&self.group_id)
-            .await?;
+        let admin = Admin::new(&self.client);
+        let group = admin.find_group(&self.group_id).await?;
         for id in ids {
             let owner = self.member_of(id);
-            let is_member = group
-                .members()
-                .iter()
-                .any(|m| self.member_of(m.client_id()) == owner);
+            let mut members = group.iter().flat_map(|group| group.members());
+            let is_member = members.any(|m| self.member_of(m.client_id()) == owner);
             // Under another prefix, our own is that of a life that has ended.
             if !is_member || owner == self.member_of(&self.own_id) {
                 tracing::info!(

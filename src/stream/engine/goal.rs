@@ -25,7 +25,7 @@ pub(crate) struct Goal {
     /// Whether a record would have made a difference.
     pub is_input: fn(&Record<'_>) -> bool,
     /// How to have later input read.
-    pub remedy: &'static str,
+    pub remedy: String,
 }
 
 impl Goal {

@@ -6,6 +6,7 @@ use crate::actors::produce::{Message, Producer};
 use crate::base::error::Result;
 use crate::base::types::{Start, Stop, TopicPartition};
 use crate::client::Client;
+use crate::protocol::record::Record;
 
 pub(crate) struct Logbook {
     client: Client,
@@ -20,17 +21,27 @@ impl Logbook {
         topic: &str,
         replication: Option<i16>,
     ) -> Result<Self> {
-        const DANGER: &str = "its records would not be kept for ever";
-        InternalTopic::new(role, topic, replication)
-            .require("cleanup.policy", "delete", DANGER)
-            .require("retention.ms", "-1", DANGER)
-            .require("retention.bytes", "-1", DANGER)
-            .ensure(client)
-            .await?;
-        Ok(Self {
+        logbook(role, topic, replication).ensure(client).await?;
+        Ok(Self::at(client, topic))
+    }
+
+    /// The topic, if it exists and is a logbook whose records `is_own` would take.
+    pub async fn existing(
+        client: &Client,
+        topic: &str,
+        is_own: fn(Record<'_>) -> bool,
+    ) -> Result<Option<Self>> {
+        let telling = ["cleanup.policy", "retention.ms", "retention.bytes"];
+        let found = logbook("logbook", topic, None).recognise(client, &telling, is_own);
+        Ok(found.await?.map(|_| Self::at(client, topic)))
+    }
+
+    /// A topic that is known to be one.
+    pub fn at(client: &Client, topic: &str) -> Self {
+        Self {
             client: client.clone(),
             partition: TopicPartition::new(topic, 0),
-        })
+        }
     }
 
     /// Gives `visit` each record's value, in order. Its error gets the record's place.
@@ -60,4 +71,12 @@ impl Logbook {
         let written = producer.send_and_wait(self.partition.topic(), message);
         written.await.map(drop)
     }
+}
+
+fn logbook(role: &'static str, topic: &str, replication: Option<i16>) -> InternalTopic {
+    const DANGER: &str = "its records would not be kept for ever";
+    InternalTopic::new(role, topic, replication)
+        .require("cleanup.policy", "delete", DANGER)
+        .require("retention.ms", "-1", DANGER)
+        .require("retention.bytes", "-1", DANGER)
 }

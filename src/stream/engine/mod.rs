@@ -8,7 +8,9 @@ mod commit;
 mod cycle;
 mod fence;
 mod goal;
+mod growth;
 mod logbook;
+mod notice;
 mod participant;
 mod plan;
 mod positions;
@@ -27,19 +29,23 @@ use std::time::Instant;
 
 use tokio::time::Sleep;
 
-pub(crate) use self::agreement::Agreement;
+pub(crate) use self::agreement::{Agreement, stored_plan};
 use self::commit::Committer;
 #[cfg(test)]
 pub(crate) use self::cycle::Answer;
 use self::cycle::is_permanent;
 pub(crate) use self::cycle::{Action, Cycle};
+pub(crate) use self::fence::abort_leftovers;
 pub(crate) use self::goal::Goal;
+use self::growth::FixedInputs;
+pub(crate) use self::growth::{keys_have_moved, last_partitions};
 pub(crate) use self::logbook::Logbook;
+pub(crate) use self::notice::{Notice, NoticeKind, outlived, start_again};
 pub(crate) use self::participant::Participant;
 pub(crate) use self::plan::Plan;
 #[cfg(feature = "unstable")]
 pub(crate) use self::positions::Position;
-pub(crate) use self::positions::{JobNeeds, MovePolicy, Positions};
+pub(crate) use self::positions::{JobNeeds, Ledger, MovePolicy, Positions, PositionsTopic};
 pub(crate) use self::settings::{EngineSettings, engine_setters};
 pub(crate) use self::staged::Staged;
 pub use self::step::Step;
@@ -60,6 +66,9 @@ pub(crate) struct Engine {
     committer: Committer,
     timer: Pin<Box<Sleep>>,
     accept_lost_input: bool,
+    /// How a job starts again.
+    remedy: Option<String>,
+    fixed_inputs: Option<FixedInputs>,
     /// Bytes sent since the last flush, and how many may be while transactions are stretched.
     unflushed: (usize, usize),
     topics: HashMap<Arc<str>, Topic>,
@@ -80,6 +89,12 @@ impl Engine {
     /// Makes the job bounded.
     pub fn set_goal(&mut self, goal: Goal) {
         self.goal = Some(goal);
+    }
+
+    /// Commits nothing that was read after one of these topics got more than `count` partitions.
+    pub fn refuse_growth(&mut self, topics: &[String], count: i32) {
+        let job = self.feed.group_id().unwrap_or_default();
+        self.fixed_inputs = Some(FixedInputs::new(self.feed.client(), job, topics, count));
     }
 
     pub fn producer(&self) -> &Producer {

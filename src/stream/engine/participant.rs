@@ -12,10 +12,11 @@ use std::time::{Duration, Instant};
 
 use super::Engine;
 use super::cycle::Action;
+use super::growth::FixedInputs;
 use super::positions::{lost_input, recreated};
 use super::step::Step;
 use crate::actors::fetch::{Event, ResetCause};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::runtime::after;
 use crate::base::types::TopicPartition;
 
@@ -208,9 +209,20 @@ impl Engine {
             }
             Step::Input(event) => {
                 self.check_reset(event)?;
+                if let (Some(inputs), Event::Records(_)) = (&mut self.fixed_inputs, event) {
+                    inputs.handle_records();
+                }
                 participant.input(self, event).await
             }
-            Step::Committing => participant.prepare(self).await,
+            Step::Committing => {
+                // The answer comes while the output is sent.
+                self.fixed_inputs.iter_mut().for_each(FixedInputs::ask);
+                participant.prepare(self).await?;
+                match &mut self.fixed_inputs {
+                    Some(inputs) => inputs.confirm().await,
+                    None => Ok(()),
+                }
+            }
             Step::Committed => {
                 participant.settle(self, true)?;
                 if self.end_check.is_none() && participant.has_ended() {
@@ -258,7 +270,10 @@ impl Engine {
             true => {
                 tracing::warn!(%partition, from, position, ?cause, "going on without lost input")
             }
-            false => return Err(lost),
+            false => {
+                let advise = |lost: Error, remedy| lost.advise(format_args!("or {remedy}"));
+                return Err(self.remedy.iter().fold(lost, advise));
+            }
         }
         Ok(())
     }

@@ -3,20 +3,20 @@
 //! A group's offsets expire, and can be deleted or moved. State cannot follow them, so each
 //! transaction writes its positions here as well, and the group's are a copy to check against.
 
-use std::collections::{HashMap, HashSet};
+mod topic;
+
 use std::sync::Arc;
 
 use bytes::BufMut;
 use uuid::Uuid;
 
-use crate::actors::admin::InternalTopic;
-use crate::actors::fetch::Replay;
-use crate::actors::produce::{Message, Producer, Topic};
+pub(crate) use self::topic::{Ledger, PositionsTopic};
+use self::topic::{changelog_key, input_key};
+use super::notice::{Notice, outlived};
+use crate::actors::produce::{Message, Topic};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::stored::{Format, put_text};
 use crate::base::types::{Checkpoint, Isolation, TopicPartition};
-use crate::client::Client;
-use crate::config::ConsumerSettings;
 use crate::read::feed::{Feed, LookUp, Starts};
 
 const FORMAT: Format = Format {
@@ -71,46 +71,62 @@ pub(crate) struct JobNeeds {
 pub(crate) struct MovePolicy {
     /// Whether it can go on from elsewhere, given the checkpoint that it saved.
     pub allows: Box<dyn Fn(&Checkpoint) -> bool + Send + Sync>,
-    /// How to read from elsewhere if it cannot.
-    pub remedy: &'static str,
+    /// How to read from elsewhere if it cannot, or to start again when input is lost.
+    pub remedy: String,
 }
 
 #[derive(Clone)]
 pub(crate) struct Positions {
-    client: Client,
+    topic: PositionsTopic,
     group_id: String,
-    log: TopicPartition,
+    /// As of this copy's start.
+    notice: Option<Notice>,
     policy: Arc<MovePolicy>,
     accept_lost_input: bool,
 }
 
+impl JobNeeds {
+    /// Makes sure of the positions topic if it is `needed`, and gives the notice of the job's last
+    /// reset. Fails while a reset or a deletion is unfinished.
+    pub(super) async fn admit(
+        &self,
+        topic: &PositionsTopic,
+        needed: bool,
+    ) -> Result<Option<Notice>> {
+        if needed {
+            topic.ensure(self.replication).await?;
+        } else {
+            // A job without transactions has the topic only if a reset made it, and needs no right to it.
+            match topic.exists().await {
+                Ok(true) => {}
+                Err(error) if error.kind() != ErrorKind::Authorization => return Err(error),
+                _ => return Ok(None),
+            }
+        }
+        let notice = topic.notice().await?;
+        notice.iter().try_for_each(Notice::check).map(|()| notice)
+    }
+}
+
 impl Positions {
-    pub(super) async fn open(
-        client: &Client,
+    pub(super) fn new(
+        topic: PositionsTopic,
         group_id: &str,
-        job: JobNeeds,
+        notice: Option<Notice>,
+        policy: MovePolicy,
         accept_lost_input: bool,
-    ) -> Result<Self> {
-        let name = job.positions_topic;
-        InternalTopic::new("positions topic", &name, job.replication)
-            .require("cleanup.policy", "compact", "positions would be deleted")
-            // Only closed segments are compacted, and a quiet partition's position is behind them all.
-            .prefer("segment.bytes", (8 << 20).to_string())
-            // It has no tombstones, and each transaction leaves a marker for as long as one.
-            .prefer("delete.retention.ms", "600000")
-            .ensure(client)
-            .await?;
-        Ok(Self {
-            client: client.clone(),
+    ) -> Self {
+        Self {
+            topic,
             group_id: group_id.to_owned(),
-            log: TopicPartition::new(name, 0),
-            policy: Arc::new(job.moves),
+            notice,
+            policy: Arc::new(policy),
             accept_lost_input,
-        })
+        }
     }
 
     pub fn name(&self) -> &str {
-        self.log.topic()
+        self.topic.name()
     }
 
     pub(super) fn record(feed: &Feed, partition: &TopicPartition, at: &Checkpoint) -> Entry {
@@ -139,20 +155,16 @@ impl Positions {
     /// The id and the layout that this changelog had when the job last started, if the job has had it.
     pub async fn changelog(&self, name: &str) -> Result<Option<(Uuid, String)>> {
         // It is not written in a transaction, so a dead copy's open one need not be waited for.
-        let found = self.read([changelog_key(name)].into(), Isolation::ReadUncommitted);
-        Ok(found
-            .await?
-            .into_values()
-            .next()
-            .map(|noted| (noted.topic_id, noted.at.metadata().to_owned())))
+        let keys = [changelog_key(name)].into();
+        let (found, _) = self.topic.read(keys, Isolation::ReadUncommitted).await?;
+        let noted = found.into_values().next();
+        Ok(noted.map(|noted| (noted.topic_id, noted.at.metadata().to_owned())))
     }
 
     pub async fn note_changelog(&self, name: &str, topic_id: Uuid, layout: &str) -> Result<()> {
-        let producer = Producer::builder(&self.client).for_internal_use().build()?;
         let at = Checkpoint::new(0).with_metadata(layout);
-        let entry = (changelog_key(name), Position { topic_id, at }.encode());
-        Self::write(&producer.topic(self.name()).await?, &[entry]).await?;
-        producer.flush().await
+        let note = Position { topic_id, at }.encode();
+        self.topic.put([(changelog_key(name), Some(note))]).await
     }
 
     /// The group's offsets are read first: once they are stable, no transaction that could have
@@ -164,10 +176,14 @@ impl Positions {
     ) -> Result<Starts> {
         let keys = partitions.iter().map(input_key).collect();
         let mut starts = offsets(partitions).await?;
-        let mut saved = self.read(keys, Isolation::ReadCommitted).await?;
+        let (mut saved, notice) = self.topic.read(keys, Isolation::ReadCommitted).await?;
+        // A reset looks for members after it has posted its notice, so one of us sees the other.
+        if let Some(notice) = notice.filter(|notice| self.notice.as_ref() != Some(notice)) {
+            return notice.check().and(Err(outlived(&self.group_id)));
+        }
         for (partition, group) in &mut starts.committed {
             let saved = saved.remove(&input_key(partition));
-            let snapshot = self.client.cluster().snapshot();
+            let snapshot = self.topic.client.cluster().snapshot();
             let topic_id = snapshot.topic(partition.topic()).map(|topic| topic.id);
             let start = match self.choose(partition, topic_id, saved.as_ref(), group.as_ref()) {
                 Ok(start) => start,
@@ -202,7 +218,8 @@ impl Positions {
         if topic_id.is_some_and(|id| !id.is_nil() && !was.is_nil() && id != *was) {
             return match self.accept_lost_input {
                 true => Ok(Some(Checkpoint::new(0))),
-                false => Err(recreated(partition, at.offset())),
+                false => Err(recreated(partition, at.offset())
+                    .advise(format_args!("or {}", self.policy.remedy))),
             };
         }
         let Some(group) = group.filter(|group| group.offset() != at.offset()) else {
@@ -223,64 +240,13 @@ impl Positions {
         );
         Err(Error::config(message).at(partition))
     }
-
-    /// The last value of each key that has one.
-    async fn read(
-        &self,
-        keys: HashSet<String>,
-        isolation: Isolation,
-    ) -> Result<HashMap<String, Position>> {
-        let attempt = || async {
-            let mut found = HashMap::<&String, (i64, Vec<u8>)>::new();
-            let settings = ConsumerSettings {
-                isolation,
-                ..Replay::settings(&self.client)
-            };
-            let log = Vec::from_iter((!keys.is_empty()).then(|| self.log.clone()));
-            let replay = Replay::new(&self.client, settings)?.backwards(
-                log,
-                Isolation::ReadUncommitted,
-                |batch| {
-                    for record in batch {
-                        let key = record
-                            .key()
-                            .and_then(|key| keys.get(str::from_utf8(key).ok()?));
-                        if let (Some(key), Some(value)) = (key, record.value())
-                            && found.get(key).is_none_or(|(at, _)| *at < record.offset())
-                        {
-                            found.insert(key, (record.offset(), value.to_vec()));
-                        }
-                    }
-                    Ok(found.len() == keys.len())
-                },
-            );
-            replay.await?;
-            let decode = |(key, (offset, value)): (&String, (i64, Vec<u8>))| {
-                let position = Position::decode(&value).map_err(|error| {
-                    let error = error.context(format_args!("offset {offset} of {}", self.log));
-                    error.at_offset(&self.log, offset)
-                });
-                Ok((key.clone(), position?))
-            };
-            found.into_iter().map(decode).collect()
-        };
-        self.client.cluster().insist(attempt).await
-    }
-}
-
-fn input_key(partition: &TopicPartition) -> String {
-    format!("input {} {}", partition.topic(), partition.partition())
-}
-
-fn changelog_key(name: &str) -> String {
-    format!("changelog {name}")
 }
 
 /// `what` reads like "offsets 3 to 9 were deleted".
 pub(super) fn lost_input(partition: &TopicPartition, offset: i64, what: String) -> Error {
     let message = format!(
-        "input of {partition} is lost: {what}; results may be incomplete, so start the job afresh, \
-         or set `accept_lost_input` to go on without it"
+        "input of {partition} is lost: {what}; results may be incomplete; set `accept_lost_input` to \
+         go on without it"
     );
     Error::new(ErrorKind::OffsetOutOfRange, message).at_offset(partition, offset)
 }

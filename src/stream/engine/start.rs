@@ -8,9 +8,10 @@ use super::Engine;
 use super::commit::Committer;
 use super::cycle::Cycle;
 use super::fence::Fencer;
-use super::positions::{JobNeeds, Positions};
+use super::positions::{JobNeeds, Positions, PositionsTopic};
 use super::settings::EngineSettings;
 use crate::base::error::{Error, Result};
+use crate::base::types::OffsetReset;
 use crate::read::consumer::Overrides;
 use crate::read::feed::{LookUp, group_offsets};
 
@@ -39,7 +40,18 @@ impl Engine {
                 (job.cuts_batches, job.cuts_batches);
         }
         let prefix = producer.settings.transactional_id.take();
-        let mut positions = None;
+        let (mut positions, mut remedy) = (None, None);
+        if let Some(job) = job {
+            let topic = PositionsTopic::new(&client, &job.positions_topic);
+            let notice = job.admit(&topic, exactly_once).await?;
+            if notice.is_some() {
+                // A reset promises the input from its beginning, wherever a new job would start.
+                consumer = consumer.offset_reset(OffsetReset::Earliest);
+            }
+            remedy = Some(job.moves.remedy.clone());
+            positions = exactly_once
+                .then(|| Positions::new(topic, &group_id, notice, job.moves, accept_lost_input));
+        }
         if exactly_once {
             limit = limit.min(timeout);
             let instance = consumer.group.instance_id.as_deref();
@@ -47,10 +59,6 @@ impl Engine {
             producer = producer.transactional_id(fencer.own_id());
             overrides.has_transactions = true;
             overrides.client_id = Some(fencer.own_id().to_owned());
-            if let Some(job) = job {
-                positions =
-                    Some(Positions::open(&client, &group_id, job, accept_lost_input).await?);
-            }
             let offsets = group_offsets(&client, &group_id);
             overrides.look_up = Some(look_up(offsets, positions.clone(), Arc::new(fencer)));
         }
@@ -79,6 +87,8 @@ impl Engine {
             positions,
             cycle,
             accept_lost_input,
+            remedy,
+            fixed_inputs: None,
             unflushed: (0, Cycle::first_size(limit)),
             topics: HashMap::new(),
             opening: None,
