@@ -118,8 +118,8 @@ impl fmt::Display for Fault {
                 "has the unknown marker version {version}; upgrade readers before writers"
             ),
             Self::LanesUnknown => f.write_str(
-                "is a Flink watermark, which does not say how many lanes there are; set the \
-                 reader's `lanes` to Flink's `producer parallelism`",
+                "is a Flink watermark, which does not say how many lanes there are; give \
+                 Flink's `producer parallelism` to `ShuffleTopic::written_by_flink`, or as the reader's `lanes`",
             ),
             Self::TooManyLanes { lanes, limit } => {
                 write!(f, "announces {lanes} lanes, and the limit is {limit}")

@@ -59,7 +59,7 @@ impl Layout {
                 own.any(|(_, layout)| Inbox::is_done_at(*layout, at))
             }),
             is_input: is_data,
-            remedy: "give the reader the writers' new run number",
+            remedy: "give the reader the writers' new run number".into(),
         }
     }
 }

@@ -1,11 +1,14 @@
 //! One lane for each input partition that a stage holds, in each shuffle that it writes.
 
+mod flink;
 mod growth;
 mod start;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use self::flink::FlinkInputs;
+pub(crate) use self::flink::Rises;
 use self::growth::{await_current_plan, current_plan};
 pub(crate) use self::start::LaneSettings;
 use super::announcer::Announcer;
@@ -13,11 +16,12 @@ use super::marker::LaneState;
 use super::merge::Merge;
 use super::outbox::Promise;
 use super::writer::saved_promise;
+use crate::actors::admin::Admin;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::Task;
-use crate::base::types::TopicPartition;
-use crate::read::time::{Activity, NO_WATERMARK};
-use crate::stream::engine::{Agreement, Engine, Plan};
+use crate::base::types::{Start, TopicPartition};
+use crate::read::time::{Activity, END_OF_TIME, NO_WATERMARK};
+use crate::stream::engine::{Agreement, Engine, Plan, outlived};
 
 const REFRESH_EVERY: Duration = Duration::from_secs(5);
 
@@ -28,7 +32,12 @@ pub(crate) struct Lanes {
     pub plan: Plan,
     pub held: BTreeMap<TopicPartition, u32>,
     pub announcer: Announcer,
+    pub flink: FlinkInputs,
     agreement: Agreement,
+    /// Its id when this copy started.
+    job_topic: Option<[u8; 16]>,
+    /// Lanes from this one on are newer than the run, and would not be read whole under `offset_reset`.
+    added_from: usize,
     opening: Option<Task<Result<Opening>>>,
     growth: Option<Task<Result<Option<Plan>>>>,
     refreshed: Instant,
@@ -42,7 +51,14 @@ impl Lanes {
                 self.announcer.writers.first().cloned(),
             );
             let (mut plan, inputs) = (self.plan.clone(), inputs.to_vec());
+            let (job_topic, group) = (self.job_topic, engine.feed.group_id());
+            let group = group.unwrap_or_default().to_owned();
             engine.feed.client().runtime().spawn(async move {
+                // Another topic has another plan, with other lanes or stops.
+                let ids = job_topic_id(&agreement).await?.zip(job_topic);
+                if ids.is_some_and(|(now, before)| now != before) {
+                    return Err(outlived(&group));
+                }
                 if !plan.is_bounded() && inputs.iter().any(|input| plan.lane_of(input).is_none()) {
                     plan = agreement.agree().await?;
                 } else if !plan.is_bounded() && writer.is_some() {
@@ -69,6 +85,9 @@ impl Lanes {
                 continue;
             };
             let committed = engine.feed.progress.committed(input);
+            if committed.is_none() && lane as usize >= self.added_from {
+                engine.feed.seek(input, Start::Earliest)?;
+            }
             let name = format_args!("the lane that reads {input}");
             let saved = saved_promise(name, self.plan.run, committed.as_ref())?;
             outbox.open(lane, saved, recalled.remove(&lane).unwrap_or_default());
@@ -76,6 +95,9 @@ impl Lanes {
             outbox.update(lane, NO_WATERMARK, LaneState::Active);
             if saved != Promise::DONE {
                 engine.feed.restore_watermark(input, saved.watermark);
+            }
+            if self.flink.open(input, committed.as_ref()) && saved == Promise::DONE {
+                engine.feed.report_watermark(input, END_OF_TIME);
             }
             self.held.insert(input.clone(), lane);
         }
@@ -121,12 +143,14 @@ impl Lanes {
     pub fn close(&mut self, inputs: &[TopicPartition]) {
         let lanes = inputs.iter().filter_map(|input| self.held.remove(input));
         lanes.for_each(|lane| self.announcer.close(lane));
+        self.flink.retain(|input| !inputs.contains(input));
     }
 
     /// After an abort.
     pub fn clear(&mut self) {
         self.held.clear();
         self.announcer.clear();
+        self.flink.retain(|_| false);
         (self.opening, self.growth) = (None, None);
     }
 
@@ -137,7 +161,7 @@ impl Lanes {
             return Ok(None);
         };
         if !self.announcer.outbox.is_introduced(lane) {
-            self.announcer.outbox.announce();
+            self.announcer.outbox.introduce();
         }
         self.announcer.send().await?;
         Ok(Some(self.announcer.outbox.promise(lane).watermark))
@@ -153,6 +177,9 @@ impl Lanes {
     /// Announces the lanes, and saves them with their inputs' positions. All records must have been
     /// sent. Held lanes announce like any other, or they would stall the readers.
     pub async fn prepare(&mut self, engine: &mut Engine) -> Result<()> {
+        for input in self.flink.ended() {
+            engine.feed.report_watermark(input, END_OF_TIME);
+        }
         let feed = &engine.feed;
         for (input, &lane) in &self.held {
             if let Some(progress) = feed.time_progress(input) {
@@ -184,7 +211,9 @@ impl Lanes {
         engine.absorb(sent)?;
         for (input, lane) in &self.held {
             if let Some(processed) = engine.feed.progress.processed(input) {
-                let saved = self.announcer.outbox.saved(*lane).save(self.plan.run);
+                let promise = self.announcer.outbox.saved(*lane);
+                let flink = self.flink.save(input, processed.offset());
+                let saved = promise.save_with(self.plan.run, flink.as_deref());
                 engine.mark(input, processed.with_metadata(saved))?;
             }
         }
@@ -194,4 +223,15 @@ impl Lanes {
     pub fn has_ended(&self) -> bool {
         self.announcer.outbox.has_ended()
     }
+}
+
+/// `None` if the broker that is asked does not know the topic, or gives topics no ids.
+async fn job_topic_id(agreement: &Agreement) -> Result<Option<[u8; 16]>> {
+    let (client, admin) = (&agreement.client, Admin::new(&agreement.client));
+    let look = || admin.look_up(agreement.log.topic());
+    Ok(client
+        .cluster()
+        .insist(look)
+        .await?
+        .and_then(|topic| topic.id()))
 }

@@ -6,6 +6,7 @@
 use bytes::{Buf, BufMut};
 
 use super::frame::{Fault, Frame};
+use crate::base::error::Error;
 use crate::base::stored::put_text;
 use crate::base::types::TopicPartition;
 use crate::protocol::record::Record;
@@ -76,6 +77,15 @@ pub(crate) struct Marker {
     /// `None` if Flink wrote it.
     pub header: Option<Header>,
     pub news: Vec<News>,
+}
+
+pub(crate) fn check_lanes(lanes: u32) -> Result<(), Error> {
+    if (1..=MAX_LANES).contains(&lanes) {
+        return Ok(());
+    }
+    Err(Error::config(format!(
+        "a shuffle can have 1 to {MAX_LANES} lanes, not {lanes}"
+    )))
 }
 
 /// The number that stands for an activity in headers and saved state. It is never 0.

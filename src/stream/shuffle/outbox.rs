@@ -37,9 +37,26 @@ impl Promise {
         format!("lane/1;{run};{};{code}", self.watermark)
     }
 
-    /// The run and the promise in such a text.
+    /// For a lane whose input has lanes of its own: version 2, which adds `;` and their saved table.
+    /// One that is done has no more use for that.
+    pub fn save_with(self, run: u64, table: Option<&str>) -> String {
+        let code = activity_code(self.activity);
+        match table.filter(|_| self != Self::DONE) {
+            Some(table) => format!("lane/2;{run};{};{code};{table}", self.watermark),
+            None => self.save(run),
+        }
+    }
+
+    pub fn table_in(text: &str) -> Option<&str> {
+        text.strip_prefix("lane/2;")?.splitn(4, ';').nth(3)
+    }
+
+    /// The run and the promise in a text of either version.
     pub fn parse(text: &str) -> Option<(u64, Self)> {
-        let mut fields = text.strip_prefix("lane/1;")?.splitn(3, ';');
+        let mut fields = match Self::table_in(text) {
+            Some(_) => text.strip_prefix("lane/2;")?.splitn(4, ';'),
+            None => text.strip_prefix("lane/1;")?.splitn(3, ';'),
+        };
         let run = fields.next()?.parse().ok()?;
         let watermark = fields.next()?.parse().ok()?;
         let activity = activity_from(fields.next()?.parse().ok()?)?;
@@ -165,6 +182,25 @@ impl Outbox {
             .is_some_and(|open| open.told.is_some())
     }
 
+    /// Makes a marker of the lanes that readers do not know of, which says no more than was saved
+    /// for each. So it cannot carry time past an input partition that nobody has looked for yet.
+    pub fn introduce(&mut self) {
+        let unknown = self.lanes.values_mut().filter(|open| open.told.is_none());
+        let first = |open: &mut OpenLane| {
+            let news = News {
+                lane: open.now.lane,
+                watermark: open.settled.watermark,
+                state: match open.settled.activity {
+                    Activity::Done => LaneState::Done,
+                    Activity::Active | Activity::Idle => LaneState::Active,
+                },
+            };
+            open.told.insert(news).clone()
+        };
+        let changes = Vec::from_iter(unknown.map(first));
+        self.broadcast(&changes);
+    }
+
     /// Whether the next marker could move some reader's time.
     pub fn has_risen(&self) -> bool {
         (self.lanes.values()).any(|open| open.told.as_ref() != Some(&open.now))
@@ -210,6 +246,10 @@ impl Outbox {
                 changes.push(told.insert(news).clone());
             }
         }
+        self.broadcast(&changes)
+    }
+
+    fn broadcast(&mut self, changes: &[News]) -> Vec<usize> {
         let lanes_in_one = if self.for_flink { 1 } else { usize::MAX };
         let broadcast = |news: &[News]| {
             let (value, header) = marker::encode(self.header, news);

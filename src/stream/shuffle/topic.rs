@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::frame::Frame;
 use super::key::{Key, KeyGroups};
+use super::marker::check_lanes;
 use crate::actors::admin::InternalTopic;
 use crate::base::error::{Error, Result};
 use crate::base::placement::first_owner;
@@ -11,7 +13,7 @@ use crate::base::types::TopicPartition;
 use crate::client::Client;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
-const FIXED_COUNT: &str = "the count decides where keys go and cannot change, so use the topic's own if it was never resized, or a new topic";
+const FIXED_COUNT: &str = "the count decides where keys go and cannot change, so use the topic's own if it was never resized, or a new topic; a job makes its own anew after `handover app reset`";
 const WEEK: Duration = DAY.saturating_mul(7);
 
 /// The name and the fixed partition count of a shuffle's topic. Each partition holds one key group.
@@ -27,6 +29,8 @@ pub struct ShuffleTopic {
     retention: Option<Duration>,
     /// Its readers delete what they have read, so it is created with no limit of age.
     pub(crate) is_purged: bool,
+    /// 0 unless Flink writes it, whose markers do not say how many lanes there are.
+    pub(crate) flink_lanes: u32,
 }
 
 impl ShuffleTopic {
@@ -42,6 +46,7 @@ impl ShuffleTopic {
             replication: None,
             retention: None,
             is_purged: false,
+            flink_lanes: 0,
         })
     }
 
@@ -60,6 +65,14 @@ impl ShuffleTopic {
     pub fn placed_like(mut self, name: &str) -> Self {
         self.first_group = first_owner(name, self.groups.count());
         self
+    }
+
+    /// Tells its readers and [tasks](crate::task::TasksBuilder::shuffle) that Flink's `FlinkKafkaShuffle`
+    /// writes it, with this `producer parallelism` of 1 to 4,096. Time waits for each of those subtasks.
+    pub fn written_by_flink(mut self, parallelism: u32) -> Result<Self> {
+        check_lanes(parallelism)?;
+        self.flink_lanes = parallelism;
+        Ok(self)
     }
 
     /// How many brokers hold each partition, if the topic has to be created. Default: the broker's.
@@ -83,6 +96,21 @@ impl ShuffleTopic {
     /// # Cancel safety
     /// The topic may be created even so.
     pub async fn ensure(&self, client: &Client) -> Result<()> {
+        self.internal().ensure(client).await.map(drop)
+    }
+
+    /// Whether a topic of this name exists, and is a shuffle.
+    pub(crate) async fn exists(client: &Client, name: &str) -> Result<bool> {
+        let telling = ["retention.bytes", "message.timestamp.type"];
+        let found = Self::new(name, 1)?
+            .internal()
+            .recognise(client, &telling, |record| {
+                Frame::decode(record.value().unwrap_or_default()).is_ok()
+            });
+        Ok(found.await?.is_some())
+    }
+
+    fn internal(&self) -> InternalTopic {
         let retention = i64::try_from(self.retention.unwrap_or(WEEK).as_millis()).unwrap_or(-1);
         let retention = if self.is_purged { -1 } else { retention };
         let least = self.retention.unwrap_or(DAY);
@@ -118,9 +146,6 @@ impl ShuffleTopic {
                     kind != "CreateTime" || all.get("retention.ms").and_then(limit).is_none()
                 },
             )
-            .ensure(client)
-            .await
-            .map(drop)
     }
 
     pub(crate) fn check_partitions(&self, found: usize) -> Result<()> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::frame::Frame;
 use super::key::Key;
 use super::lease::{Lease, Leases};
-use super::marker::{self, HEADER_NAME, LaneState, MAX_LANES};
+use super::marker::{self, HEADER_NAME, LaneState, check_lanes};
 use super::outbox::{Outbox, Promise};
 use super::recall::last_watermarks;
 use super::topic::ShuffleTopic;
@@ -103,15 +103,6 @@ impl ShuffleWriterBuilder {
     }
 }
 
-pub(super) fn check_lanes(lanes: u32) -> Result<()> {
-    if (1..=MAX_LANES).contains(&lanes) {
-        return Ok(());
-    }
-    Err(Error::config(format!(
-        "a shuffle can have 1 to {MAX_LANES} lanes, not {lanes}"
-    )))
-}
-
 impl ShuffleWriter {
     /// `lanes` counts the lanes of all processes together. Readers wait for every one of them.
     pub fn builder(client: &Client, topic: ShuffleTopic, lanes: u32) -> ShuffleWriterBuilder {
@@ -197,7 +188,7 @@ pub(super) fn saved_promise(
             ),
         )),
         None if text.starts_with(Promise::PREFIX) => Err(Error::corrupt(format!(
-            "the state saved for {name} is damaged or from a newer release: {text:?}"
+            "the state saved for {name} is damaged or from a newer release: {text:?}; upgrade, or start again with `handover app reset` or from no checkpoint"
         ))),
         _ => Ok(Promise::NOTHING),
     }

@@ -277,6 +277,7 @@ impl Copy {
         let (partition, offset) = (*partition, std::mem::replace(next, *next + 1));
         let input = kafka.input[partition][offset];
         if !self.outbox.is_introduced(partition as u32) {
+            self.outbox.introduce();
             self.send_markers();
         }
         self.output.push(Output::Record { partition, offset });
@@ -313,11 +314,11 @@ impl Copy {
                 self.outbox.update(number as u32, NO_WATERMARK, state);
             }
         }
+        self.outbox.announce();
         self.send_markers();
     }
 
     fn send_markers(&mut self) {
-        self.outbox.announce();
         while let Some(owed) = self.outbox.owed() {
             let marker = Marker::decode(&owed.value, Some(&owed.header)).unwrap();
             self.output.push(Output::Marker(marker));

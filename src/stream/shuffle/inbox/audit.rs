@@ -53,7 +53,8 @@ impl Inbox {
                     let message = format!(
                         "shuffle partition {partition} starts at offset {start} and {problem}, so \
                          its watermark cannot move; restart the writers, which announces their \
-                         lanes again, or reset the reader and start a new run"
+                         lanes again, or reset the reader and start a new run; a job does both after \
+                         `handover app reset`"
                     );
                     Err(Error::new(ErrorKind::OffsetOutOfRange, message).at(&partition))
                 }));

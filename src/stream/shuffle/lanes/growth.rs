@@ -4,36 +4,28 @@
 //! watermark were read. So one look at the metadata, after reading them and before announcing it, is
 //! enough. The marker then carries the higher count of lanes, and readers wait for the new one.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::error::Result;
-use crate::stream::engine::{Agreement, Plan};
+use crate::stream::engine::{Agreement, Plan, last_partitions};
 
 /// A commit waits no longer for the answer. It then goes without markers.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// The plan with a lane for each partition that the inputs have now. `None` if no broker says in time.
 pub(super) async fn current_plan(agreement: &Agreement, plan: Plan) -> Result<Option<Plan>> {
-    let (client, topics) = (
-        &agreement.client,
-        Vec::from_iter(agreement.inputs.iter().map(|topic| Arc::from(&**topic))),
-    );
-    let found = match client
-        .runtime()
-        .timeout(PATIENCE, client.cluster().describe(Some(&topics)))
-        .await
-    {
-        Some(Ok(metadata)) => metadata,
+    let client = &agreement.client;
+    let look = last_partitions(client, &agreement.inputs);
+    let newest = match client.runtime().timeout(PATIENCE, look).await {
+        Some(Ok(newest)) => newest,
         // The reader reports a topic that is forbidden.
         Some(Err(error)) if !error.is_retriable() => return Ok(Some(plan)),
         _ => return Ok(None),
     };
-    let mut newest = found
-        .topics()
+    match newest
         .iter()
-        .filter_map(|topic| topic.topic_partitions().last());
-    match newest.all(|partition| plan.lane_of(&partition).is_some()) {
+        .all(|partition| plan.lane_of(partition).is_some())
+    {
         true => Ok(Some(plan)),
         false => agreement.agree().await.map(Some),
     }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Lanes;
+use super::{FlinkInputs, Lanes, job_topic_id};
 use crate::actors::admin::Admin;
 use crate::base::error::{Error, Result};
-use crate::base::types::{Checkpoint, Stop, TopicPartition};
+use crate::base::types::{Checkpoint, OffsetReset, Stop, TopicPartition};
 use crate::stream::engine::{Agreement, Engine, EngineSettings, Goal, JobNeeds, MovePolicy, Plan};
 use crate::stream::shuffle::announcer::Announcer;
 use crate::stream::shuffle::marker::MAX_LANES;
@@ -26,12 +26,14 @@ pub(crate) struct LaneSettings {
     pub bounded: bool,
     pub run: u64,
     pub flink_readers: bool,
+    /// The inputs that are shuffles of Flink's, each with its count of lanes.
+    pub flink_inputs: BTreeMap<Arc<str>, u32>,
     /// How to start again, from other input or with other settings.
-    pub remedy: &'static str,
+    pub remedy: String,
 }
 
 impl LaneSettings {
-    pub fn new(group: &str, shuffles: Vec<ShuffleTopic>, remedy: &'static str) -> Self {
+    pub fn new(group: &str, shuffles: Vec<ShuffleTopic>, remedy: String) -> Self {
         Self {
             replication: shuffles.first().and_then(|topic| topic.replication),
             shuffles,
@@ -40,6 +42,7 @@ impl LaneSettings {
             bounded: false,
             run: 0,
             flink_readers: false,
+            flink_inputs: BTreeMap::new(),
             remedy,
         }
     }
@@ -56,9 +59,10 @@ impl LaneSettings {
             isolation: input.settings.isolation,
             run: self.run,
             most_lanes: MAX_LANES as usize,
-            remedy,
+            remedy: remedy.clone(),
         };
         let plan = agreement.agree().await?;
+        let job_topic = job_topic_id(&agreement).await?;
         let run = plan.run;
         let is_of_earlier_run = move |at: &Checkpoint| {
             Promise::parse(at.metadata()).map_or(0, |(saved, _)| saved) < run
@@ -68,7 +72,7 @@ impl LaneSettings {
             replication: self.replication,
             moves: MovePolicy {
                 allows: Box::new(is_of_earlier_run),
-                remedy,
+                remedy: remedy.clone(),
             },
             cuts_batches: false,
         };
@@ -87,7 +91,7 @@ impl LaneSettings {
                 partitions: plan.inputs(),
                 is_done: Arc::new(move |_, at| at.metadata() == done),
                 is_input: |_| true,
-                remedy,
+                remedy: remedy.clone(),
             });
         }
         let mut writers = Vec::new();
@@ -97,10 +101,17 @@ impl LaneSettings {
                 .run_number(run)
                 .flink_readers(self.flink_readers);
             let writer = writer.build().await?;
-            refuse_second_pass(&mut engine, &writer.topic, &plan, remedy).await?;
+            refuse_second_pass(&mut engine, &writer.topic, &plan, &remedy).await?;
             writers.push(writer);
         }
+        let added_from = match engine.feed.settings().offset_reset {
+            OffsetReset::Earliest => usize::MAX,
+            _ => agreement.first_lanes(run).await?,
+        };
         let lanes = Lanes {
+            flink: FlinkInputs::new(self.flink_inputs),
+            job_topic,
+            added_from,
             plan,
             held: BTreeMap::new(),
             announcer: Announcer::new(writers),

@@ -89,9 +89,8 @@ impl Merge {
             .unwrap_or_else(|| text("", ""))
     }
 
-    /// Adopts the table saved at `offset`, unless that is of an earlier run than this one. Lanes that
-    /// only this one knows of are kept.
-    pub fn restore(&mut self, text: &str, offset: i64) -> Result<(), Unusable> {
+    /// The table that was saved at `offset`.
+    pub fn saved_in(text: &str, offset: i64) -> Result<Self, Unusable> {
         let (version, fields) = text
             .strip_prefix(PREFIX)
             .and_then(|rest| rest.split_once(';'))
@@ -101,7 +100,13 @@ impl Merge {
             "2" => fields.rsplit_once(';').ok_or(Unusable::Lost)?,
             _ => return Err(Unusable::Version(version.to_owned())),
         };
-        let mut saved = parse(fields, idle, offset).ok_or(Unusable::Lost)?;
+        parse(fields, idle, offset).ok_or(Unusable::Lost)
+    }
+
+    /// Adopts the table saved at `offset`, unless that is of an earlier run than this one. Lanes that
+    /// only this one knows of are kept.
+    pub fn restore(&mut self, text: &str, offset: i64) -> Result<(), Unusable> {
+        let mut saved = Self::saved_in(text, offset)?;
         if saved.partitions != self.partitions {
             return Err(Unusable::Partitions(saved.partitions));
         }

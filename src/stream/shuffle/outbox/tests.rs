@@ -102,7 +102,48 @@ fn a_saved_lane_has_this_text() {
         "lane/1;7;-5;3",
         "lane/1;7;-5;2;",
         "lane/2;7;-5;2",
+        "lane/3;7;-5;2;",
     ] {
         assert_eq!(Promise::parse(damaged), None);
     }
+}
+
+#[test]
+fn a_promise_with_a_table_keeps_its_text() {
+    let (table, watermark) = ("shuffle/1;9;1;0;5;2;5;0,3", 5);
+    let promise = Promise {
+        watermark,
+        ..Promise::NOTHING
+    };
+    let text = promise.save_with(7, Some(table));
+    assert_eq!(text, "lane/2;7;5;1;shuffle/1;9;1;0;5;2;5;0,3");
+    assert_eq!(Promise::parse(&text), Some((7, promise)));
+    assert_eq!(Promise::table_in(&text), Some(table));
+    assert_eq!(
+        Promise::DONE.save_with(7, Some(table)),
+        Promise::DONE.save(7)
+    );
+}
+
+#[test]
+fn introducing_a_lane_moves_no_time() {
+    let mut outbox = outbox(2, 1, false);
+    outbox.open(0, Promise::NOTHING, BTreeMap::new());
+    drain(&mut outbox);
+    outbox.open(1, Promise::NOTHING, BTreeMap::new());
+    outbox.update(0, 9, Active);
+    outbox.update(1, 5, Leased);
+    outbox.introduce();
+    let owed = outbox.owed().unwrap();
+    let marker = Marker::decode(&owed.value, Some(&owed.header)).unwrap();
+    let (lane, watermark, state) = (1, NO_WATERMARK, Active);
+    assert_eq!(
+        marker.news,
+        [News {
+            lane,
+            watermark,
+            state
+        }]
+    );
+    assert!(outbox.is_introduced(1) && outbox.has_risen());
 }

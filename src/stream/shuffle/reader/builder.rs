@@ -14,8 +14,8 @@ use crate::read::feed::{Feed, IdleCheck, TimeSettings};
 use crate::read::time::millis;
 use crate::stream::shuffle::inbox::{Inbox, Layout};
 use crate::stream::shuffle::inboxes::Inboxes;
+use crate::stream::shuffle::marker::check_lanes;
 use crate::stream::shuffle::topic::ShuffleTopic;
-use crate::stream::shuffle::writer::check_lanes;
 
 /// Configures a [`ShuffleReader`].
 #[derive(Clone, Debug)]
@@ -74,6 +74,7 @@ impl ShuffleReaderBuilder {
     }
 
     /// The number of lanes. Only Flink writers need it, whose `producer parallelism` it is.
+    /// Default: what the topic was given by [`ShuffleTopic::written_by_flink`].
     pub fn lanes(mut self, lanes: u32) -> Self {
         self.lanes = Some(lanes);
         self
@@ -100,7 +101,7 @@ impl ShuffleReaderBuilder {
         self.lanes.map(check_lanes).transpose()?;
         let layout = Layout {
             partitions: self.topic.key_groups().count(),
-            lanes: self.lanes.unwrap_or(0),
+            lanes: self.lanes.unwrap_or(self.topic.flink_lanes),
             run: self.run,
         };
         let mut inboxes = Inboxes::new(self.max_drift.map(millis));

@@ -31,7 +31,7 @@ impl ShuffleStage {
     ) -> ShuffleStageBuilder {
         let group = group.into();
         ShuffleStageBuilder {
-            lanes: LaneSettings::new(&group, vec![topic.clone()], REMEDY),
+            lanes: LaneSettings::new(&group, vec![topic.clone()], REMEDY.into()),
             engine: EngineSettings::new(client, group),
             topic,
         }
