@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 
 use super::data::Data;
 use crate::base::error::BoxError;
+use crate::stream::shuffle::flink;
 
 /// The format of a source's or a sink's keys or values. An error makes the record a
 /// [bad one](super::BadRecords).
@@ -100,6 +101,24 @@ impl<T: Data> Codec for Binary<T> {
 
     fn encode(&self, item: &T, out: &mut Vec<u8>) -> Result<(), BoxError> {
         item.encode(out)
+    }
+}
+
+typed_codec! {
+    /// One of [Flink's basic types](crate::shuffle::flink) or a tuple of them, as its serializers write it.
+    Flink
+}
+
+impl<T: flink::Encode + flink::Decode + 'static> Codec for Flink<T> {
+    type Item = T;
+
+    fn decode(&self, bytes: &[u8]) -> Result<T, BoxError> {
+        Ok(flink::from_slice(bytes)?)
+    }
+
+    fn encode(&self, item: &T, out: &mut Vec<u8>) -> Result<(), BoxError> {
+        item.encode(out);
+        Ok(())
     }
 }
 

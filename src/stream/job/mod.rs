@@ -17,12 +17,13 @@ pub use api::{
 };
 #[cfg(feature = "json")]
 pub use codec::Json;
-pub use codec::{Binary, Codec, Raw, Text};
+pub use codec::{Binary, Codec, Flink, Raw, Text};
 pub use data::Data;
 #[cfg(feature = "json")]
 pub use data::SerdeData;
 pub use definition::Job;
 pub use driver::TestDriver;
 pub use kafka::RunningJob;
+pub(crate) use kafka::StoredOutline;
 pub use run::BadRecords;
 pub use stats::{JobMonitor, JobStats};

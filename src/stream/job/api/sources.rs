@@ -8,7 +8,8 @@ use crate::base::error::BoxError;
 use crate::protocol::record::Record;
 use crate::stream::job::codec::Codec;
 use crate::stream::job::definition::Job;
-use crate::stream::job::run::{Fault, Inlet, Outlet, Reason};
+use crate::stream::job::run::{Fault, Inlet, Intake, Outlet, Reason};
+use crate::stream::shuffle::check_lanes;
 
 impl Job {
     /// The values of a topic's records. One with a null value is a [bad one](crate::stream::BadRecords).
@@ -36,6 +37,50 @@ impl Job {
         topic: &str,
         decode: impl Fn(Record<'_>) -> Result<T, BoxError> + Send + Sync + 'static,
     ) -> Stream<'_, T> {
+        self.inlet(topic, move |record, _| Ok((decode(record)?, None)))
+    }
+
+    /// The elements of a topic that Flink's `FlinkKafkaShuffle` writes with this `producer parallelism`,
+    /// with Flink's timestamps and watermarks. [`Flink`](crate::stream::Flink) is the codec of its basic
+    /// types. Flink writes no key, so give [`key_by`](Stream::key_by) the job's key selector.
+    ///
+    /// A record is late if it is behind the watermarks of all subtasks before it in its partition. When
+    /// they have all finished, so has this source's event time. A [`TestDriver`](crate::stream::TestDriver)
+    /// takes bare elements with their timestamps, and only `advance_event_time` moves their watermark.
+    pub fn flink_source<C: Codec>(
+        &self,
+        topic: &str,
+        parallelism: u32,
+        codec: C,
+    ) -> Stream<'_, C::Item> {
+        let mut stream = self.inlet(topic, move |record, intake| {
+            let (payload, time) = intake.unframe(record)?;
+            Ok((codec.decode(payload)?, time))
+        });
+        let mut graph = self.graph.lock();
+        if let Err(error) = check_lanes(parallelism) {
+            graph.refuse(format!("the parallelism of source `{topic}`: {error}"));
+        }
+        if let Some((index, _)) = stream.source.take() {
+            let inlet = &mut graph.inlets[index];
+            (inlet.disorder, inlet.flink_lanes) = (Some(0), Some(parallelism));
+        }
+        let time = format!("Flink time, from {parallelism} subtasks");
+        graph.source_has(topic, &time);
+        graph.annotate(&stream.lineage, &format!(": {time}"));
+        drop(graph);
+        stream
+    }
+
+    /// `decode` also gives the record's time, if its format has one.
+    fn inlet<T: 'static>(
+        &self,
+        topic: &str,
+        decode: impl Fn(Record<'_>, &Intake) -> Result<(T, Option<i64>), BoxError>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Stream<'_, T> {
         let (outlet, time_of) = (Arc::<Outlet<T>>::default(), TimeOf::<T>::default());
         let (label, mut graph) = (format!("source {topic}"), self.graph.lock());
         let stream = Stream {
@@ -47,9 +92,11 @@ impl Job {
             topic: topic.into(),
             label,
             disorder: None,
+            flink_lanes: None,
             decode: Box::new(move |record, mut envelope, intake, scope| {
-                let value = decode(record).map_err(|why| Fault::Bad(Reason::Malformed, why))?;
-                let stated = time_of.get().map(|time_of| time_of(&value));
+                let (value, time) =
+                    decode(record, intake).map_err(|why| Fault::Bad(Reason::Malformed, why))?;
+                let stated = time_of.get().map(|time_of| time_of(&value)).or(time);
                 intake.time(&mut envelope, stated, record, scope)?;
                 Ok(outlet.push(value, &envelope, scope)?)
             }),
@@ -108,7 +155,7 @@ impl<T: 'static> Stream<'_, T> {
                 graph.source_has(&topic, what);
             }
             None => graph.refuse(
-                "`event_time` or `kafka_time` comes once, straight after its source".into(),
+                "`event_time` or `kafka_time` comes once, straight after its source, and a `flink_source` takes neither".into(),
             ),
         }
         graph.annotate(&self.lineage, &format!(": {what}, disorder {disorder} ms"));

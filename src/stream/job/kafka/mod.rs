@@ -12,4 +12,5 @@ mod sources;
 mod start;
 mod tasks;
 
+pub(crate) use outline::StoredOutline;
 pub use running::RunningJob;

@@ -1,9 +1,10 @@
 //! The topic `JOB-outline`, which says what a job has stored, so that one that does not fit is refused.
 
-use crate::base::error::{Error, Result};
+use crate::actors::admin::Admin;
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::stored::{Format, put_count, put_text};
 use crate::client::Client;
-use crate::stream::engine::Logbook;
+use crate::stream::engine::{Logbook, start_again};
 use crate::stream::job::definition::Settings;
 use crate::stream::job::graph::Outline;
 
@@ -17,7 +18,70 @@ const RETIRED: &str = "retired";
 
 pub(super) async fn open(client: &Client, job: &Settings) -> Result<Logbook> {
     let topic = format!("{}-outline", job.name);
+    if Admin::new(client).look_up(&topic).await?.is_none() {
+        refuse_namesake(client, &job.name).await?;
+    }
     Logbook::open(client, "outline topic", &topic, job.replication).await
+}
+
+/// Jobs `a` and `a-source` would both have the group `a-source`, and its positions topic.
+async fn refuse_namesake(client: &Client, job: &str) -> Result<()> {
+    let shorter = job.strip_suffix("-source").map(str::to_owned);
+    for other in shorter.into_iter().chain([format!("{job}-source")]) {
+        let stored = match StoredOutline::read(client, &other).await {
+            Err(error) if error.kind() == ErrorKind::Authorization => None,
+            stored => stored?,
+        };
+        if stored.is_some_and(|stored| !stored.is_empty()) {
+            return Err(Error::config(format!(
+                "jobs `{job}` and `{other}` would share a group; give this one another name, or remove \
+                 that one with `handover app delete --app {other} --execute`"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// A job's outline, for one who does not have its graph.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct StoredOutline(pub Outline);
+
+impl StoredOutline {
+    /// `None` unless the job has an outline topic.
+    pub async fn read(client: &Client, job: &str) -> Result<Option<Self>> {
+        let topic = format!("{job}-outline");
+        let found = Logbook::existing(client, &topic, |record| {
+            FORMAT.tags(record.value().unwrap_or_default())
+        });
+        let Some(log) = found.await? else {
+            return Ok(None);
+        };
+        let mut stored = Outline::new();
+        let take = |record: &[u8]| match FORMAT.tags(record) {
+            true => apply(&mut stored, record),
+            false => Ok(()),
+        };
+        log.read(take).await.map(|()| Some(Self(stored)))
+    }
+
+    /// So it is until a start has got through all its checks.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn has_event_time(&self) -> bool {
+        !self.0.values().any(|what| what == "no event time")
+    }
+
+    /// The names of each "source", "shuffle" or "step", with whether it has been retired.
+    pub fn names(&self, kind: &str) -> impl Iterator<Item = (&str, bool)> {
+        self.0.iter().filter_map(move |(entry, what)| {
+            Some((
+                entry.strip_prefix(kind)?.strip_prefix(' ')?,
+                what == RETIRED,
+            ))
+        })
+    }
 }
 
 /// Fails unless the job fits what is stored, and gives what is new.
@@ -52,7 +116,10 @@ fn encode(entries: &Outline) -> Vec<u8> {
 fn apply(stored: &mut Outline, record: &[u8]) -> Result<()> {
     let entries = FORMAT.decode(record, |fields| {
         fields.list(|fields| Some((fields.text()?.to_owned(), fields.text()?.to_owned())))
-    })?;
+    });
+    let remedy =
+        "if it is damaged, delete that topic, and the job adopts the graph that it is started with";
+    let entries = entries.map_err(|error| error.advise(remedy))?;
     let agrees = |(name, what): &(String, String)| {
         what == RETIRED || stored.get(name).is_none_or(|old| old == what)
     };
@@ -108,8 +175,9 @@ fn compare(job: &str, stored: &Outline, wanted: &Outline, retired: &[String]) ->
             .map(|(name, how)| format!("{name} {how}")),
     );
     Err(Error::config(format!(
-        "job `{job}` does not fit what it has stored: {}. Change it back;{rename} or start the job under a new name",
-        differences.join(", and ")
+        "job `{job}` does not fit what it has stored: {}. Change it back;{rename} or {}",
+        differences.join(", and "),
+        start_again(job)
     )))
 }
 
@@ -171,7 +239,7 @@ mod tests {
             assert!(
                 error
                     .to_string()
-                    .ends_with("back; or start the job under a new name"),
+                    .ends_with(&format!("back; or {}", start_again("j"))),
                 "{error}"
             );
         }

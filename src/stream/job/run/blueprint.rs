@@ -1,5 +1,6 @@
 //! A job that has been checked and can run, and what a task does with its input. No I/O.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::envelope::{BUNDLE_TRAIL, Envelope, Origin, TRAIL_HEADER, id_of, is_in_range};
@@ -54,6 +55,12 @@ impl Blueprint {
         local
     }
 
+    /// The sources that are shuffles of Flink's, each with its count of lanes.
+    pub fn flink_inputs(&self) -> BTreeMap<Arc<str>, u32> {
+        let lanes = |inlet: &Inlet| Some((inlet.topic.clone(), inlet.flink_lanes?));
+        self.inlets.iter().filter_map(lanes).collect()
+    }
+
     /// Every copy reads a global table, so a bad record of one cannot be a dead letter just once.
     pub fn update_globals(&self, partition: &TopicPartition, record: Record<'_>) -> Result<()> {
         let offset = record.offset();
@@ -102,7 +109,7 @@ impl Blueprint {
         let mut take = |envelope: Option<Envelope<'_>>| {
             let mut envelope = envelope.ok_or_else(|| {
                 Error::corrupt(format!(
-                    "the record at offset {} of {topic}-{task} is damaged or from a newer release",
+                    "the record at offset {} of {topic}-{task} is damaged or from a newer release; upgrade, or start again with `handover app reset`",
                     record.offset()
                 ))
             })?;

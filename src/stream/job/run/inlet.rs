@@ -6,9 +6,10 @@ use std::time::Duration;
 use super::envelope::{Envelope, Origin, Original, TIME_LIMIT, id_of};
 use super::rules::{BadRecords, Fault, Flow, Reason};
 use super::scope::Scope;
-use crate::base::error::Result;
+use crate::base::error::{BoxError, Result};
 use crate::protocol::record::Record;
 use crate::read::time::ceiling;
+use crate::stream::shuffle::{Frame, Rises};
 
 /// Decodes a record, has it [timed](Intake::time), and passes it on.
 pub(crate) type Decode =
@@ -19,6 +20,8 @@ pub(crate) struct Inlet {
     pub label: String,
     /// `None` without event time.
     pub disorder: Option<i64>,
+    /// If it is a shuffle of Flink's, how many subtasks write it. Only their markers move its time.
+    pub flink_lanes: Option<u32>,
     pub decode: Decode,
 }
 
@@ -34,6 +37,9 @@ pub(crate) struct Intake {
     max_future: Option<Duration>,
     now: i64,
     original: Vec<u8>,
+    follows_records: bool,
+    /// If the records are Flink's frames. A test driver's are their bare payloads.
+    rises: Option<Rises>,
 }
 
 impl Intake {
@@ -56,11 +62,37 @@ impl Intake {
             max_future,
             now,
             original: Vec::new(),
+            follows_records: inlet.flink_lanes.is_none(),
+            rises: None,
+        }
+    }
+
+    /// For a batch of a Flink shuffle, with what its markers do to the watermark.
+    pub fn following(self, rises: Option<Rises>) -> Self {
+        Self { rises, ..self }
+    }
+
+    /// The payload of a record of a Flink shuffle, and its timestamp if it has one.
+    pub fn unframe<'r>(&self, record: Record<'r>) -> Result<(&'r [u8], Option<i64>), BoxError> {
+        let value = record.value().ok_or("its value is null")?;
+        match self.rises.is_some().then(|| Frame::decode(value)) {
+            None => Ok((value, None)),
+            Some(Ok(Frame::Record { timestamp, payload })) => Ok((payload, timestamp)),
+            Some(_) => Err("it is not a record of a Flink shuffle".into()),
         }
     }
 
     #[inline]
     pub fn read(&mut self, inlet: &Inlet, record: Record<'_>, scope: &mut Scope<'_>) -> Result<()> {
+        if let Some(rises) = &self.rises
+            && let Some(Ok(Frame::Watermark { .. })) = record.value().map(Frame::decode)
+        {
+            if let Ok(index) = rises.binary_search_by_key(&record.offset(), |(offset, _)| *offset) {
+                self.watermark = self.watermark.max(rises[index].1.min(TIME_LIMIT));
+            }
+            self.has_time = true;
+            return Ok(());
+        }
         let mut original = std::mem::take(&mut self.original);
         let keeps_original = matches!(scope.rules.bad_records, BadRecords::DeadLetters(_));
         if keeps_original {
@@ -117,7 +149,9 @@ impl Intake {
         if is_far {
             scope.local.counts.far_future += 1;
         } else {
-            self.watermark = self.watermark.max(time - self.disorder.unwrap_or(0) - 1);
+            if self.follows_records {
+                self.watermark = self.watermark.max(time - self.disorder.unwrap_or(0) - 1);
+            }
             self.has_time = true;
         }
         Ok(())
