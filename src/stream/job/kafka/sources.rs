@@ -150,7 +150,8 @@ impl Sources {
                 time.map_or(i64::MIN, |at| at.watermark),
                 self.max_future,
                 epoch_millis(),
-            );
+            )
+            .following(self.lanes.flink.take_markers(batch)?);
             self.in_hand = Some(match self.relay.wants(batch, more_follow) {
                 true => {
                     let batch = batch.clone();

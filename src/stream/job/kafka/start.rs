@@ -14,7 +14,7 @@ use crate::base::types::Compression;
 use crate::client::Client;
 use crate::read::align::Aligner;
 use crate::read::time::EventTime;
-use crate::stream::engine::{EngineSettings, Workers};
+use crate::stream::engine::{EngineSettings, Workers, start_again};
 use crate::stream::job::definition::{Job, Settings};
 use crate::stream::job::run::Blueprint;
 use crate::stream::job::stats::{JobMonitor, JobStats};
@@ -116,7 +116,8 @@ impl Job {
         let lanes = LaneSettings {
             bounded: settings.bounded,
             replication: settings.replication,
-            ..LaneSettings::new(&group, written, "start the job under a new name")
+            flink_inputs: job.flink_inputs(),
+            ..LaneSettings::new(&group, written, start_again(&settings.name))
         };
         let (engine, lanes) = Box::pin(lanes.start(engine)).await?;
         let workers = Workers::new(settings.threads)?;
