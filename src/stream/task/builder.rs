@@ -234,10 +234,10 @@ impl<P> TasksBuilder<P> {
         let shape = Shape {
             topics: topics.iter().map(|topic| topic.as_str().into()).collect(),
             count,
-            layouts: Vec::from_iter(self.shuffles.iter().map(|&(_, run)| Layout {
+            layouts: Vec::from_iter(self.shuffles.iter().map(|(topic, run)| Layout {
                 partitions: count.cast_unsigned(),
-                lanes: 0,
-                run,
+                lanes: topic.flink_lanes,
+                run: *run,
             })),
             bounded: self.bounded,
         };
@@ -254,11 +254,14 @@ impl<P> TasksBuilder<P> {
             replication: self.replication,
             moves: MovePolicy {
                 allows: Box::new(move |_| stateless),
-                remedy: "start the job under a new name",
+                remedy: engine::start_again(&self.application),
             },
             cuts_batches: true,
         };
         let mut engine = engine::Engine::start(settings, Some(needs)).await?;
+        if !stateless && !self.bounded && self.shuffles.is_empty() {
+            engine.refuse_growth(&topics, count);
+        }
         let setup = stores
             .prepare(&mut engine, count, shape.partitions())
             .await?;
@@ -287,7 +290,7 @@ impl<P> TasksBuilder<P> {
                     isolation: engine.feed.settings().isolation,
                     run: 0,
                     most_lanes: usize::MAX,
-                    remedy: "start the job under a new name",
+                    remedy: engine::start_again(&self.application),
                 };
                 engine.feed.stop_at(agreement.agree().await?.stops());
                 engine.set_goal(Goal {
@@ -296,7 +299,7 @@ impl<P> TasksBuilder<P> {
                         SavedTime::read(partition, Some(at)).is_ok_and(|at| at.task == END_OF_TIME)
                     }),
                     is_input: |_| true,
-                    remedy: "start the job under a new name",
+                    remedy: engine::start_again(&self.application),
                 });
             }
         }

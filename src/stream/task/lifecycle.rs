@@ -88,7 +88,7 @@ impl Shape {
             .find(|partition| partition.partition() >= *count)
         {
             return Err(Error::config(format!(
-                "{added} is beyond the {count} partitions that the state is laid out for; adding partitions moves keys, so start a new application"
+                "{added} is beyond the {count} partitions that the state is laid out for; adding partitions moves keys, so restart tasks that have no store, and for others, see `handover app reset`"
             )));
         }
         let present: BTreeSet<_> = partitions

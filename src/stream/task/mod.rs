@@ -26,7 +26,10 @@ pub use context::Context;
 pub(crate) use handler::{Handler, Handling};
 pub(crate) use inputs::Unit;
 pub use monitor::{Monitor, TaskStats};
+pub(crate) use plain::SavedTime;
 pub use processor::{Input, Processor};
+#[cfg(feature = "unstable")]
+pub(crate) use store::Mark;
 #[cfg(feature = "disk-store")]
 pub use store::OnDisk;
 pub(crate) use store::{Agenda, LooseStore, StoreKey, sortable, split_time, store_key};
@@ -36,5 +39,3 @@ pub use store::{
 pub use tasks::Tasks;
 pub use timers::Timer;
 pub(crate) use timers::Timers;
-#[cfg(feature = "unstable")]
-pub(crate) use {plain::SavedTime, store::Mark};

@@ -74,6 +74,10 @@ impl SavedTime {
         }
     }
 
+    pub fn is_in(checkpoint: &Checkpoint) -> bool {
+        checkpoint.metadata().starts_with("t1:")
+    }
+
     pub fn write(self) -> String {
         format!("t1:{}:{}", self.partition, self.task)
     }

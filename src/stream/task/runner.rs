@@ -300,7 +300,8 @@ impl TaskRunner {
                     if saved.task == END_OF_TIME && !self.shape.bounded {
                         let message = format!(
                             "a bounded run has closed event time for {partition}, so further input \
-                             will not be read; start the job under a new name"
+                             will not be read; {}",
+                            crate::stream::engine::start_again(feed.group_id().unwrap_or_default())
                         );
                         return Err(Error::new(ErrorKind::UnreadInput, message).at(partition));
                     }

@@ -116,7 +116,13 @@ impl StorePlan {
                 })?;
             }
             let (topic, config) = InternalTopic::new("changelog", &changelog, self.replication)
-                .partitions(tasks, "it needs as many as the input, and state cannot be repartitioned, so start a new application")
+                .partitions(
+                    tasks,
+                    format!(
+                        "it needs as many as the input, and {}",
+                        engine::keys_have_moved(&application)
+                    ),
+                )
                 .require("cleanup.policy", "compact", "state would be deleted")
                 .roomy()
                 .ensure(&client)
@@ -139,7 +145,8 @@ impl StorePlan {
                         return Err(Error::config(format!(
                             "changelog `{changelog}` holds state of task {task}, and group `{application}` \
                              has no offset to say what input that covers; set the group's offsets, or \
-                             start the job under a new name"
+                             delete that topic, {}",
+                            engine::start_again(&application)
                         )));
                     }
                 }
@@ -214,13 +221,13 @@ fn other_layout(store: &str, stored: &str, used: Use) -> Error {
     let [stored, wanted] = [stored, used.layout()].map(|l| if l.is_empty() { "plain" } else { l });
     Error::config(format!(
         "store `{store}` was written as {stored} and is now declared as {wanted}, whose bytes differ; \
-         declare it as it was, or give it a new name"
+         declare it as it was, or give it a new name, or start again with `handover app reset`"
     ))
 }
 
 fn lost(changelog: &str, how: &str) -> Error {
     Error::config(format!(
         "changelog `{changelog}` {how}, and the job cannot go on without its state; local state is \
-         untouched; restore the topic from a copy, or start the job under a new name"
+         untouched; restore the topic from a copy, or start again with `handover app reset`"
     ))
 }

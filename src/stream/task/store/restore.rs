@@ -92,7 +92,7 @@ impl Restore {
             .transpose()?;
         if wipe && mark.is_some() {
             return Err(Error::usage(
-                "its engine keeps state outside its directory, so it cannot be rebuilt",
+                "its engine keeps state outside its directory, so it cannot be rebuilt; delete that state, and run again",
             ));
         }
         if mark.is_none()
