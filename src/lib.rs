@@ -15,6 +15,7 @@
 //! | Get watermarks, and keep partitions in step | [`time`], [`align`] |
 //! | Repartition by key, keeping event time | [`shuffle`] |
 //! | Keep state across rebalances | [`task`] |
+//! | Describe, reset or delete a job | [`app`] |
 //!
 //! Each client does its I/O on a thread of its own, so these futures run on any executor, or with
 //! none through [`block_on`]. The manual is in the repository's `docs` folder.
@@ -43,7 +44,7 @@ pub mod unstable;
 pub use base::sync;
 pub use read::{align, source, time};
 #[doc(inline)]
-pub use stream::{shuffle, task};
+pub use stream::{app, shuffle, task};
 
 pub use actors::admin::{
     Admin, GroupDescription, GroupListing, MemberDescription, NewTopic, PartitionLag, TopicConfig,

@@ -54,6 +54,14 @@ fn handling(transformer: &mut Transformer, partition: &TopicPartition) {
     send(transformer.seek(partition, any()));
 }
 
+fn operating(app: &app::App) {
+    check!(shareable: app::App, app::AppDescription, app::Removal);
+    send(app.describe());
+    send(app.plan_reset());
+    send(app.plan_delete());
+    send(any::<app::Removal>().execute());
+}
+
 fn managing(admin: &Admin, partition: &TopicPartition) {
     send(admin.create_topic(any()));
     send(admin.ensure_topic(any()));

@@ -9,9 +9,11 @@
 //! | Change values one by one | [`Stream`] |
 //! | Keep state by key | [`Keyed`], with [`Windows`] or as a [`Table`] |
 //! | Test a job with no broker | [`TestDriver`] |
+//! | Describe, reset or delete a job | [`app`] |
 //!
 //! A job runs on the [`shuffle`] and on [`task`]s, which are there for what it cannot express.
 
+pub mod app;
 pub(crate) mod engine;
 mod job;
 pub mod shuffle;
@@ -21,9 +23,9 @@ pub mod task;
 pub(crate) mod transform;
 
 pub use job::{
-    BadRecords, Binary, Codec, Data, GlobalTable, Inner, Job, JobMonitor, JobStats, JoinKind,
-    Keyed, Left, Outer, PerKey, Raw, RunningJob, Stream, Table, TestDriver, Text, Trigger, Window,
-    Windowed, Windows,
+    BadRecords, Binary, Codec, Data, Flink, GlobalTable, Inner, Job, JobMonitor, JobStats,
+    JoinKind, Keyed, Left, Outer, PerKey, Raw, RunningJob, Stream, Table, TestDriver, Text,
+    Trigger, Window, Windowed, Windows,
 };
 #[cfg(feature = "json")]
 pub use job::{Json, SerdeData};
