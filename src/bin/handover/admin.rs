@@ -6,6 +6,7 @@ use handover::{Admin, Client, NewTopic, PartitionLag};
 
 use crate::args::{Lag, Topic};
 use crate::console::Exit;
+use crate::table::cell;
 
 pub async fn topic(client: &Client, args: &Topic) -> Result<(), Exit> {
     let admin = Admin::new(client);
@@ -56,9 +57,6 @@ pub async fn lag(client: &Client, args: &Lag) -> Result<(), Exit> {
 }
 
 fn write_table(out: &mut impl Write, lags: &[PartitionLag]) -> io::Result<()> {
-    fn cell(value: Option<impl ToString>) -> String {
-        value.map_or("-".into(), |value| value.to_string())
-    }
     let titles = ["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "CLIENT"];
     let mut rows = vec![titles.map(String::from)];
     rows.extend(lags.iter().map(|lag| {

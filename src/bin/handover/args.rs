@@ -29,6 +29,9 @@ pub enum Command {
     Topic(Topic),
     /// Show how far a consumer group is behind
     Lag(Lag),
+    /// Describe, reset or delete a stream job
+    #[command(subcommand)]
+    App(App),
 }
 
 // Not `global`: clap would let a repeated flag after the subcommand replace those before it.
@@ -197,6 +200,47 @@ pub struct Lag {
     pub connection: Connection,
 }
 
+#[derive(Subcommand)]
+pub enum App {
+    /// Show its stages, members, tasks, lag, watermarks and topics, and what its time waits for
+    Describe(Job),
+    /// Have its next start read the input from the beginning, with empty state
+    Reset(Removal),
+    /// Delete its groups and internal topics
+    Delete(Removal),
+}
+
+#[derive(Args)]
+pub struct Job {
+    /// The job's name
+    #[arg(long, value_name = "ID")]
+    pub app: String,
+    /// Print JSON
+    #[arg(short = 'J', long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+#[derive(Args)]
+pub struct Removal {
+    /// Carry the plan out; without this it is only printed
+    #[arg(long)]
+    pub execute: bool,
+    #[command(flatten)]
+    pub job: Job,
+}
+
+impl App {
+    pub fn job(&self) -> &Job {
+        match self {
+            Self::Describe(job)
+            | Self::Reset(Removal { job, .. })
+            | Self::Delete(Removal { job, .. }) => job,
+        }
+    }
+}
+
 impl Offset {
     pub fn is_stop(self) -> bool {
         matches!(self, Self::StopTime(_))
@@ -226,6 +270,7 @@ impl Command {
             | Self::Metadata(Metadata { connection, .. })
             | Self::Topic(Topic::Create { connection, .. } | Topic::Delete { connection, .. })
             | Self::Lag(Lag { connection, .. }) => connection,
+            Self::App(app) => &app.job().connection,
         }
     }
 }

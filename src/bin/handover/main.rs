@@ -1,6 +1,7 @@
 //! The `handover` tool. It uses only the crate's public API.
 
 mod admin;
+mod app;
 mod args;
 mod console;
 mod consume;
@@ -11,6 +12,7 @@ mod metadata;
 mod produce;
 mod progress;
 mod starts;
+mod table;
 
 use std::process::ExitCode;
 
@@ -59,6 +61,7 @@ async fn run(command: &Command) -> Result<(), Exit> {
         Command::Metadata(args) => metadata::show(&builder.connect().await?, args).await,
         Command::Topic(args) => admin::topic(&builder.connect().await?, args).await,
         Command::Lag(args) => admin::lag(&builder.connect().await?, args).await,
+        Command::App(args) => app::run(&builder.connect().await?, args).await,
     }
 }
 
