@@ -1,5 +1,6 @@
 //! The `handover` tool, driven from outside as a user's shell would.
 
+mod app;
 mod consume;
 mod inspect;
 mod produce;

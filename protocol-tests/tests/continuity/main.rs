@@ -1,12 +1,14 @@
 //! Stateful jobs through ordinary events: restarts, expiry, retention, failovers and quiet spells.
 
 mod bounded;
+mod growth;
 mod idleness;
 mod job;
 mod lost_input;
 mod markers;
 mod order;
 mod positions;
+mod reset;
 mod starts;
 mod stores;
 mod support;

@@ -22,7 +22,7 @@ async fn write(job: &WindowCount<'_>, hours: Range<i64>) {
 }
 
 /// Exactly the windows before `end` must have come, each once and with the right count.
-async fn check(job: &WindowCount<'_>, end: i64) {
+pub async fn check(job: &WindowCount<'_>, end: i64) {
     let closed = job.closes_before(end).await;
     let wrong = job.differences(end).await;
     let first = &wrong[..wrong.len().min(5)];
@@ -34,11 +34,11 @@ async fn check(job: &WindowCount<'_>, end: i64) {
 }
 
 /// The end of the windows that close when the input has come to this hour.
-fn closed_by(hour: i64) -> i64 {
+pub fn closed_by(hour: i64) -> i64 {
     (hour - 1 - DISORDER) * HOUR
 }
 
-async fn stop(copy: Process) {
+pub async fn stop(copy: Process) {
     copy.signal("TERM");
     copy.wait(PATIENCE).await.success();
 }

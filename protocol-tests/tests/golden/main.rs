@@ -5,6 +5,8 @@ mod load;
 
 use std::collections::BTreeMap;
 
+use handover::app::App;
+use handover::{Admin, Client};
 use jobs::{BOUNDED, ENDLESS, EVENTS, EVENTS_BEFORE_UPGRADE, Job, TALLY, Tally};
 use jobs::{event, event_record, events};
 use load::{State, load};
@@ -119,4 +121,73 @@ async fn tasks_keep_their_counts_and_event_time(state: State) {
         ]
     );
     assert_eq!(stats.rebuilds(), 0);
+}
+
+#[tokio::test]
+async fn the_releases_jobs_are_described_reset_and_deleted_before_any_upgrade() {
+    let kafka = &Cluster::builder().start().await;
+    let load = |job| load(kafka, job, State::OnDisk);
+    let (state_dir, ..) = tokio::join!(load(BOUNDED), load(ENDLESS), load(TALLY));
+    let client = Client::connect(kafka.bootstrap()).await.unwrap();
+    let app = |job: Job| App::new(&client, job.0).unwrap();
+
+    let described = app(BOUNDED).describe().await.unwrap();
+    assert_eq!(
+        (described.watermark(), described.topics.len()),
+        (Some(15_659_999), 4)
+    );
+    let slowest = described
+        .holdups
+        .iter()
+        .find_map(|holdup| holdup.partition.as_ref());
+    assert_eq!(slowest.unwrap().to_string(), "bounded-in-0");
+    let mut expected = [BOUNDED.results(kafka).await, expected_windows()].concat();
+    app(BOUNDED)
+        .plan_reset()
+        .await
+        .unwrap()
+        .execute()
+        .await
+        .unwrap();
+    let flags = ["--bounded", "--idle-timeout", "1h"];
+    let copy = BOUNDED.window_count(kafka, state_dir.path(), &flags).await;
+    copy.wait(PATIENCE).await.success();
+    eventually(PATIENCE, async || {
+        BOUNDED.results(kafka).await.len() >= expected.len()
+    })
+    .await;
+    let mut results = BOUNDED.results(kafka).await;
+    results.sort();
+    expected.sort();
+    assert_eq!(results, expected);
+
+    // After a week's downtime it would have no offsets, and an empty shuffle.
+    for group in ["endless", "endless-source"] {
+        kafka.delete_group(group).await;
+    }
+    for (partition, end) in [(0, 84), (1, 74)] {
+        kafka
+            .delete_records("endless-shuffle", partition, end)
+            .await;
+    }
+    app(ENDLESS)
+        .plan_delete()
+        .await
+        .unwrap()
+        .execute()
+        .await
+        .unwrap();
+    let topics = Admin::new(&client).list_topics().await.unwrap();
+    let left = topics
+        .iter()
+        .map(|topic| topic.name())
+        .filter(|name| name.starts_with("endless"));
+    assert_eq!(Vec::from_iter(left), ["endless-in", "endless-out"]);
+
+    // Nothing but its name says whose this changelog is.
+    let refusal = app(TALLY).plan_reset().await.unwrap_err().to_string();
+    assert!(refusal.contains("`tally-counts-changelog`"), "{refusal}");
+    Tally::run(kafka, tempfile::tempdir().unwrap().path(), &[], 0).await;
+    let plan = app(TALLY).plan_reset().await.unwrap();
+    assert_eq!(plan.deleted_topics()[0].name, "tally-counts-changelog");
 }

@@ -3,6 +3,7 @@
 mod changes;
 mod flink;
 mod nexmark;
+mod removal;
 mod running;
 mod support;
 mod threads;

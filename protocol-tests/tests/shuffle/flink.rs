@@ -6,11 +6,11 @@ use std::fmt::Write;
 use handover::shuffle::{ShuffleEvent, ShuffleReader, ShuffleTopic, ShuffleWriter, flink};
 use protocol_tests::{Process, flink_job, kafka};
 
+use crate::flink_jobs::{WINDOW, check_tasks, check_typed_job};
 use crate::support::{client, new_topic, next};
 
 const LANES: u32 = 3;
 const PARTITIONS: u32 = 4;
-const WINDOW: i64 = 1000;
 
 /// The count for each key group, key and window start.
 type Counts = BTreeMap<(u32, String, i64), u64>;
@@ -76,7 +76,7 @@ async fn run_flink(half: &str, topic: &ShuffleTopic, argument: &str) -> String {
 }
 
 #[tokio::test]
-async fn flink_writes_and_our_readers_count_its_windows() {
+async fn flink_writes_and_our_readers_tasks_and_jobs_count_its_windows() {
     let (client, topic) = (client().await, new_topic(PARTITIONS));
     topic.ensure(&client).await.unwrap();
     let mut text = String::new();
@@ -124,6 +124,14 @@ async fn flink_writes_and_our_readers_count_its_windows() {
     }
     assert_eq!(fired, expected(&topic));
     assert!(watermarks > 3, "time moved only at the end");
+
+    let line = |((_, key, start), count)| format!("{key} {start} {count}");
+    let mut lines = Vec::from_iter(expected(&topic).into_iter().map(line));
+    lines.sort();
+    tokio::join!(
+        Box::pin(check_tasks(&topic, LANES, &lines)),
+        Box::pin(check_typed_job(&topic, LANES, &lines)),
+    );
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod example;
 mod flink;
+mod flink_jobs;
 mod group;
 mod keyed;
 mod lanes;

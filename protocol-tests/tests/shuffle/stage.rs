@@ -1,16 +1,19 @@
 //! The ready writing stage, over input topics.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use handover::align::Aligner;
 use handover::shuffle::{Emitter, ShuffleReader, ShuffleStage, ShuffleStageBuilder, ShuffleTopic};
 use handover::time::EventTime;
 use handover::{
-    Admin, Checkpoint, Client, ErrorCode, ErrorKind, Isolation, Message, Producer, Record,
-    TopicPartition,
+    Admin, Checkpoint, Client, ErrorCode, ErrorKind, Isolation, Message, OffsetReset, Producer,
+    Record, TopicPartition,
 };
+use kafka_protocol::messages::MetadataRequest;
 use protocol_tests::proxy::{ApiKey, Fault};
-use protocol_tests::{PATIENCE, eventually, kafka, unique, within};
+use protocol_tests::{PATIENCE, eventually, eventually_some, kafka, unique, within};
 
 use crate::support::{assert_mentions, client, new_topic, read_to};
 
@@ -193,6 +196,107 @@ async fn a_partition_added_to_the_input_becomes_a_lane() {
     assert_eq!(run_to(&mut stage, &mut reader, "w149").await, "300 w149");
     assert_eq!(reader.waiting_for(), [1]);
     assert_eq!(stage.input_of(1).unwrap().partition(), 1);
+}
+
+#[tokio::test]
+async fn taking_over_a_lane_does_not_carry_time_past_an_added_partition() {
+    let mut job = Job::new(2).await;
+    let id = job.rename_client().await;
+    // Nothing is committed, and so nothing checked, until a copy closes.
+    let copy = || {
+        let stage = job.stage().commit_interval(PATIENCE);
+        stage.consumer(|member| member.heartbeat_interval(Duration::from_millis(100)))
+    };
+    let mut stayer = copy().build().await.unwrap();
+    let mut leaver = copy()
+        .producer(|p| p.transactional_id("leaver"))
+        .build()
+        .await
+        .unwrap();
+    // Writing to the new partition must not be what tells the stages' client of it.
+    job.client = client().await;
+    let (admin, routed) = (Admin::new(&job.client), AtomicUsize::new(0));
+    let counting = |record: Record<'_>, out: &mut Emitter| {
+        routed.fetch_add(1, SeqCst);
+        route(record, out);
+    };
+    let feed = async |partition, time| {
+        let before = routed.load(SeqCst);
+        job.feed(partition, &[time]).await;
+        eventually(PATIENCE, async || routed.load(SeqCst) > before).await;
+    };
+    let share = eventually_some(PATIENCE, async || {
+        let group = admin.describe_group(&job.group).await.ok()?;
+        let shares = group.members().iter().filter(|m| m.assignment().len() == 1);
+        let mut shares = Vec::from_iter(shares);
+        shares.sort_by_key(|member| member.client_id().starts_with("leaver"));
+        (shares.len() == 2).then(|| [0, 1].map(|n| shares[n].assignment()[0].partition()))
+    });
+    let story = async {
+        let first = async {
+            let [own, other] = share.await;
+            feed(other, "500").await;
+            feed(own, "100").await;
+            // Each has then sent a marker and a record, so the leaver has no batch in hand.
+            let sent = async || {
+                let ends = kafka()
+                    .await
+                    .end_offsets(job.topic.name(), Isolation::ReadUncommitted);
+                ends.await[0] >= 4
+            };
+            eventually(PATIENCE, sent).await;
+            (own, other)
+        };
+        let (own, other) = tokio::select! {
+            ended = leaver.run(counting) => panic!("{ended:?}"),
+            lanes = first => lanes,
+        };
+        // Opening a lane begins with a look at the job topic, and no record is routed until it ends.
+        let log = format!("{}-job", job.group);
+        let opening = kafka().await.proxy().on(&id).when(move |request: &MetadataRequest| {
+            matches!(request.topics.as_deref(), Some([only]) if only.name.as_ref().is_some_and(|name| ***name == *log))
+        });
+        leaver.close(PATIENCE).await.unwrap();
+        opening.inject(Fault::None).await_hits(1).await;
+        feed(own, "101").await;
+
+        kafka().await.add_partitions(&job.input, 3).await;
+        job.feed(2, &["150"]).await;
+        feed(own, "300").await;
+        feed(other, "600").await;
+    };
+    tokio::select! {
+        ended = stayer.run(counting) => panic!("{ended:?}"),
+        () = Box::pin(story) => {}
+    }
+    stayer.close(PATIENCE).await.unwrap();
+    let (mut stage, mut reader) = (job.stage().build().await.unwrap(), job.reader(0).await);
+    job.feed(2, &["700"]).await;
+    let words = run_to(&mut stage, &mut reader, "700").await;
+    assert!(words.split(' ').any(|word| word == "150"), "{words}");
+}
+
+#[tokio::test]
+async fn an_added_partition_is_read_whole_even_if_new_jobs_start_at_the_end() {
+    let job = Job::new(1).await;
+    let stage = || {
+        job.stage()
+            .consumer(|member| member.offset_reset(OffsetReset::Latest))
+    };
+    let mut first = stage().build().await.unwrap();
+    run_during(&mut first, job.await_committed(0)).await;
+    first.close(PATIENCE).await.unwrap();
+
+    kafka().await.add_partitions(&job.input, 3).await;
+    job.feed(1, &["150"]).await;
+    // As a copy would that had got the last partition, while the one with the other was killed.
+    let last = [(TopicPartition::new(&*job.input, 2), Checkpoint::new(0))];
+    Admin::new(&job.client)
+        .set_group_offsets(&job.group, last)
+        .await
+        .unwrap();
+    let (mut second, mut reader) = (stage().build().await.unwrap(), job.reader(0).await);
+    assert_eq!(run_to(&mut second, &mut reader, "150").await, "150");
 }
 
 #[tokio::test]
