@@ -10,9 +10,11 @@
 //! | Keep state by key | [`Keyed`], with [`Windows`] or as a [`Table`] |
 //! | Read state from outside | [`RunningJob::rows`], [`RunningJob::windows`] |
 //! | Test a job with no broker | [`TestDriver`] |
+//! | Describe, reset or delete a job | [`app`] |
 //!
 //! A job runs on the [`shuffle`] and on [`task`]s, which are there for what it cannot express.
 
+pub mod app;
 pub(crate) mod engine;
 mod job;
 pub mod shuffle;
@@ -22,9 +24,9 @@ pub mod task;
 pub(crate) mod transform;
 
 pub use job::{
-    BadRecords, Binary, Codec, Data, GlobalTable, Inner, Job, JobMonitor, JobStats, JoinKind,
-    Keyed, Left, OrderedKey, Outer, PerKey, Raw, RowQuery, RunningJob, Stream, Table, TestDriver,
-    Text, Trigger, Window, WindowQuery, Windowed, Windows,
+    BadRecords, Binary, Codec, Data, Flink, GlobalTable, Inner, Job, JobMonitor, JobStats,
+    JoinKind, Keyed, Left, OrderedKey, Outer, PerKey, Raw, RowQuery, RunningJob, Stream, Table,
+    TestDriver, Text, Trigger, Window, WindowQuery, Windowed, Windows,
 };
 #[cfg(feature = "json")]
 pub use job::{Json, SerdeData};

@@ -11,7 +11,7 @@ use crate::read::source::{
     Subscription, Work,
 };
 use crate::sink::Prepared;
-use crate::stream::engine::Position;
+use crate::stream::engine::{Notice, Position};
 use crate::stream::task::{Mark, SavedTime};
 use crate::{Checkpoint, OffsetReset, Result, TopicPartition};
 
@@ -46,6 +46,7 @@ pub fn decode(data: &[u8]) {
             Prepared::from_bytes(bytes).map(|token| token.to_bytes()),
             Report::decode(bytes).map(|report| report.encode()),
             Position::decode(bytes).map(|position| position.encode()),
+            Notice::decode(bytes).map(|notice| notice.encode()),
         ];
         for written in written.into_iter().flatten() {
             assert_eq!(written, bytes);

@@ -4,6 +4,7 @@ mod changes;
 mod flink;
 mod nexmark;
 mod queries;
+mod removal;
 mod running;
 mod support;
 mod threads;

@@ -28,8 +28,11 @@ pub use context::Context;
 pub(crate) use handler::{Handler, Handling};
 pub(crate) use inputs::Unit;
 pub use monitor::{Monitor, TaskStats};
+pub(crate) use plain::SavedTime;
 pub use processor::{Input, Processor};
 pub use queries::{Answer, Queries};
+#[cfg(feature = "unstable")]
+pub(crate) use store::Mark;
 #[cfg(feature = "disk-store")]
 pub use store::OnDisk;
 pub(crate) use store::{Agenda, LooseStore, StoreKey, sortable, split_time, store_key};
@@ -39,5 +42,3 @@ pub use store::{
 pub use tasks::Tasks;
 pub use timers::Timer;
 pub(crate) use timers::Timers;
-#[cfg(feature = "unstable")]
-pub(crate) use {plain::SavedTime, store::Mark};

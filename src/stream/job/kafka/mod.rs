@@ -13,5 +13,6 @@ mod sources;
 mod start;
 mod tasks;
 
+pub(crate) use outline::StoredOutline;
 pub use queries::{RowQuery, WindowQuery};
 pub use running::RunningJob;
