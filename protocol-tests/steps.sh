@@ -40,6 +40,9 @@ install_tools() {
   command -v cc >/dev/null || missing+=(build-essential)
   command -v openssl >/dev/null || missing+=(openssl)
   command -v setpriv >/dev/null || missing+=(util-linux)
+  PATH=$PATH:/usr/sbin command -v krb5kdc >/dev/null || missing+=(krb5-kdc)
+  PATH=$PATH:/usr/sbin command -v kadmin.local >/dev/null || missing+=(krb5-admin-server)
+  command -v kinit >/dev/null || missing+=(krb5-user)
   python3 -m pip --version &>/dev/null || missing+=(python3-pip)
   ((${#missing[@]})) || return 0
   ((EUID == 0)) || sudo=(sudo -n)
@@ -49,7 +52,7 @@ install_tools() {
       install_tools again
     return
   fi
-  echo "The tests need Linux with JDK 17 or later, Maven, kcat, curl, pip, OpenSSL and a C compiler." >&2
+  echo "The tests need Linux with JDK 17 or later, Maven, kcat, curl, pip, OpenSSL, MIT Kerberos and a C compiler." >&2
   echo "On Debian 12, Ubuntu 24.04 or later: sudo apt-get install ${missing[*]}" >&2
   return 1
 }

@@ -62,3 +62,7 @@ mod queries {}
 
 #[doc = include_str!("../docs/jobs.md")]
 mod jobs {}
+
+#[cfg(feature = "avro")]
+#[doc = include_str!("../docs/registry.md")]
+mod registry {}

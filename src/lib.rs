@@ -10,6 +10,7 @@
 //! | Share partitions in a group | [`GroupConsumer`] |
 //! | Handle many records at once, in order for each key | [`Runner`] |
 //! | Read, process and write exactly once | [`Transformer`] |
+//! | Read and write Avro, Protobuf and JSON with a schema registry | `registry`, with a feature for each |
 //! | Manage topics and groups | [`Admin`] |
 //! | Discover partitions and checkpoint a source | [`source`] |
 //! | Write exactly once from an engine that takes checkpoints | [`sink`] |
@@ -22,7 +23,8 @@
 //! none through [`block_on`]. The manual is in the repository's `docs` folder.
 //!
 //! The only foreign types in the API are `Bytes` from bytes 1, the `Stream` trait of futures-core
-//! 0.3, serde 1's traits and serde_json's `Value` with the `json` feature and, with the `rustls-023` feature, that release's
+//! 0.3, serde 1's traits and serde_json's `Value` with the `json` feature and a registry's, prost 0.14's `Message` with
+//! `protobuf` and, with the `rustls-023` feature, that release's
 //! `ClientConfig`.
 
 #![warn(missing_debug_implementations, unnameable_types)]
@@ -35,6 +37,8 @@ mod config;
 mod doctests;
 mod protocol;
 mod read;
+#[cfg(feature = "registry")]
+pub mod registry;
 pub mod stream;
 #[cfg(feature = "testing")]
 pub mod testing;
@@ -62,13 +66,17 @@ pub use base::health::Health;
 pub use base::runtime::block_on;
 pub use base::stats::{Latency, Stats};
 pub use base::types::{
-    Checkpoint, Compression, GroupMembership, Isolation, OffsetReset, Start, Stop, TopicPartition,
+    Checkpoint, Compression, Field, Framing, GroupMembership, Isolation, OffsetReset, Start, Stop,
+    TopicPartition,
 };
 pub use client::cluster::{BrokerMetadata, Metadata, PartitionMetadata, TopicMetadata};
 pub use client::{Client, ClientBuilder};
 pub use config::{Acks, Assignor, GroupProtocol, KeyHash};
+pub use config::{AwsIam, Kerberos, Oidc, SaslExchange, SaslMechanism};
 pub use config::{Dialect, Properties, Sasl, Tls, Token, TokenRequest, TokenSource};
 pub use protocol::record::{Batch, Header, Headers, OwnedRecord, Record, Records, TimestampType};
+#[cfg(feature = "trace-context")]
+pub use protocol::trace::TraceContext;
 pub use read::consumer::{Consumer, ConsumerBuilder};
 pub use read::consumer::{GroupConsumer, GroupConsumerBuilder};
 pub use read::runner::{Order, Runner, RunnerBuilder};

@@ -18,7 +18,7 @@ use tree::Tree;
 
 /// From the bottom up. Each may import those before it.
 const LAYERS: &[&str] = &[
-    "base", "config", "protocol", "client", "actors", "read", "stream",
+    "base", "config", "protocol", "client", "actors", "registry", "read", "stream",
 ];
 
 /// All that the in-memory cluster may import: if it shared the client's logic, it would share the

@@ -71,6 +71,7 @@ pub struct ClusterBuilder {
     version: KafkaVersion,
     stock: bool,
     full_jit: bool,
+    jvm_options: Vec<String>,
     plugins: Vec<(&'static str, &'static str)>,
     pub(crate) features: Vec<String>,
     pub(crate) listeners: Vec<Listener>,
@@ -92,6 +93,7 @@ impl ClusterBuilder {
             version: KafkaVersion::from_env(),
             stock: false,
             full_jit: false,
+            jvm_options: Vec::new(),
             plugins: Vec::new(),
             features: Vec::new(),
             listeners: Vec::new(),
@@ -172,6 +174,12 @@ impl ClusterBuilder {
         self
     }
 
+    /// Adds an option to the nodes' JVMs.
+    pub fn jvm_option(mut self, option: String) -> Self {
+        self.jvm_options.push(option);
+        self
+    }
+
     /// Starts the cluster and waits until every broker serves.
     pub async fn start(self) -> Cluster {
         let version = self.version;
@@ -182,6 +190,7 @@ impl ClusterBuilder {
         } else {
             Jvm::quick(version).await
         };
+        jvm.options.extend_from_slice(&self.jvm_options);
         if !self.plugins.is_empty() {
             jvm.add(&self.plugins).await;
         }

@@ -33,6 +33,7 @@
 //! | Topics, leaders, offsets, quotas, killing brokers | methods of [`Cluster`]; [`Cluster::call`] for any other request |
 //! | Faults on the wire, old versions, the requests sent | [`Cluster::proxy`] and the [`proxy`] module |
 //! | Other clients | [`Cluster::java`], [`Cluster::tool`], [`Cluster::kcat`], [`python`] |
+//! | A schema registry, or any web server | [`apicurio()`], [`Site`] |
 //! | Programs to run, kill and freeze | [`Process`], [`handover_cli`], [`example`] |
 //! | Other Java programs | [`flink_job`], [`maven_classpath`], [`compile_java`], [`QUICK_JVM`] |
 //! | Judging a run for loss, duplicates and order | [`history`]; [`chaos`] makes one under random faults |
@@ -41,6 +42,7 @@
 //! Helpers panic when they fail. Brokers log to `target/kafka-logs`, and do not create topics on demand.
 
 mod admin;
+mod apicurio;
 mod builder;
 mod cache;
 pub mod chaos;
@@ -55,9 +57,11 @@ pub mod proxy;
 mod python;
 pub mod raw;
 mod series;
+mod site;
 mod wait;
 
 pub use admin::metadata_request;
+pub use apicurio::{Apicurio, apicurio};
 pub use builder::{ClusterBuilder, KafkaVersion, Shared, kafka};
 pub use cache::{Port, cache_dir, cached, maven_classpath};
 pub use cluster::Cluster;
@@ -68,6 +72,7 @@ pub use log::CapturedLog;
 pub use process::{Output, Process, example, handover_cli};
 pub use python::python;
 pub use series::Series;
+pub use site::{Page, Site, Visit, page};
 pub use wait::{PATIENCE, eventually, eventually_some, within};
 
 /// A name for a topic, group or client that no other test uses.

@@ -210,3 +210,31 @@ impl GroupMembership {
         }
     }
 }
+
+/// One of the two parts of a record that a codec reads or writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Field {
+    /// Its key.
+    Key,
+    /// Its value.
+    Value,
+}
+
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Key => "key",
+            Self::Value => "value",
+        })
+    }
+}
+
+/// What goes with every key, or every value, that a [codec](crate::stream::Codec) writes to one topic.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Framing {
+    /// The bytes that come first.
+    pub prefix: Vec<u8>,
+    /// A header's name and value.
+    pub header: Option<(String, Vec<u8>)>,
+}

@@ -19,13 +19,17 @@ pub(crate) struct Backoff {
 
 impl Backoff {
     pub fn new(settings: &ClientSettings) -> Self {
+        Self::between(settings.retry_backoff, settings.retry_backoff_max)
+    }
+
+    pub fn between(first: Duration, max: Duration) -> Self {
         // Zero would spin, and the upper bound keeps `Instant` arithmetic from overflowing.
         let bound =
             |delay: Duration| delay.clamp(Duration::from_millis(1), Duration::from_secs(86_400));
-        let first = bound(settings.retry_backoff);
+        let first = bound(first);
         Self {
             first,
-            max: bound(settings.retry_backoff_max).max(first),
+            max: bound(max).max(first),
             failures: 0,
             trouble: Trouble::default(),
         }

@@ -5,6 +5,7 @@ pub(crate) mod cluster;
 mod handle;
 pub(crate) mod net;
 pub(crate) mod sasl;
+pub(crate) mod services;
 mod telemetry;
 
 pub use handle::{Client, ClientBuilder};

@@ -3,9 +3,12 @@
 mod client;
 mod consumer;
 mod group;
+mod logins;
+mod mechanism;
 mod opaque;
 mod producer;
 mod properties;
+mod registry;
 mod sasl;
 mod tls;
 mod token;
@@ -16,17 +19,23 @@ pub(crate) use client::{AddressFamily, ClientSettings};
 pub(crate) use consumer::ConsumerSettings;
 pub(crate) use group::GroupSettings;
 pub use group::{Assignor, GroupProtocol};
+pub use logins::{AwsIam, Kerberos, Oidc};
+pub(crate) use mechanism::BoxedMechanism;
+pub use mechanism::{SaslExchange, SaslMechanism};
 pub(crate) use opaque::{Secret, Supplied};
 pub use producer::{Acks, KeyHash};
 pub(crate) use producer::{ProducerLimits, ProducerSettings};
 pub(crate) use properties::FOR_EVER;
 pub use properties::{Dialect, Properties};
+pub use registry::SubjectStrategy;
+pub(crate) use registry::{RegistryLogin, RegistrySettings};
 pub use sasl::Sasl;
-pub(crate) use sasl::{Bearer, Login, Mechanism, ScramHash};
+pub(crate) use sasl::{Bearer, Issuer, Login, Mechanism, ScramHash};
 #[cfg(feature = "tls")]
 pub(crate) use tls::MaterialSource;
 pub use tls::Tls;
 pub(crate) use tls::{Material, TlsVersion};
+pub(crate) use token::BoxedTokenSource;
 pub use token::{Token, TokenRequest, TokenSource};
 
 /// A client's settings, and the defaults for what is built from it.
@@ -39,6 +48,8 @@ pub(crate) struct Settings {
     /// For transformers, tasks and shuffles, whose results aborted records would spoil. It follows
     /// an `isolation.level` that is written down, but not the Java dialect's default.
     pub stream_isolation: Isolation,
+    /// Or what is wrong with its keys, which matters only to a program that builds a registry.
+    pub registry: Result<RegistrySettings, String>,
 }
 
 impl Default for Settings {
@@ -49,6 +60,7 @@ impl Default for Settings {
             consumer: ConsumerSettings::default(),
             group: GroupSettings::default(),
             stream_isolation: Isolation::ReadCommitted,
+            registry: Ok(RegistrySettings::default()),
         }
     }
 }

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::token::{BoxedTokenSource, TokenSource};
-use super::{Secret, Supplied};
-use crate::base::error::{Error, Result};
+use super::{AwsIam, BoxedMechanism, Kerberos, Oidc, SaslMechanism, Secret, Supplied};
 
 /// A SASL mechanism with its credentials. `Debug` hides the secrets.
 ///
-/// PLAIN and OAUTHBEARER send the secret as it is, so combine them with [`Tls`](crate::Tls).
+/// PLAIN, OAUTHBEARER and MSK's mechanism send what others could use again, so combine them with [`Tls`](crate::Tls).
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Sasl(pub(crate) Mechanism);
@@ -19,6 +18,9 @@ pub(crate) enum Mechanism {
     Plain(Login),
     Scram(ScramHash, Login),
     OAuthBearer(Bearer),
+    AwsMskIam(AwsIam),
+    Gssapi(Kerberos),
+    Own(Supplied<dyn BoxedMechanism>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,10 +39,25 @@ pub(crate) struct Login {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Bearer {
-    /// Properties can ask for the mechanism and leave this to code.
-    pub source: Option<Supplied<dyn BoxedTokenSource>>,
+    pub issuer: Issuer,
     pub extensions: BTreeMap<String, String>,
     pub options: BTreeMap<String, Secret>,
+}
+
+/// Where a client's tokens come from.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Issuer {
+    Source(Supplied<dyn BoxedTokenSource>),
+    Oidc(Box<Oidc>),
+    Aws(AwsIam),
+    /// With the reason. Properties can ask for the mechanism and leave the tokens to code.
+    Unusable(String),
+}
+
+impl Default for Issuer {
+    fn default() -> Self {
+        Self::Unusable("`sasl.oauthbearer.token.endpoint.url` is not set".into())
+    }
 }
 
 impl Sasl {
@@ -70,35 +87,57 @@ impl Sasl {
         Self::with_token_source(None, source)
     }
 
+    /// OAUTHBEARER, with tokens from an OIDC provider. Connecting needs the `oidc` feature.
+    pub fn oidc(provider: Oidc) -> Self {
+        Self(Mechanism::OAuthBearer(Bearer {
+            extensions: provider.extensions.clone(),
+            issuer: Issuer::Oidc(Box::new(provider)),
+            ..Bearer::default()
+        }))
+    }
+
+    /// MSK's own mechanism, `AWS_MSK_IAM`. Connecting needs the `aws-msk-iam` feature.
+    pub fn aws_msk_iam(identity: AwsIam) -> Self {
+        Self(Mechanism::AwsMskIam(identity))
+    }
+
+    /// OAUTHBEARER, with tokens that are signed for MSK. Connecting needs the `aws-msk-iam` feature.
+    pub fn aws_msk_oauth(identity: AwsIam) -> Self {
+        Self(Mechanism::OAuthBearer(Bearer {
+            issuer: Issuer::Aws(identity),
+            ..Bearer::default()
+        }))
+    }
+
+    /// GSSAPI. Connecting needs the `kerberos` feature.
+    pub fn kerberos(tickets: Kerberos) -> Self {
+        Self(Mechanism::Gssapi(tickets))
+    }
+
+    /// A mechanism of your own.
+    pub fn mechanism(mechanism: impl SaslMechanism) -> Self {
+        Self(Mechanism::Own(Supplied(Arc::new(mechanism))))
+    }
+
     /// Keeps the extensions and options that `earlier` took from a properties file.
     pub(crate) fn with_token_source(earlier: Option<Self>, source: impl TokenSource) -> Self {
         let mut bearer = match earlier {
             Some(Self(Mechanism::OAuthBearer(bearer))) => bearer,
             _ => Bearer::default(),
         };
-        bearer.source = Some(Supplied(Arc::new(source)));
+        bearer.issuer = Issuer::Source(Supplied(Arc::new(source)));
         Self(Mechanism::OAuthBearer(bearer))
     }
 }
 
-impl Mechanism {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Plain(_) => "PLAIN",
-            Self::Scram(ScramHash::Sha256, _) => "SCRAM-SHA-256",
-            Self::Scram(ScramHash::Sha512, _) => "SCRAM-SHA-512",
-            Self::OAuthBearer(_) => "OAUTHBEARER",
+impl ScramHash {
+    /// The name of SCRAM with that hash, or else of PLAIN.
+    pub fn mechanism(hash: Option<Self>) -> &'static str {
+        match hash {
+            None => "PLAIN",
+            Some(Self::Sha256) => "SCRAM-SHA-256",
+            Some(Self::Sha512) => "SCRAM-SHA-512",
         }
-    }
-}
-
-impl Bearer {
-    pub fn source(&self) -> Result<&dyn BoxedTokenSource> {
-        self.source.as_ref().map(|source| &*source.0).ok_or_else(|| {
-            Error::config(
-                "sasl.mechanism=OAUTHBEARER needs tokens; call `ClientBuilder::token_source`, or set sasl.oauthbearer.token.endpoint.url to a `file:` path",
-            )
-        })
     }
 }
 

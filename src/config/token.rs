@@ -10,8 +10,8 @@ use crate::base::error::{Error, Result};
 
 /// Supplies OAUTHBEARER tokens.
 ///
-/// A token that states its expiry serves all of a client's connections for four fifths of its
-/// life; without one, the source is asked at every login. Calls never overlap. They run on the
+/// A token that states its expiry serves all of a client's connections, and the next is fetched
+/// after four fifths of its life. Without one, logins ask each time. Calls never overlap. They run on the
 /// client's I/O thread, inside a Tokio runtime, and must not block it.
 pub trait TokenSource: Send + Sync + 'static {
     /// Fetches a token. Wrap failures with [`Error::application`](crate::Error::application).

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::engine::{Engine, EngineSettings, Step, engine_setters};
 use crate::actors::fetch::{Event, Hold, WakeupHandle, resolve};
 use crate::actors::group::{Topics, not_assigned};
-use crate::actors::produce::{Message, Topic};
+use crate::actors::produce::{Message, OwnedMessage, Topic};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::types::{Checkpoint, Isolation, Start, TopicPartition};
 use crate::client::Client;
@@ -117,6 +117,8 @@ impl Transformer {
             )));
         }
         self.check_open("send")?;
+        let traced = message.traced();
+        let message = traced.as_ref().map_or(message, OwnedMessage::as_message);
         self.engine.count(message.size());
         let sent = self.engine.send(topic, message).await;
         self.engine.absorb(sent)

@@ -11,5 +11,6 @@ pub mod record;
 pub mod sample;
 #[cfg(feature = "key-stores")]
 pub mod security;
+pub mod services;
 pub mod shuffle;
 pub mod source;

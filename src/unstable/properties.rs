@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::config::{Acks, KeyHash, Mechanism, Sasl, Settings, TlsVersion};
+use crate::config::{Acks, KeyHash, Mechanism, Sasl, ScramHash, Settings, TlsVersion};
 use crate::{Dialect, Isolation, OffsetReset, Properties, Result};
 
 /// Reads the input as a file, and as a JAAS string, and hides it in a password. Panics on a fault.
@@ -92,7 +92,14 @@ pub fn effective(properties: &Properties) -> Result<BTreeMap<&'static str, Strin
         }
     }
     if let Some(Sasl(mechanism)) = client.sasl {
-        put("sasl.mechanism sasl.mechanisms", &mechanism.name());
+        let name = match &mechanism {
+            Mechanism::Plain(_) => ScramHash::mechanism(None),
+            Mechanism::Scram(hash, _) => ScramHash::mechanism(Some(*hash)),
+            Mechanism::OAuthBearer(_) => "OAUTHBEARER",
+            Mechanism::Gssapi(_) => "GSSAPI",
+            Mechanism::AwsMskIam(_) | Mechanism::Own(_) => "another",
+        };
+        put("sasl.mechanism sasl.mechanisms", &name);
         if let Mechanism::Plain(login) | Mechanism::Scram(_, login) = mechanism {
             put("sasl.username", &login.username);
             put("sasl.password", &login.password.reveal());

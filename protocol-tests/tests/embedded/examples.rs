@@ -26,12 +26,9 @@ async fn every_example_runs_by_itself_on_the_in_memory_cluster() {
     let found: BTreeSet<_> = (folder.read_dir().unwrap())
         .map(|entry| entry.unwrap().path().file_stem().unwrap().to_owned())
         .collect();
-    // `oidc` needs SASL, `common` is a module, and `timely` is a crate with a test of its own.
+    // `common` is a module, and `timely` is a crate with a test of its own.
     let known = EXAMPLES.iter().map(|(name, ..)| *name);
-    let known = known
-        .chain(["oidc", "common", "timely"])
-        .map(Into::into)
-        .collect();
+    let known = known.chain(["common", "timely"]).map(Into::into).collect();
     assert_eq!(found, known);
 
     for (name, lines, text) in EXAMPLES {

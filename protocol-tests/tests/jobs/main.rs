@@ -8,3 +8,4 @@ mod removal;
 mod running;
 mod support;
 mod threads;
+mod traces;

@@ -2,6 +2,8 @@
 
 mod acls;
 mod bed;
+mod kerberos;
+mod msk;
 mod oidc;
 mod pki;
 mod recovery;

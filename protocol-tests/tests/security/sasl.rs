@@ -211,3 +211,47 @@ async fn no_secret_reaches_logs_errors_or_debug_output() {
         assert!(!seen.contains(secret), "{seen}");
     }
 }
+
+/// PLAIN, as an application would write it. Its first start fails, and so does its first password.
+struct OwnPlain(AtomicUsize, AtomicUsize);
+struct Accepted;
+
+impl handover::SaslMechanism for OwnPlain {
+    type Exchange = Accepted;
+
+    fn name(&self) -> &str {
+        "PLAIN"
+    }
+
+    async fn start(&self, host: &str) -> handover::Result<(Accepted, Vec<u8>)> {
+        assert_eq!(host, "127.0.0.1");
+        let password = match (self.0.fetch_add(1, SeqCst), self.1.load(SeqCst)) {
+            (0, _) => return Err(Error::application("the vault is sealed")),
+            (_, 0) => "outdated",
+            _ => PASSWORD,
+        };
+        Ok((Accepted, format!("\0alice\0{password}").into_bytes()))
+    }
+
+    fn refused(&self) {
+        self.1.fetch_add(1, SeqCst);
+    }
+}
+
+impl handover::SaslExchange for Accepted {
+    fn answer(&mut self, _: &[u8]) -> handover::Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+}
+
+#[tokio::test]
+async fn an_applications_own_mechanism_is_retried_and_hears_of_a_refusal() {
+    let own = Sasl::mechanism(OwnPlain(AtomicUsize::new(0), AtomicUsize::new(0)));
+    let client = client("SASL")
+        .await
+        .sasl(own)
+        .connect_in_background()
+        .await
+        .unwrap();
+    Admin::new(&client).list_groups().await.unwrap();
+}

@@ -3,15 +3,14 @@
 use std::fs;
 use std::time::Duration;
 
-use protocol_tests::{Process, handover_cli, unique};
+use protocol_tests::{Output, Process, handover_cli, unique};
 
 use crate::bed::{CONNECTION_STRING, PASSWORD, secured, token};
 use crate::pki;
 
 /// Runs the tool, because a process of its own can have the test's CA among its system roots.
-pub async fn connects(template: &str, listener: &str) {
+pub async fn produces(template: &str, listener: &str, topic: &str) -> Output {
     let kafka = secured().await;
-    let topic = kafka.topic(1).await;
     let text = template
         .replace("{bootstrap}", &kafka.listener(listener))
         .replace("{password}", PASSWORD)
@@ -23,8 +22,14 @@ pub async fn connects(template: &str, listener: &str) {
     let mut tool = handover_cli().await;
     tool.current_dir(pki::file("."))
         .env("SSL_CERT_FILE", "ca.pem");
-    tool.args(["produce", "-t", &topic, "-F"]).arg(path);
-    let output = Process::run(&tool, "hello\n").await;
+    tool.args(["produce", "-t", topic, "-F"]).arg(path);
+    Process::run(&tool, "hello\n").await
+}
+
+pub async fn connects(template: &str, listener: &str) {
+    let kafka = secured().await;
+    let topic = kafka.topic(1).await;
+    let output = produces(template, listener, &topic).await;
     output.success();
     assert_eq!(output.stderr, "");
     assert_eq!(

@@ -2,7 +2,8 @@
 
 use super::message::{Message, SingleHeaders};
 use crate::base::types::TopicPartition;
-use crate::protocol::record::{BatchEncoder, HeaderList, OwnedRecord, RecordFields};
+use crate::protocol::record::{BatchEncoder, HeaderList, Headers, OwnedRecord, RecordFields};
+use crate::protocol::trace::{self, Trace};
 
 /// A [`Message`] that owns its bytes, so it can go through a channel or into a spawned task.
 ///
@@ -42,6 +43,28 @@ impl Message<'_> {
         let mut bytes = Vec::with_capacity(self.size());
         let packed = self.pack(&mut bytes);
         OwnedMessage { packed, bytes }
+    }
+
+    /// A copy that carries the current trace, if there is one and this carries none.
+    #[inline(always)]
+    pub(crate) fn traced(&self) -> Option<OwnedMessage> {
+        trace::current().and_then(|text| self.with_trace(Trace::new(&text)))
+    }
+
+    #[inline(never)]
+    fn with_trace(&self, trace: Trace<'_>) -> Option<OwnedMessage> {
+        let mut own = Vec::new();
+        self.all_fields().headers.write(&mut own);
+        let own = Headers::encoded(&own);
+        if self.has_lost_headers()
+            || own
+                .clone()
+                .any(|it| it.name_bytes() == trace::PARENT.as_bytes())
+        {
+            return None;
+        }
+        let (headers, singles) = (Vec::from_iter(own.chain(trace.headers())), None);
+        Some(Message { singles, ..*self }.headers(&headers).into_owned())
     }
 
     #[inline]

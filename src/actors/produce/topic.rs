@@ -9,6 +9,7 @@ use std::task::{Context, Poll};
 
 use super::layout::{TopicState, missing_partition};
 use super::message::{Message, SINGLE_HEADERS};
+use super::owned::OwnedMessage;
 use super::partitioner::{PartitionContext, place};
 use super::producer::Producer;
 use super::receipt::{BatchOutcome, Delivery, Receipt};
@@ -135,6 +136,22 @@ impl Topic {
         &'a self,
         message: Message<'a>,
     ) -> impl Future<Output = Result<Receipt>> + Send + 'a {
+        let traced = message.traced().map(|message| -> SlowSend<'a> {
+            Box::pin(async move { self.send_untraced(message.as_message()).await })
+        });
+        Sending {
+            topic: self,
+            message,
+            slow: traced,
+        }
+    }
+
+    /// For the crate's own records, which belong to no trace that the application happens to be in.
+    #[inline]
+    pub(crate) fn send_untraced<'a>(
+        &'a self,
+        message: Message<'a>,
+    ) -> impl Future<Output = Result<Receipt>> + Send + 'a {
         Sending {
             topic: self,
             message,
@@ -155,7 +172,9 @@ impl Topic {
     /// As [`send`](Self::send), but a full buffer gives [`ErrorKind::BufferFull`] at once. That is
     /// the one failure that leaves a transaction intact.
     #[inline]
-    pub fn try_send(&self, mut message: Message<'_>) -> Result<Receipt> {
+    pub fn try_send(&self, message: Message<'_>) -> Result<Receipt> {
+        let traced = message.traced();
+        let mut message = traced.as_ref().map_or(message, OwnedMessage::as_message);
         match self.append_if_room(&mut message) {
             Some(receipt) => Ok(receipt),
             None => self.offer(message).map_err(|refusal| self.explain(refusal)),
@@ -352,8 +371,10 @@ impl Topic {
 struct Sending<'a> {
     topic: &'a Topic,
     message: Message<'a>,
-    slow: Option<Pin<Box<dyn Future<Output = Result<Receipt>> + Send + 'a>>>,
+    slow: Option<SlowSend<'a>>,
 }
+
+type SlowSend<'a> = Pin<Box<dyn Future<Output = Result<Receipt>> + Send + 'a>>;
 
 impl Sending<'_> {
     #[cold]

@@ -2,12 +2,14 @@
 
 mod code;
 mod kind;
+mod outside;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use self::code::ErrorCode;
 pub use self::kind::ErrorKind;
+pub(crate) use self::outside::{Cure, Outside};
 use crate::base::types::TopicPartition;
 
 /// A result whose error is this crate's [`Error`].

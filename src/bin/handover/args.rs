@@ -7,6 +7,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 use crate::format::{Format, unescape};
+use crate::schemas::{Files, Formats};
 
 /// Produce to, consume from and inspect Apache Kafka. Short flags mean what they mean in kcat.
 #[derive(Parser)]
@@ -93,6 +94,10 @@ pub struct Produce {
     #[arg(short = 'Z', long)]
     pub null: bool,
     #[command(flatten)]
+    pub formats: Formats,
+    #[command(flatten)]
+    pub schemas: Files,
+    #[command(flatten)]
     pub connection: Connection,
 }
 
@@ -133,6 +138,8 @@ pub struct Consume {
     /// Print null keys and values as NULL
     #[arg(short = 'Z', long)]
     pub null: bool,
+    #[command(flatten)]
+    pub formats: Formats,
     #[command(flatten)]
     pub connection: Connection,
 }

@@ -2,22 +2,28 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 
 use handover::{
-    Batch, Checkpoint, Client, Consumer, ErrorKind, Event, GroupConsumer, Start, Stop,
+    Batch, Checkpoint, Client, Consumer, ErrorKind, Event, GroupConsumer, Record, Start, Stop,
     TopicPartition,
 };
 
 use crate::args::{Consume, Offset};
 use crate::console::{Exit, note};
-use crate::format::write_json;
+use crate::format::{Decoded, write_json};
 use crate::interrupt::{CLOSE_TIMEOUT, Interrupt};
 use crate::progress::Progress;
+use crate::schemas::Codecs;
 use crate::starts::Starts;
 
 pub async fn run(client: &Client, args: &Consume, interrupt: &Interrupt) -> Result<(), Exit> {
     let mut printer = Printer {
         args,
+        codecs: Codecs::to_read(client, &args.formats, |it| {
+            args.json || args.format.shows(it)
+        })?,
         out: BufWriter::with_capacity(64 << 10, io::stdout()),
         left: args.count.unwrap_or(u64::MAX),
         // Records on the same terminal are progress enough.
@@ -118,12 +124,15 @@ async fn read(
             event = interrupt.or(input.poll()), if !finished => event?,
         };
         match (event, &mut *input) {
-            (Ok(Event::Records(batch)), Input::Alone(_)) => drop(printer.print(&batch)?),
-            (Ok(Event::Records(batch)), Input::Member(member)) => {
-                // Only what is known to have been printed may be committed.
-                let offset = printer.print(&batch)?.unwrap_or(batch.next_offset());
-                let resume = Checkpoint::new(offset).with_leader_epoch(batch.leader_epoch());
-                member.mark(batch.partition(), resume)?;
+            (Ok(Event::Records(batch)), input) => {
+                let (left_out, failure) = printer.print(&batch, interrupt).await?;
+                if let Input::Member(member) = input {
+                    // Only what is known to have been printed may be committed.
+                    let offset = left_out.unwrap_or(batch.next_offset());
+                    let resume = Checkpoint::new(offset).with_leader_epoch(batch.leader_epoch());
+                    member.mark(batch.partition(), resume)?;
+                }
+                failure.map_or(Ok(()), Err)?;
             }
             (Ok(Event::Assigned(partitions)), Input::Member(member)) => {
                 for partition in partitions.iter().filter(|p| starts.look_up(p)) {
@@ -144,6 +153,7 @@ async fn read(
 
 struct Printer<'a> {
     args: &'a Consume,
+    codecs: Codecs,
     out: BufWriter<Stdout>,
     /// How many more records `-c` allows.
     left: u64,
@@ -151,27 +161,63 @@ struct Printer<'a> {
 }
 
 impl Printer<'_> {
-    /// Prints and flushes the records, and returns the first offset that `-c` left out.
-    fn print(&mut self, batch: &Batch) -> io::Result<Option<i64>> {
+    /// Prints and flushes the records. Gives the first offset that it left out, and why unless that was `-c`.
+    async fn print(
+        &mut self,
+        batch: &Batch,
+        interrupt: &Interrupt,
+    ) -> io::Result<(Option<i64>, Option<Exit>)> {
         let null: &[u8] = if self.args.null { b"NULL" } else { b"" };
-        let (before, mut left_out) = (self.left, None);
+        let (before, mut left_out, mut failure) = (self.left, None, None);
         for record in batch {
             if self.left == 0 {
                 left_out = Some(record.offset());
                 break;
             }
+            let decoded = match self.codecs.is_empty() {
+                true => Decoded::default(),
+                false => match self.decode(batch, record, interrupt).await? {
+                    Ok(decoded) => decoded,
+                    Err(exit) => {
+                        (left_out, failure) = (Some(record.offset()), Some(exit));
+                        break;
+                    }
+                },
+            };
             self.left -= 1;
             if self.args.json {
-                write_json(&mut self.out, batch.partition(), record)?;
+                write_json(&mut self.out, batch.partition(), record, &decoded)?;
             } else {
                 self.args
                     .format
-                    .write(&mut self.out, batch.partition(), record, null)?;
+                    .write(&mut self.out, batch.partition(), record, &decoded, null)?;
             }
         }
         self.out.flush()?;
         self.progress.advance(before - self.left);
-        Ok(left_out)
+        Ok((left_out, failure))
+    }
+
+    async fn decode(
+        &mut self,
+        batch: &Batch,
+        record: Record<'_>,
+        interrupt: &Interrupt,
+    ) -> io::Result<Result<Decoded, Exit>> {
+        let mut decoding = pin!(self.codecs.decode(record));
+        let decoded = match decoding
+            .as_mut()
+            .poll(&mut Context::from_waker(Waker::noop()))
+        {
+            Poll::Ready(decoded) => Ok(decoded),
+            // The registry may be down, and what has been decoded need not wait for it.
+            Poll::Pending => {
+                self.out.flush()?;
+                interrupt.or(decoding).await
+            }
+        };
+        let failed = |why| Exit::Failed(format!("{}: {why}", batch.partition()));
+        Ok(decoded.and_then(|decoded| decoded.map_err(failed)))
     }
 
     fn remark(&self, event: &Event) {

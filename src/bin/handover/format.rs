@@ -2,9 +2,12 @@
 
 use std::io::{self, Write};
 
-use handover::{Record, TimestampType, TopicPartition};
+use handover::{Field, Record, TimestampType, TopicPartition};
 
 const FIELDS: &str = "tpoTkKsSh";
+
+/// The JSON to print in place of a key, and of a value.
+pub type Decoded = [Option<String>; 2];
 
 #[derive(Clone, Debug)]
 pub struct Format(Vec<Piece>);
@@ -35,14 +38,23 @@ impl Format {
         Ok(Self(pieces))
     }
 
+    pub fn shows(&self, field: Field) -> bool {
+        let letter = b"ks"[field as usize];
+        (self.0.iter()).any(|piece| matches!(piece, Piece::Field(it) if *it == letter))
+    }
+
     /// `null` stands for a null key or value.
     pub fn write(
         &self,
         out: &mut impl Write,
         partition: &TopicPartition,
         record: Record<'_>,
+        decoded: &Decoded,
         null: &[u8],
     ) -> io::Result<()> {
+        let [key, value] = decoded
+            .each_ref()
+            .map(|json| json.as_deref().map(str::as_bytes));
         let size = |field: Option<&[u8]>| field.map_or(-1, |bytes| bytes.len() as i64);
         self.0.iter().try_for_each(|piece| match piece {
             Piece::Text(text) => out.write_all(text),
@@ -50,9 +62,9 @@ impl Format {
             Piece::Field(b'p') => write!(out, "{}", partition.partition()),
             Piece::Field(b'o') => write!(out, "{}", record.offset()),
             Piece::Field(b'T') => write!(out, "{}", record.timestamp()),
-            Piece::Field(b'k') => out.write_all(record.key().unwrap_or(null)),
+            Piece::Field(b'k') => out.write_all(key.or(record.key()).unwrap_or(null)),
             Piece::Field(b'K') => write!(out, "{}", size(record.key())),
-            Piece::Field(b's') => out.write_all(record.value().unwrap_or(null)),
+            Piece::Field(b's') => out.write_all(value.or(record.value()).unwrap_or(null)),
             Piece::Field(b'S') => write!(out, "{}", size(record.value())),
             Piece::Field(_) => record.headers().enumerate().try_for_each(|(n, header)| {
                 let (comma, value) = (&b","[..n.min(1)], header.value().unwrap_or(b"NULL"));
@@ -91,6 +103,7 @@ pub fn write_json(
     out: &mut impl Write,
     partition: &TopicPartition,
     record: Record<'_>,
+    decoded: &Decoded,
 ) -> io::Result<()> {
     let headers = record
         .headers()
@@ -108,8 +121,14 @@ pub fn write_json(
         },
         "ts": record.timestamp(),
         "headers": headers,
-        "key": record.key().map(String::from_utf8_lossy),
-        "payload": record.value().map(String::from_utf8_lossy),
     });
-    writeln!(out, "{line}")
+    // Decoded JSON goes in as text, which keeps its order and all its digits.
+    let fields = [(&decoded[0], record.key()), (&decoded[1], record.value())];
+    let [key, payload] = fields.map(|(json, bytes)| {
+        let plain = || serde_json::json!(bytes.map(String::from_utf8_lossy)).to_string();
+        json.clone().unwrap_or_else(plain)
+    });
+    let mut line = line.to_string();
+    line.pop();
+    writeln!(out, r#"{line},"key":{key},"payload":{payload}}}"#)
 }

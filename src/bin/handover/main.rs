@@ -11,6 +11,7 @@ mod lines;
 mod metadata;
 mod produce;
 mod progress;
+mod schemas;
 mod starts;
 mod table;
 
@@ -43,8 +44,11 @@ fn main() -> ExitCode {
 async fn run(command: &Command) -> Result<(), Exit> {
     let mut properties = properties(command.connection())?;
     match command {
-        Command::Produce(args) => produce::configure(args, &mut properties),
-        Command::Consume(args) => args.check().map_err(|why| Exit::Usage(why.into()))?,
+        Command::Produce(args) => produce::configure(args, &mut properties)?,
+        Command::Consume(args) => {
+            args.check().map_err(|why| Exit::Usage(why.into()))?;
+            args.formats.configure(&mut properties)?;
+        }
         _ => {}
     }
     let builder = ClientBuilder::from_properties(&properties)?;

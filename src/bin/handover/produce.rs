@@ -12,15 +12,17 @@ use crate::console::{Exit, note};
 use crate::interrupt::{CLOSE_TIMEOUT, Interrupt};
 use crate::lines::{self, Chunk};
 use crate::progress::Progress;
+use crate::schemas::Codecs;
 
 const FAILURES_SHOWN: u64 = 10;
 /// The producer's budget counts bytes, so tiny records could pile up receipts without this.
 const MAX_RECEIPTS: usize = 500_000;
 
-pub fn configure(args: &Produce, properties: &mut Properties) {
+pub fn configure(args: &Produce, properties: &mut Properties) -> Result<(), Exit> {
     if let Some(codec) = &args.compression {
         properties.set("compression.type", codec);
     }
+    args.formats.configure(properties)
 }
 
 pub async fn run(
@@ -32,6 +34,9 @@ pub async fn run(
     let producer = Producer::builder(client).build()?;
     let topic = interrupt.or(producer.topic(&args.topic)).await??;
     Exit::unless_partition_exists(&args.topic, args.partition, topic.partition_count())?;
+    let has_keys = args.key_delimiter.is_some();
+    let codecs = Codecs::to_write(client, &args.topic, &args.formats, &args.schemas, has_keys);
+    let codecs = interrupt.or(codecs).await??;
     if transactional {
         interrupt.or(producer.init_transactions()).await??;
         producer.begin_transaction()?;
@@ -40,12 +45,13 @@ pub async fn run(
     let mut ledger = Ledger {
         pending: VecDeque::new(),
         lines: 0,
+        blank: 0,
         failed: 0,
         unknown: 0,
         hopeless: false,
         progress: Progress::new("produced", !args.connection.quiet),
     };
-    let fed = feed(&topic, args, &mut ledger, interrupt).await;
+    let fed = feed(&topic, args, &codecs, &mut ledger, interrupt).await;
     // Receipts tell the same failures as a flush does, line by line.
     let flushed = interrupt.or(producer.flush()).await;
     let mut committed = None;
@@ -57,12 +63,14 @@ pub async fn run(
 
     let Ledger {
         lines,
+        blank,
         failed,
         unknown,
         progress,
         ..
     } = ledger;
     drop(progress);
+    let lines = lines - blank;
     if let Err(Exit::Failed(why)) = &fed {
         note(format_args!("error: {why}"));
     }
@@ -87,6 +95,7 @@ pub async fn run(
 async fn feed(
     topic: &Topic,
     args: &Produce,
+    codecs: &Codecs,
     ledger: &mut Ledger,
     interrupt: &Interrupt,
 ) -> Result<(), Exit> {
@@ -97,11 +106,11 @@ async fn feed(
             input.poll_take(cx)
         });
         match interrupt.or(next).await {
-            Ok(Ok(chunk)) => send(topic, args, chunk, ledger).await?,
+            Ok(Ok(chunk)) => send(topic, args, codecs, chunk, ledger).await?,
             Ok(Err(_)) => return Ok(()),
             Err(interrupted) => {
                 if let Ok(Some(chunk)) = input.try_take() {
-                    send(topic, args, chunk, ledger).await?;
+                    send(topic, args, codecs, chunk, ledger).await?;
                 }
                 return Err(interrupted);
             }
@@ -117,6 +126,7 @@ async fn feed(
 async fn send(
     topic: &Topic,
     args: &Produce,
+    codecs: &Codecs,
     chunk: Chunk,
     ledger: &mut Ledger,
 ) -> Result<(), Exit> {
@@ -150,10 +160,27 @@ async fn send(
         let [key, value] =
             fields.map(|field| field.filter(|bytes| !(args.null && bytes.is_empty())));
         ledger.lines += 1;
-        match topic
-            .send(template.optional_key(key).optional_value(value))
-            .await
-        {
+        let (message, encoded);
+        let plain = template.optional_key(key).optional_value(value);
+        if codecs.is_empty() {
+            message = plain;
+        } else if line.trim_ascii().is_empty() && !args.null {
+            ledger.blank += 1;
+            continue;
+        } else {
+            // A line that ends in CRLF is still a tombstone.
+            let value = value.filter(|value| !(args.null && *value == b"\r"));
+            encoded = match codecs.encode(topic.name(), [key, value]).await {
+                Ok(encoded) => encoded,
+                Err(why) => {
+                    ledger.refuse(ledger.lines, why);
+                    continue;
+                }
+            };
+            message =
+                (encoded.iter()).fold(plain.optional_value(value), |message, it| it.put(message));
+        }
+        match topic.send(message).await {
             Ok(receipt) => ledger.pending.push_back((ledger.lines, receipt)),
             Err(error) => ledger.fail(ledger.lines, &error),
         }
@@ -165,6 +192,8 @@ async fn send(
 struct Ledger {
     pending: VecDeque<(u64, Receipt)>,
     lines: u64,
+    /// Those of them that stand for no record, since they would have to be JSON.
+    blank: u64,
     failed: u64,
     unknown: u64,
     /// A failure came that every later record would meet too.
@@ -202,13 +231,17 @@ impl Ledger {
 
     fn fail(&mut self, line: u64, error: &Error) {
         use ErrorKind::{Authorization, Timeout, UnknownTopic};
-        self.failed += 1;
         self.unknown += u64::from(error.may_be_written());
         self.hopeless |= error.is_fatal()
             || error.must_abort()
             || matches!(error.kind(), Authorization | Timeout | UnknownTopic);
+        self.refuse(line, error);
+    }
+
+    fn refuse(&mut self, line: u64, why: impl std::fmt::Display) {
+        self.failed += 1;
         if self.failed <= FAILURES_SHOWN {
-            note(format_args!("line {line}: {error}"));
+            note(format_args!("line {line}: {why}"));
         }
     }
 }

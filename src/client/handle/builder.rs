@@ -12,6 +12,8 @@ use crate::base::runtime::Runtime;
 use crate::base::stats::Counters;
 use crate::client::cluster::Cluster;
 use crate::client::net::{Address, Dialer, Resolver, Security};
+use crate::client::sasl::mechanism;
+use crate::client::services::Services;
 use crate::client::telemetry::Telemetry;
 use crate::config::{Properties, Sasl, Settings, Tls, TokenSource};
 
@@ -242,14 +244,21 @@ impl ClientBuilder {
             false => Runtime::start().map(|(runtime, thread)| (runtime, Some(Arc::new(thread))))?,
         };
         let counters = Arc::<Counters>::default();
+        let services = Services {
+            runtime: runtime.clone(),
+            timeout: settings.client.connect_timeout,
+            troubles: Arc::default(),
+        };
+        let login = settings.client.sasl.as_ref();
+        let mechanism = login.map(|sasl| mechanism(sasl, &services)).transpose()?;
         let dialer = Dialer {
-            security: Arc::new(Security::load(&settings.client, &runtime).await?),
+            security: Arc::new(Security::load(&settings.client, &runtime, mechanism).await?),
             settings: Arc::new(settings.client.clone()),
             runtime,
             counters: counters.clone(),
             client_id: settings.client.client_id.as_str().into(),
             resolver,
-            troubles: Arc::default(),
+            troubles: services.troubles,
             fails_fast,
         };
         let cluster = Cluster::start(dialer.clone(), seeds);

@@ -119,6 +119,15 @@ impl Client {
             .spawn(crate::base::stats::publish(id, source))
     }
 
+    #[cfg(feature = "registry")]
+    pub(crate) fn services(&self) -> crate::client::services::Services {
+        crate::client::services::Services {
+            runtime: self.runtime().clone(),
+            timeout: self.settings().client.connect_timeout,
+            troubles: self.0.troubles.clone(),
+        }
+    }
+
     pub(crate) fn counters(&self) -> &Arc<Counters> {
         &self.0.counters
     }

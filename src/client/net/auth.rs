@@ -1,22 +1,18 @@
 //! Logging in on a connection, and again before the broker's session ends (KIP-368).
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::{
     SaslAuthenticateRequest, SaslHandshakeRequest, SaslHandshakeResponse,
 };
-use tokio::sync::Mutex;
 
 use super::transport::Transport;
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::runtime::after;
-use crate::client::sasl::{Exchange, Turn};
-use crate::config::{Bearer, ClientSettings, Mechanism, Token, TokenRequest};
+use crate::config::{BoxedMechanism, SaslExchange};
 use crate::protocol::wire::{self, Api, Versions};
 
-/// Below the share of a session at which it is renewed, so that renewing brings a fresh token.
-const TOKEN_REUSE_SHARE: f64 = 0.8;
 /// Each connection renews at a share of its session from this range, so they do not all stall at once.
 const RENEWAL_SHARE: std::ops::Range<f64> = 0.85..0.9;
 /// Leaves time for a request between logins, however short the broker says a session is.
@@ -25,10 +21,8 @@ const MAX_REPLY_ELEMENTS: usize = 1000;
 
 /// A client's credentials.
 pub(super) struct Authenticator {
-    mechanism: Mechanism,
-    timeout: Duration,
-    /// With the time until which it is reused. Wall time, which keeps running while a machine sleeps.
-    token: Mutex<Option<(Token, SystemTime)>>,
+    pub mechanism: Arc<dyn BoxedMechanism>,
+    pub timeout: Duration,
 }
 
 /// One connection's login.
@@ -39,52 +33,6 @@ pub(super) struct SaslSession {
     authenticate_version: i16,
     /// `None` if the broker lets it last for ever.
     renew_at: Option<Instant>,
-}
-
-impl Authenticator {
-    pub fn new(mechanism: &Mechanism, settings: &ClientSettings) -> Result<Self> {
-        if let Mechanism::OAuthBearer(bearer) = mechanism {
-            bearer.source()?;
-        }
-        Ok(Self {
-            mechanism: mechanism.clone(),
-            timeout: settings.connect_timeout,
-            token: Mutex::default(),
-        })
-    }
-
-    async fn start(&self, host: &str) -> Result<Turn> {
-        match &self.mechanism {
-            Mechanism::Plain(login) => Exchange::plain(login),
-            Mechanism::Scram(hash, login) => Exchange::scram(*hash, login),
-            Mechanism::OAuthBearer(bearer) => {
-                Exchange::bearer(&self.token(bearer, host).await?, &bearer.extensions)
-            }
-        }
-    }
-
-    async fn token(&self, bearer: &Bearer, host: &str) -> Result<Token> {
-        let mut kept = self.token.lock().await;
-        if let Some((token, _)) = kept
-            .as_ref()
-            .filter(|(_, until)| SystemTime::now() < *until)
-        {
-            return Ok(token.clone());
-        }
-        let request = TokenRequest {
-            host: host.into(),
-            options: bearer.options.clone(),
-        };
-        // An identity provider's outage must not end a client that could outwait it.
-        let token = (bearer.source()?.fetch(&request).await)
-            .map_err(|e| refusal(format!("the token source failed: {e}")).retriable(true))?;
-        let now = SystemTime::now();
-        let life = token
-            .expires_at
-            .and_then(|expiry| expiry.duration_since(now).ok());
-        *kept = life.map(|life| (token.clone(), now + life.mul_f64(TOKEN_REUSE_SHARE)));
-        Ok(token)
-    }
 }
 
 impl SaslSession {
@@ -107,11 +55,7 @@ impl SaslSession {
     /// Nothing else may be in flight. Runs on the I/O runtime.
     pub async fn log_in(&mut self, transport: &mut Transport) -> Result<()> {
         let authenticator = self.authenticator.clone();
-        let Authenticator {
-            mechanism,
-            timeout,
-            token,
-        } = &*authenticator;
+        let Authenticator { mechanism, timeout } = &*authenticator;
         let late = |who| {
             Error::new(
                 ErrorKind::Timeout,
@@ -119,31 +63,35 @@ impl SaslSession {
             )
         };
         let login = async {
-            let step = tokio::time::timeout(*timeout, authenticator.start(&self.host));
-            let step = step.await.map_err(|_| late("the token source"))??;
-            tokio::time::timeout(*timeout, self.converse(transport, step))
+            let opening = tokio::time::timeout(*timeout, mechanism.open(&self.host));
+            let opened = opening
                 .await
-                .map_err(|_| late("the broker"))?
+                .map_err(|_| late("the source of credentials"))?;
+            // An identity provider's outage must not end a client that could outwait it.
+            let (exchange, first) = opened.map_err(|e| from_mechanism(e, true))?;
+            let outcome = tokio::time::timeout(*timeout, self.converse(transport, exchange, first));
+            let outcome = outcome.await.map_err(|_| late("the broker"))?;
+            if outcome.as_ref().is_err_and(|error| !error.is_retriable()) {
+                mechanism.note_refusal();
+            }
+            outcome
         };
-        let Err(error) = login.await else {
-            return Ok(());
-        };
-        if let (false, Ok(mut token)) = (error.is_retriable(), token.try_lock()) {
-            *token = None;
-        }
-        Err(match mechanism {
-            Mechanism::Plain(login) | Mechanism::Scram(_, login) => error.context(format_args!(
-                "SASL {} login as `{}` failed",
-                mechanism.name(),
-                login.username
-            )),
-            Mechanism::OAuthBearer(_) => error.context("SASL OAUTHBEARER login failed"),
+        login.await.map_err(|error| match mechanism.names() {
+            (name, Some(user)) => {
+                error.context(format_args!("SASL {name} login as `{user}` failed"))
+            }
+            (name, None) => error.context(format_args!("SASL {name} login failed")),
         })
     }
 
-    async fn converse(&mut self, transport: &mut Transport, mut step: Turn) -> Result<()> {
-        let mechanism = &self.authenticator.mechanism;
-        let request = SaslHandshakeRequest::default().with_mechanism(wire::text(mechanism.name()));
+    async fn converse(
+        &mut self,
+        transport: &mut Transport,
+        mut exchange: Box<dyn SaslExchange>,
+        mut message: Vec<u8>,
+    ) -> Result<()> {
+        let (name, _) = self.authenticator.mechanism.names();
+        let request = SaslHandshakeRequest::default().with_mechanism(wire::text(name));
         let reply = call(transport, &request, self.handshake_version).await?;
         match ErrorCode::new(reply.error_code) {
             ErrorCode::NONE => {}
@@ -162,7 +110,6 @@ impl SaslSession {
             code => return Err(Error::broker(code, "begin").retriable(true)),
         }
         loop {
-            let (exchange, message) = step;
             let request = SaslAuthenticateRequest::default().with_auth_bytes(message.into());
             // The broker's clock starts later than this, so ours errs on the safe side.
             let sent = Instant::now();
@@ -174,8 +121,8 @@ impl SaslSession {
                     "the broker says: {said}; check the credentials"
                 )));
             }
-            match exchange.handle_reply(&reply.auth_bytes)? {
-                Some(next) => step = next,
+            match (exchange.answer(&reply.auth_bytes)).map_err(|e| from_mechanism(e, false))? {
+                Some(next) => message = next,
                 None => {
                     let share = RENEWAL_SHARE.start
                         + (RENEWAL_SHARE.end - RENEWAL_SHARE.start) * fastrand::f64();
@@ -211,6 +158,14 @@ fn offered(reply: &SaslHandshakeResponse) -> String {
         .map(|name| name.as_str())
         .collect::<Vec<_>>()
         .join(", ")
+}
+
+/// The application's own error is a failed login like any other.
+fn from_mechanism(error: Error, retriable: bool) -> Error {
+    match error.kind() {
+        ErrorKind::Application => refusal(error.to_string()).retriable(retriable),
+        _ => error,
+    }
 }
 
 fn refusal(message: impl Into<String>) -> Error {

@@ -20,7 +20,7 @@ use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::health::{Trouble, Troubles};
 use crate::base::runtime::Runtime;
 use crate::base::stats::Counters;
-use crate::config::ClientSettings;
+use crate::config::{BoxedMechanism, ClientSettings};
 use crate::protocol::wire::{self, Api, Versions};
 
 /// Turns a host and port into socket addresses. It runs on a blocking thread.
@@ -48,11 +48,12 @@ pub(crate) struct Security {
 }
 
 impl Security {
-    pub async fn load(settings: &ClientSettings, runtime: &Runtime) -> Result<Self> {
-        let sasl = settings
-            .sasl
-            .as_ref()
-            .map(|sasl| Authenticator::new(&sasl.0, settings));
+    pub async fn load(
+        settings: &ClientSettings,
+        runtime: &Runtime,
+        mechanism: Option<Arc<dyn BoxedMechanism>>,
+    ) -> Result<Self> {
+        let timeout = settings.connect_timeout;
         let tls = match settings.tls.clone() {
             Some(tls) => Some(
                 runtime
@@ -63,7 +64,7 @@ impl Security {
         };
         Ok(Self {
             tls,
-            sasl: sasl.transpose()?.map(Arc::new),
+            sasl: mechanism.map(|mechanism| Arc::new(Authenticator { mechanism, timeout })),
         })
     }
 }

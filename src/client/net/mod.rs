@@ -15,5 +15,7 @@ mod transport;
 pub(crate) use address::Address;
 pub(crate) use connection::Connection;
 pub(crate) use dial::{Dialer, Resolver, Security};
+#[cfg(feature = "oidc")]
+pub(crate) use tls::Encryptor;
 #[cfg(all(feature = "unstable", feature = "key-stores"))]
 pub(crate) use tls::{Certificate, Purpose, Role, read_jks, read_pem};

@@ -1,85 +1,75 @@
-//! The client's side of each SASL mechanism, with no I/O.
+//! The built-in SASL mechanisms.
 
-mod scram;
-#[cfg(test)]
-mod tests;
+#[cfg(feature = "aws-msk-iam")]
+mod aws;
+mod bearer;
+mod exchange;
+#[cfg(feature = "kerberos")]
+mod kerberos;
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
+#[cfg(all(feature = "unstable", feature = "aws-msk-iam"))]
+pub(crate) use self::aws::sign_for_msk;
+use self::bearer::OAuthBearer;
+use self::exchange::Password;
 #[cfg(all(feature = "unstable", feature = "key-stores"))]
-pub(crate) use self::scram::start as start_scram;
+pub(crate) use self::exchange::start_scram;
+#[cfg(all(feature = "unstable", feature = "kerberos"))]
+pub(crate) use self::kerberos::parse_kerberos;
+use super::services::Services;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::config::{Login, ScramHash, Token};
+use crate::config::{BoxedMechanism, BoxedTokenSource, Issuer, Mechanism, Sasl};
 
-/// A login in progress, named for what it awaits. Send the message that came with it, and give the reply to [`Exchange::handle_reply`].
-pub(crate) enum Exchange {
-    Acceptance,
-    BearerVerdict,
-    /// The broker has explained its refusal and waits for an acknowledgement before it fails the login.
-    BearerFailure(String),
-    Challenge(scram::ExpectChallenge),
-    Signature(scram::ExpectSignature),
+/// The mechanism for one client, with what that keeps between logins.
+pub(crate) fn mechanism(sasl: &Sasl, services: &Services) -> Result<Arc<dyn BoxedMechanism>> {
+    Ok(match &sasl.0 {
+        Mechanism::Plain(login) => Arc::new(Password(None, login.clone())),
+        Mechanism::Scram(hash, login) => Arc::new(Password(Some(*hash), login.clone())),
+        Mechanism::OAuthBearer(bearer) => {
+            let source = token_source(&bearer.issuer, services)?;
+            Arc::new(OAuthBearer::new(bearer, source, services))
+        }
+        #[cfg(feature = "aws-msk-iam")]
+        Mechanism::AwsMskIam(identity) => Arc::new(aws::MskIam::new(identity, services)),
+        #[cfg(not(feature = "aws-msk-iam"))]
+        Mechanism::AwsMskIam(_) => return Err(not_built("aws-msk-iam")),
+        #[cfg(feature = "kerberos")]
+        Mechanism::Gssapi(settings) => Arc::new(kerberos::Gssapi::new(settings, services)),
+        #[cfg(not(feature = "kerberos"))]
+        Mechanism::Gssapi(_) => return Err(not_built("kerberos")),
+        Mechanism::Own(own) => own.0.clone(),
+    })
 }
 
-/// The state to be in after sending the message.
-pub(crate) type Turn = (Exchange, Vec<u8>);
-
-impl Exchange {
-    /// RFC 4616.
-    pub fn plain(login: &Login) -> Result<Turn> {
-        let (username, password) = (&login.username, login.password.reveal());
-        if username.contains('\0') || password.contains('\0') {
-            return Err(failure("a user name or password cannot contain NUL"));
+#[allow(unused_variables, reason = "which are used depends on the features")]
+fn token_source(issuer: &Issuer, services: &Services) -> Result<Arc<dyn BoxedTokenSource>> {
+    let problem = match issuer {
+        Issuer::Source(source) => return Ok(source.0.clone()),
+        #[cfg(feature = "oidc")]
+        Issuer::Oidc(provider) => {
+            return Ok(Arc::new(super::services::Endpoint::new(
+                provider, services,
+            )?));
         }
-        let message = format!("\0{username}\0{password}");
-        Ok((Self::Acceptance, message.into_bytes()))
-    }
+        #[cfg(not(feature = "oidc"))]
+        Issuer::Oidc(_) => not_built("oidc"),
+        #[cfg(feature = "aws-msk-iam")]
+        Issuer::Aws(identity) => return Ok(Arc::new(aws::Identity::new(identity, services))),
+        #[cfg(not(feature = "aws-msk-iam"))]
+        Issuer::Aws(_) => not_built("aws-msk-iam"),
+        Issuer::Unusable(why) => Error::config(why),
+    };
+    Err(problem
+        .context("sasl.mechanism=OAUTHBEARER has no tokens")
+        .advise("`ClientBuilder::token_source` can supply them instead"))
+}
 
-    /// RFC 5802.
-    pub fn scram(hash: ScramHash, login: &Login) -> Result<Turn> {
-        Ok(scram::start(hash, login, scram::nonce()?))
-    }
-
-    /// RFC 7628. The token's own extensions win over the `configured` ones.
-    pub fn bearer(token: &Token, configured: &BTreeMap<String, String>) -> Result<Turn> {
-        let value = token.value.reveal();
-        if value.is_empty() || !value.bytes().all(|b| b.is_ascii_graphic()) {
-            return Err(failure(
-                "the token is empty or has spaces or control characters; pass it without `Bearer` or a line ending",
-            ));
-        }
-        let mut message = format!("n,,\x01auth=Bearer {value}\x01");
-        let extensions: BTreeMap<_, _> = configured.iter().chain(&token.extensions).collect();
-        for (name, value) in extensions {
-            let named = !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphabetic());
-            let printable = value.bytes().all(|b| b.is_ascii_graphic() || b == b' ');
-            if !named || name == "auth" || value.is_empty() || !printable {
-                return Err(failure(format!(
-                    "extension {name:?} needs a name of letters other than `auth`, and a printable ASCII value"
-                )));
-            }
-            message += &format!("{name}={value}\x01");
-        }
-        message.push('\x01');
-        Ok((Self::BearerVerdict, message.into_bytes()))
-    }
-
-    /// Takes a reply that carried no error code. `None` means that the login is complete.
-    pub fn handle_reply(self, reply: &[u8]) -> Result<Option<Turn>> {
-        match self {
-            Self::Acceptance => Ok(None),
-            Self::BearerVerdict if reply.is_empty() => Ok(None),
-            Self::BearerVerdict => {
-                let reason = String::from_utf8_lossy(reply).into_owned();
-                Ok(Some((Self::BearerFailure(reason), vec![1])))
-            }
-            Self::BearerFailure(reason) => {
-                Err(failure(format!("the broker refused the token: {reason}")))
-            }
-            Self::Challenge(state) => state.answer(reply).map(Some),
-            Self::Signature(state) => state.verify(reply).map(|()| None),
-        }
-    }
+#[cfg(not(all(feature = "oidc", feature = "aws-msk-iam", feature = "kerberos")))]
+fn not_built(feature: &str) -> Error {
+    Error::config(format!(
+        "this build lacks the login that is asked for; enable handover's `{feature}` feature"
+    ))
 }
 
 fn failure(message: impl Into<String>) -> Error {

@@ -159,6 +159,7 @@ const SECURITY: &[Property] = keys! {
         "sasl.oauthbearer.client.id" | "sasl.oauthbearer.client.credentials.client.id",
         "sasl.oauthbearer.client.secret" | "sasl.oauthbearer.client.credentials.client.secret",
         "sasl.oauthbearer.scope",
+        "sasl.kerberos.service.name", "sasl.kerberos.principal", "sasl.kerberos.keytab",
     ],
 };
 
@@ -235,7 +236,6 @@ const INERT: &[Property] = keys! {
         "socket.blocking.max.ms", "reconnect.backoff.jitter.ms", "topic.metadata.refresh.fast.cnt",
         "produce.offset.report", "offset.store.path", "offset.store.sync.interval.ms",
         "ssl.engine.id", "ssl.secure.random.implementation",
-        "sasl.kerberos.service.name", "sasl.kerberos.principal", "sasl.kerberos.keytab",
         "sasl.kerberos.kinit.cmd", "sasl.kerberos.min.time.before.relogin",
         "sasl.kerberos.ticket.renew.jitter", "sasl.kerberos.ticket.renew.window.factor",
     ],
@@ -272,7 +272,7 @@ const INERT: &[Property] = keys! {
     Effect::Ignored("lz4 has one level") => ["compression.lz4.level"],
     Effect::Ignored("`Stop::Latest` reports the end of a partition") => ["enable.partition.eof"],
     Effect::Ignored("there are no share groups") => ["share.acknowledgement.mode", "share.acquire.mode"],
-    Effect::Ignored("the token source fetches tokens, and their expiry decides when") => [
+    Effect::Ignored("tokens are renewed by their expiry, within `socket.connection.setup.timeout.ms`") => [
         "sasl.login.connect.timeout.ms", "sasl.login.read.timeout.ms",
         "sasl.login.retry.backoff.ms", "sasl.login.retry.backoff.max.ms",
         "sasl.login.refresh.buffer.seconds", "sasl.login.refresh.min.period.seconds",
@@ -312,12 +312,17 @@ const TOPIC_KEYS: [&str; 18] = [
     "consume.callback.max.messages",
 ];
 
-/// Files also hold the keys of a schema registry's client, and of Java's configuration providers.
-const FOREIGN_PREFIXES: [&str; 4] = [
+/// A schema registry's keys are checked only if a registry is built, since files are shared with other programs.
+const REGISTRY_PREFIXES: [&str; 9] = [
     "schema.registry.",
     "basic.auth.",
     "bearer.auth.",
-    "config.providers.",
+    "auto.register.schemas",
+    "normalize.schemas",
+    "key.subject.name.strategy",
+    "value.subject.name.strategy",
+    "key.schema.id.serializer",
+    "value.schema.id.serializer",
 ];
 
 pub(super) fn all() -> impl Iterator<Item = &'static Property> {
@@ -346,10 +351,13 @@ pub(super) fn canonical(name: &str) -> &str {
     (find(name).and_then(|key| key.names.first())).map_or(name, |first| first)
 }
 
+pub(super) fn is_for_registry(name: &str) -> bool {
+    (REGISTRY_PREFIXES.iter()).any(|prefix| name.starts_with(prefix))
+}
+
+/// Whether a key is for a registry or for one of Java's configuration providers, and not for the client.
 pub(super) fn is_foreign(name: &str) -> bool {
-    FOREIGN_PREFIXES
-        .iter()
-        .any(|prefix| name.starts_with(prefix))
+    is_for_registry(name) || name.starts_with("config.providers.")
 }
 
 /// What can be said of a name that is not in the table.

@@ -3,6 +3,8 @@
 mod dialect;
 mod jaas;
 mod keys;
+mod logins;
+mod registry;
 mod review;
 mod security;
 mod syntax;
@@ -169,6 +171,8 @@ impl Properties {
         let client = &mut settings.client;
         client.retry_backoff_max = client.retry_backoff_max.max(client.retry_backoff);
         security::apply(&in_force, client)?;
+        let registry = self.registry(client.sasl.as_ref());
+        settings.registry = registry.map_err(|error| error.to_string());
         in_force.check_agreement(&settings)?;
         Ok(settings)
     }

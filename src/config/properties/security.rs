@@ -1,17 +1,10 @@
-//! Turns the security keys, which only make sense together, into [`Tls`] and [`Sasl`].
-
-use std::sync::Arc;
+//! Reads the keys of the security protocol and of [`Tls`], which only make sense together.
 
 use super::dialect::Dialect;
-use super::jaas::{self, Jaas};
 use super::values::{Value, addresses, choice, flag, list};
 use super::{Entry, Properties, keys};
 use crate::base::error::{Error, Result};
-use crate::config::token::TokenFile;
-use crate::config::{
-    Bearer, ClientSettings, Login, Material, Mechanism, Sasl, ScramHash, Secret, Supplied, Tls,
-    TlsVersion,
-};
+use crate::config::{ClientSettings, Material, Secret, Tls, TlsVersion};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Protocol {
@@ -50,25 +43,8 @@ const PROTOCOLS: [(&str, Protocol); 4] = [
     ),
 ];
 
-#[derive(Clone, Copy)]
-enum Family {
-    Plain,
-    Scram(ScramHash),
-    OAuthBearer,
-}
-
-const MECHANISMS: [(&str, Family); 4] = [
-    ("PLAIN", Family::Plain),
-    ("SCRAM-SHA-256", Family::Scram(ScramHash::Sha256)),
-    ("SCRAM-SHA-512", Family::Scram(ScramHash::Sha512)),
-    ("OAUTHBEARER", Family::OAuthBearer),
-];
-
 pub(super) const HOST_NAME_CHECK: &str = "ssl.endpoint.identification.algorithm";
 const VERIFICATION: &str = "enable.ssl.certificate.verification";
-
-/// What Java's own handlers for a password do is what happens here anyway.
-const KAFKAS_OWN: &str = "org.apache.kafka.common.security.";
 
 pub(super) fn apply(properties: &Properties, client: &mut ClientSettings) -> Result<()> {
     let protocol;
@@ -82,6 +58,7 @@ pub(super) fn apply(properties: &Properties, client: &mut ClientSettings) -> Res
 pub(super) struct InUse {
     protocol: Protocol,
     bearer: bool,
+    kerberos: bool,
 }
 
 impl InUse {
@@ -91,6 +68,7 @@ impl InUse {
         Some(Self {
             protocol: properties.protocol().ok()?.0,
             bearer: mechanism.is_some_and(|name| name.eq_ignore_ascii_case("OAUTHBEARER")),
+            kerberos: mechanism.is_none_or(|name| name.eq_ignore_ascii_case("GSSAPI")),
         })
     }
 
@@ -105,6 +83,8 @@ impl InUse {
             Some("`security.protocol` is not SASL_SSL or SASL_PLAINTEXT")
         } else if !self.bearer && for_tokens {
             Some("`sasl.mechanism` is not OAUTHBEARER")
+        } else if !self.kerberos && key.starts_with("sasl.kerberos.") {
+            Some("`sasl.mechanism` is not GSSAPI")
         } else if self.bearer && matches!(key, "sasl.username" | "sasl.password") {
             Some("`sasl.mechanism` is OAUTHBEARER")
         } else {
@@ -119,6 +99,21 @@ impl Properties {
         self.entry(key).filter(|entry| !entry.value().is_empty())
     }
 
+    /// The entries to whose keys `rename` gives another name, under that name.
+    pub(super) fn renamed(&self, rename: impl Fn(&str) -> Option<&str>) -> Self {
+        let renamed = self.entries.iter().filter_map(|entry| {
+            let key = rename(&entry.key)?.into();
+            Some(Entry {
+                key,
+                ..entry.clone()
+            })
+        });
+        Self {
+            entries: renamed.collect(),
+            dialect: None,
+        }
+    }
+
     /// The entries that turn a check of the broker's certificate off.
     pub(super) fn lifted_checks(&self) -> impl Iterator<Item = &Entry> {
         let tls = self.tls().unwrap_or_default();
@@ -129,11 +124,11 @@ impl Properties {
         (checks.into_iter()).filter_map(|(lifted, key)| self.entry(key).filter(|_| lifted))
     }
 
-    fn secret(&self, key: &str) -> Option<Secret> {
+    pub(super) fn secret(&self, key: &str) -> Option<Secret> {
         self.given(key).map(|entry| entry.value.clone())
     }
 
-    fn parsed<T>(
+    pub(super) fn parsed<T>(
         &self,
         key: &str,
         parse: impl FnOnce(Value<'_>) -> Result<T, String>,
@@ -174,7 +169,7 @@ impl Properties {
         Ok((protocol.unwrap_or_default(), addresses.join(",")))
     }
 
-    fn tls(&self) -> Result<Tls> {
+    pub(super) fn tls(&self) -> Result<Tls> {
         for store in ["ssl.truststore", "ssl.keystore"] {
             if self.given(&format!("{store}.location")).is_some() {
                 // The content decides, as in Java, where a "JKS" store is often PKCS#12.
@@ -277,113 +272,5 @@ impl Properties {
                 "`ssl.enabled.protocols` and `ssl.protocol` must leave TLSv1.2 or TLSv1.3 enabled",
             )),
         }
-    }
-
-    fn sasl(&self) -> Result<Sasl> {
-        let Some(mechanism) = self.given("sasl.mechanism") else {
-            return Err(Error::config(
-                "`security.protocol` asks for SASL, so set `sasl.mechanism` to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER",
-            ));
-        };
-        let family = mechanism.parse(self.dialect, |value| choice(value.text, &MECHANISMS));
-        let family = family.map_err(|e| match mechanism.value() {
-            "AWS_MSK_IAM" => e.advise("MSK also takes IAM over OAUTHBEARER, with a token source"),
-            _ => e,
-        })?;
-        let module = match family {
-            Family::Plain => "PlainLoginModule",
-            Family::Scram(_) => "ScramLoginModule",
-            Family::OAuthBearer => "OAuthBearerLoginModule",
-        };
-        let mut jaas = None;
-        if let Some(entry) = self.given("sasl.jaas.config") {
-            let parsed = jaas::as_kcat(entry.value())
-                .filter(|_| self.dialect == Some(Dialect::Librdkafka))
-                .map_or_else(|| jaas::parse(entry.value()), Ok)
-                .map_err(|problem| entry.refuse(problem))?;
-            // Java's two password modules do the same job, and files mix them up unnoticed.
-            let takes_password = |module| matches!(module, "PlainLoginModule" | "ScramLoginModule");
-            if parsed.module != module
-                && !(takes_password(module) && takes_password(&parsed.module))
-            {
-                return Err(
-                    entry.contradicts(mechanism, &format!("the login module must be {module}"))
-                );
-            }
-            jaas = Some(parsed);
-        }
-        Ok(Sasl(match family {
-            Family::Plain => Mechanism::Plain(self.login(jaas)?),
-            Family::Scram(hash) => Mechanism::Scram(hash, self.login(jaas)?),
-            Family::OAuthBearer => Mechanism::OAuthBearer(self.bearer(jaas)?),
-        }))
-    }
-
-    fn login(&self, jaas: Option<Jaas>) -> Result<Login> {
-        let handlers = [
-            "sasl.login.callback.handler.class",
-            "sasl.client.callback.handler.class",
-        ];
-        let mut handlers = handlers.iter().filter_map(|key| self.given(key));
-        if let Some(handler) = handlers.find(|entry| !entry.value().starts_with(KAFKAS_OWN)) {
-            return Err(handler.refuse("names a Java class, which cannot be loaded"));
-        }
-        let options = jaas.map(|jaas| jaas.options).unwrap_or_default();
-        let credential = |name: &str| match (self.given(&format!("sasl.{name}")), options.get(name))
-        {
-            // A key set in code overrides the file; within a file they must agree.
-            (Some(entry), Some(other)) if entry.line.is_some() && entry.value != *other => {
-                Err(entry.refuse("contradicts `sasl.jaas.config`; keep one of them"))
-            }
-            (Some(Entry { value, .. }), _) | (None, Some(value)) => Ok(value.clone()),
-            (None, None) => Err(Error::config(format!(
-                "SASL needs `sasl.{name}`, or `{name}` in `sasl.jaas.config`"
-            ))),
-        };
-        Ok(Login {
-            username: credential("username")?.reveal().into(),
-            password: credential("password")?,
-            delegated: options
-                .get("tokenauth")
-                .is_some_and(|value| value.reveal().eq_ignore_ascii_case("true")),
-        })
-    }
-
-    fn bearer(&self, jaas: Option<Jaas>) -> Result<Bearer> {
-        let mut bearer = Bearer::default();
-        for (name, value) in jaas.into_iter().flat_map(|jaas| jaas.options) {
-            if let Some(name) = name.strip_prefix("extension_") {
-                bearer.extensions.insert(name.into(), value.reveal().into());
-            }
-            bearer.options.insert(name, value);
-        }
-        if let Some(entry) = self.given("sasl.oauthbearer.extensions") {
-            if entry.value().contains('\\') {
-                return Err(
-                    entry.refuse("has a backslash; give such a value to `Token::extension`")
-                );
-            }
-            for pair in list(entry.value()) {
-                let pair = pair.split_once('=');
-                let (name, value) =
-                    pair.ok_or_else(|| entry.refuse("must be a list of `name=value`"))?;
-                bearer
-                    .extensions
-                    .insert(name.trim().into(), value.trim().into());
-            }
-        }
-        let options = self
-            .entries
-            .iter()
-            .filter(|entry| keys::is_token_option(&entry.key));
-        let options =
-            options.map(|entry| (keys::canonical(&entry.key).into(), entry.value.clone()));
-        bearer.options.extend(options);
-        let endpoint = self.get("sasl.oauthbearer.token.endpoint.url");
-        if let Some(path) = endpoint.and_then(|url| url.strip_prefix("file:")) {
-            let file = TokenFile(path.trim_start_matches("//").into());
-            bearer.source = Some(Supplied(Arc::new(file)));
-        }
-        Ok(bearer)
     }
 }

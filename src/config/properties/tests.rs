@@ -308,8 +308,8 @@ fn errors_name_the_key() {
         ),
         ("security.protocol=SASL_SSL", "`sasl.mechanism`"),
         (
-            "security.protocol=SASL_SSL\nsasl.mechanism=AWS_MSK_IAM",
-            "IAM over OAUTHBEARER",
+            "security.protocol=SASL_SSL\nsasl.mechanism=NTLM",
+            "AWS_MSK_IAM",
         ),
         (&format!("{SASL}sasl.username=u"), "`sasl.password`"),
         (

@@ -105,9 +105,7 @@ impl<'a> Record<'a> {
     /// The headers in the order written, repeated names included.
     #[inline]
     pub fn headers(&self) -> Headers<'a> {
-        let mut rest = self.headers;
-        let left = varint::read(&mut rest).unwrap_or(0) as usize;
-        Headers { rest, left }
+        Headers::encoded(self.headers)
     }
 
     /// The last header with this name.
@@ -196,6 +194,15 @@ impl fmt::Debug for Header<'_> {
 pub struct Headers<'a> {
     rest: &'a [u8],
     left: usize,
+}
+
+impl<'a> Headers<'a> {
+    /// From their bytes in a record, which start with their count.
+    #[inline]
+    pub(crate) fn encoded(mut rest: &'a [u8]) -> Self {
+        let left = varint::read(&mut rest).unwrap_or(0) as usize;
+        Self { rest, left }
+    }
 }
 
 impl<'a> Iterator for Headers<'a> {

@@ -121,7 +121,7 @@ impl Driver {
                 .timestamp(0)
                 .key(&report.member)
                 .value(&value);
-            let appended = topic.send(message).await?.await?.timestamp();
+            let appended = topic.send_untraced(message).await?.await?.timestamp();
             Some(appended)
                 .filter(|time| *time > 0)
                 .ok_or_else(wrong_timestamp_type)

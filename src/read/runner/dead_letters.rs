@@ -57,7 +57,7 @@ impl DeadLetters {
         let letter = Message::new().optional_key(record.key());
         let letter = letter.optional_value(record.value()).headers(&headers);
         let topic = self.open().await?;
-        let write = || async { topic.send(letter).await?.await.map(drop) };
+        let write = || async { topic.send_untraced(letter).await?.await.map(drop) };
         self.client.cluster().insist(write).await
     }
 }

@@ -20,6 +20,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::after;
 use crate::base::types::TopicPartition;
 use crate::protocol::record::{Batch, OwnedRecord};
+use crate::protocol::trace::{self, Trace};
 use crate::read::feed::Feed;
 
 /// For the last commit and for leaving, once the handlers are done.
@@ -100,9 +101,13 @@ impl Runner {
             }
             None => None,
         };
+        let mut traced = Vec::new();
         let mut call = |mut turn: Turn<Work>| {
             turn.item.attempts = turn.item.attempts.saturating_add(1);
-            let handling = handler(turn.item.record.clone());
+            let record = &turn.item.record;
+            let trace = Trace::of(record.as_record(), &mut traced);
+            let _traced = trace::enter(trace);
+            let handling = trace::within(trace, handler(record.clone()));
             async move { (handling.await.map_err(Error::application), turn) }
         };
         let policy = &policy;

@@ -150,7 +150,7 @@ impl Engine {
             }
             self.unflushed.0 += message.size();
         }
-        topic.send(message).await.map(drop)
+        topic.send_untraced(message).await.map(drop)
     }
 
     /// Takes the result of sending. A failure that a rewind cures is no error: the next step deals with it.

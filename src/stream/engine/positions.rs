@@ -147,7 +147,7 @@ impl Positions {
     pub(super) async fn write(topic: &Topic, entries: &[Entry]) -> Result<()> {
         for (key, value) in entries {
             let message = Message::new().partition(0).key(key).value(value);
-            drop(topic.send(message).await?);
+            drop(topic.send_untraced(message).await?);
         }
         Ok(())
     }

@@ -42,6 +42,15 @@ impl Staged {
             .push((self.last, message.pack(&mut self.bytes)));
     }
 
+    /// For the application's own output.
+    #[inline]
+    pub fn push_traced(&mut self, topic: &str, message: Message<'_>) {
+        match message.traced() {
+            Some(traced) => self.push(topic, traced.as_message()),
+            None => self.push(topic, message),
+        }
+    }
+
     /// Moves all of `other`'s messages here.
     pub fn append(&mut self, other: &mut Self) {
         for (topic, message) in other.iter() {

@@ -4,7 +4,9 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use super::data::Data;
-use crate::base::error::BoxError;
+use crate::base::error::{BoxError, Result};
+use crate::base::types::{Field, Framing};
+use crate::protocol::record::Record;
 use crate::stream::shuffle::flink;
 
 /// The format of a source's or a sink's keys or values. An error makes the record a
@@ -18,6 +20,79 @@ pub trait Codec: Send + Sync + 'static {
 
     /// Appends a whole key or value.
     fn encode(&self, item: &Self::Item, out: &mut Vec<u8>) -> Result<(), BoxError>;
+
+    /// What a source calls, for a codec that needs the record's headers. By default it is `decode`.
+    #[inline]
+    fn decode_in(
+        &self,
+        bytes: &[u8],
+        record: Record<'_>,
+        field: Field,
+    ) -> Result<Self::Item, BoxError> {
+        let _ = (record, field);
+        self.decode(bytes)
+    }
+
+    /// What goes with each item that a sink writes to `topic`. A job asks once, when it starts, and does
+    /// not start if this fails. By default it is nothing.
+    ///
+    /// # Cancel safety
+    /// The future is dropped if the start is cancelled.
+    fn framing(&self, topic: &str, field: Field) -> impl Future<Output = Result<Framing>> + Send
+    where
+        Self: Sized,
+    {
+        let _ = (topic, field);
+        async { Ok(Framing::default()) }
+    }
+
+    /// What a sink calls. By default it appends the framing's prefix, and calls `encode`.
+    #[inline]
+    fn encode_framed(
+        &self,
+        item: &Self::Item,
+        framing: &Framing,
+        out: &mut Vec<u8>,
+    ) -> Result<(), BoxError> {
+        out.extend_from_slice(&framing.prefix);
+        self.encode(item, out)
+    }
+}
+
+/// A source that meets a new schema waits for it, and then reads the record again.
+#[cfg(any(feature = "avro", feature = "protobuf", feature = "json-schema"))]
+impl<T: 'static> Codec for crate::registry::SchemaCodec<T> {
+    type Item = T;
+
+    fn decode(&self, bytes: &[u8]) -> Result<T, BoxError> {
+        self.decode_now(bytes, None)
+    }
+
+    /// Always fails, since a schema's id depends on the topic.
+    fn encode(&self, _: &T, _: &mut Vec<u8>) -> Result<(), BoxError> {
+        use crate::base::error::{Error, Outside};
+        let problem =
+            "a registry's codec needs the topic; give it to a sink, or call its `serialize`";
+        Err(Outside::blame(Error::usage(problem)).into())
+    }
+
+    #[inline]
+    fn decode_in(&self, bytes: &[u8], record: Record<'_>, field: Field) -> Result<T, BoxError> {
+        self.decode_now(bytes, Some((record, field)))
+    }
+
+    async fn framing(&self, topic: &str, field: Field) -> Result<Framing> {
+        Ok(Framing::clone(&*self.framing_for(topic, field).await?))
+    }
+
+    fn encode_framed(
+        &self,
+        item: &T,
+        framing: &Framing,
+        out: &mut Vec<u8>,
+    ) -> Result<(), BoxError> {
+        self.encode_now(item, framing, out)
+    }
 }
 
 /// Bytes as they are.

@@ -14,7 +14,9 @@ use super::definition::Job;
 use super::run::{BadRecords, DATA, TIME_LIMIT, WINDOWS};
 use super::stats::JobStats;
 use crate::actors::produce::Message;
-use crate::base::error::{BoxError, Error, Result};
+use crate::base::error::{BoxError, Error, Outside, Result};
+use crate::base::runtime::block_on;
+use crate::base::types::Field;
 use crate::protocol::record::OwnedRecord;
 use crate::read::time::{END_OF_TIME, millis};
 use crate::stream::task::{Entry, split_time};
@@ -141,12 +143,19 @@ impl TestDriver {
 
     /// As [`take_records`](Self::take_records), for their values. A tombstone is an error.
     pub fn take_values<C: Codec>(&mut self, topic: &str, codec: C) -> Result<Vec<C::Item>> {
-        let decode = |record: &OwnedRecord| {
-            codec.decode(
-                record
-                    .value()
-                    .ok_or("it is a tombstone; use `take_records`")?,
-            )
+        let decode = |record: &OwnedRecord| loop {
+            let value = record
+                .value()
+                .ok_or("it is a tombstone; use `take_records`")?;
+            let item = codec.decode_in(value, record.as_record(), Field::Value);
+            match item
+                .as_ref()
+                .err()
+                .and_then(|why| Outside::cure_for(&**why))
+            {
+                Some(cure) => block_on(cure)?,
+                None => return item,
+            }
         };
         let values: Result<_, _> = self.take_records(topic)?.iter().map(decode).collect();
         values.map_err(|why| {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::run::{
-    BadRecords, Blueprint, Global, Inlet, Keying, Outlet, Pipe, Rules, Sink, Stateful, TIME_LIMIT,
-    Upstream, id_of,
+    BadRecords, Blueprint, Global, Inlet, Keying, Opening, Outlet, Pipe, Rules, Sink, Stateful,
+    TIME_LIMIT, Upstream, id_of,
 };
 use crate::base::error::{Error, Result};
 use crate::read::time::millis;
@@ -25,6 +25,7 @@ pub(super) struct Graph {
     pub pipes: Vec<Pipe>,
     pub steps: Vec<Arc<Stateful>>,
     pub globals: Vec<Global>,
+    pub openings: Vec<Opening>,
     pub async_steps: usize,
     pub sources_call: bool,
     /// A step that would be wrong without event time.
@@ -184,6 +185,7 @@ impl Graph {
             pipes: self.pipes,
             steps: self.steps,
             globals: self.globals,
+            openings: self.openings,
             sources_call: self.sources_call,
         };
         Ok((blueprint, self.outline))

@@ -66,7 +66,7 @@ async fn renew(client: &Client, topic: &str, header: Header, lanes: &[u32]) -> R
     let headers = [record::Header::new(HEADER_NAME, &bytes)];
     for partition in 0..header.partitions.cast_signed() {
         let marker = Message::new().value(&value).headers(&headers);
-        drop(out.send(marker.partition(partition)).await?);
+        drop(out.send_untraced(marker.partition(partition)).await?);
     }
     producer.flush().await
 }

@@ -203,7 +203,12 @@ pub(super) async fn send_markers(writers: &[ShuffleWriter], outbox: &mut Outbox)
         let headers = [Header::new(HEADER_NAME, &owed.header)];
         let marker = Message::new().value(&owed.value).headers(&headers);
         for writer in writers {
-            drop(writer.out.send(marker.partition(owed.partition)).await?);
+            drop(
+                writer
+                    .out
+                    .send_untraced(marker.partition(owed.partition))
+                    .await?,
+            );
         }
         outbox.paid();
     }

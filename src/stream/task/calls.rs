@@ -10,6 +10,7 @@ use super::store::{TimeDomain, sweep};
 use crate::base::clock::epoch_millis;
 use crate::base::error::{BoxError, Error, Result};
 use crate::protocol::record::is_behind;
+use crate::protocol::trace::{self, Trace};
 use crate::read::time::{END_OF_TIME, NO_WATERMARK};
 
 pub(super) struct Calls<P, E> {
@@ -83,12 +84,12 @@ impl<P: Processor<E>, E: Into<BoxError>> Calls<P, E> {
         inputs: impl Iterator<Item = Input<'a>>,
         context: &mut Context,
     ) -> Result<usize> {
-        let mut done = 0;
+        let (mut done, mut traced) = (0, Vec::new());
         for input in inputs {
             let (partition, offset) = (input.partition, input.record.offset());
             context.time = input.time;
-            self.processor
-                .record(input, context)
+            let trace = Trace::of(input.record, &mut traced);
+            trace::within(trace, self.processor.record(input, context))
                 .await
                 .map_err(|error| {
                     let place = format_args!(

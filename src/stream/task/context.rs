@@ -77,7 +77,7 @@ impl Context {
 
     /// Writes a record to `topic` with the next commit.
     pub fn send(&mut self, topic: &str, message: Message<'_>) {
-        self.output.push(topic, message);
+        self.output.push_traced(topic, message);
     }
 
     /// Has [`Processor::timer`](super::Processor::timer) called once that clock reaches `time`, in

@@ -42,7 +42,7 @@ use crate::config::{MaterialSource, Tls, TlsVersion};
 /// Left alone, rustls makes a system call for every 4 KiB that it reads.
 const READ_BUFFER_BYTES: usize = 128 << 10;
 
-pub(super) struct Encryptor(Arc<Shared>);
+pub(crate) struct Encryptor(Arc<Shared>);
 
 struct Shared {
     settings: Tls,

@@ -123,7 +123,11 @@ impl PositionsTopic {
         let topic = producer.topic(self.name()).await?;
         for (key, value) in &entries {
             let message = Message::new().partition(0).key(key);
-            drop(topic.send(message.optional_value(value.as_deref())).await?);
+            drop(
+                topic
+                    .send_untraced(message.optional_value(value.as_deref()))
+                    .await?,
+            );
         }
         producer.flush().await
     }

@@ -4,6 +4,7 @@ mod global;
 mod joins;
 mod keyed;
 mod process;
+mod sinks;
 mod sources;
 mod stream;
 mod table;

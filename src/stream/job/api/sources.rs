@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::stream::{Stream, TimeOf};
 use crate::base::error::BoxError;
+use crate::base::types::Field;
 use crate::protocol::record::Record;
 use crate::stream::job::codec::Codec;
 use crate::stream::job::definition::Job;
@@ -15,7 +16,11 @@ impl Job {
     /// The values of a topic's records. One with a null value is a [bad one](crate::stream::BadRecords).
     pub fn source<C: Codec>(&self, topic: &str, codec: C) -> Stream<'_, C::Item> {
         self.source_with(topic, move |record| {
-            codec.decode(record.value().ok_or("its value is null")?)
+            codec.decode_in(
+                record.value().ok_or("its value is null")?,
+                record,
+                Field::Value,
+            )
         })
     }
 
@@ -110,12 +115,12 @@ pub(super) fn decode_row<K: Codec, V: Codec>(
     values: &V,
     record: Record<'_>,
 ) -> Result<(K::Item, Option<V::Item>), BoxError> {
-    let key = keys.decode(record.key().ok_or("its key is null")?)?;
+    let key = keys.decode_in(record.key().ok_or("its key is null")?, record, Field::Key)?;
     Ok((
         key,
         record
             .value()
-            .map(|value| values.decode(value))
+            .map(|value| values.decode_in(value, record, Field::Value))
             .transpose()?,
     ))
 }

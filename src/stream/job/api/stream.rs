@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use crate::base::error::{BoxError, Error};
-use crate::stream::job::codec::Codec;
+use crate::protocol::trace;
 use crate::stream::job::graph::{Graph, Lineage};
 use crate::stream::job::run::{Envelope, Finish, Flow, Outlet, Scope};
 
@@ -133,23 +133,20 @@ impl<'j, T: 'static> Stream<'j, T> {
                         let record = record
                             .ok_or_else(|| Error::corrupt("a record's time is out of range"))?;
                         match result {
-                            Ok(value) => next.push(value, &record, scope),
+                            Ok(value) => {
+                                let _traced = trace::enter(record.trace);
+                                next.push(value, &record, scope)
+                            }
                             Err(why) => scope.judge("map_async", &record, Err(why.into())),
                         }
                     });
                     finish
                 };
+                let call = trace::within(record.trace, call);
                 scope.call(step, concurrency, record.origin, Box::pin(call));
                 Ok(())
             });
         mapped
-    }
-
-    /// Writes each value to `topic`, with no key. The topic is created if it is missing.
-    pub fn sink(self, topic: &str, codec: impl Codec<Item = T>) {
-        self.write(topic, false, move |value| {
-            Ok((None, Some(encoded(&codec, &value)?)))
-        });
     }
 
     pub(super) fn new(graph: &'j Mutex<Graph>, outlet: Arc<Outlet<T>>, lineage: Lineage) -> Self {
@@ -196,38 +193,6 @@ impl<'j, T: 'static> Stream<'j, T> {
         graph.refuse(format!("the inputs of `{text}` belong to two jobs"));
         graph.node(text, &[&self.lineage])
     }
-
-    pub(super) fn write(
-        self,
-        topic: &str,
-        is_table: bool,
-        encode: impl Fn(T) -> Result<Pair, BoxError> + Send + Sync + 'static,
-    ) {
-        let (label, mut graph) = (format!("sink {topic}"), self.graph.lock());
-        graph.node(&label, &[&self.lineage]);
-        let sink = graph.sink(topic, is_table);
-        self.outlet.connect(&label, move |value, record, scope| {
-            let (key, value) = encode(value)?;
-            scope.sink(sink, record.time, key.as_deref(), value.as_deref())
-        });
-    }
-}
-
-impl<K: 'static, V: 'static> Stream<'_, (K, V)> {
-    /// Writes each pair to `topic` as a key and a value. The topic is created if it is missing.
-    pub fn sink_keyed(self, topic: &str, keys: impl Codec<Item = K>, values: impl Codec<Item = V>) {
-        self.write(topic, false, move |(key, value)| {
-            Ok((Some(encoded(&keys, &key)?), Some(encoded(&values, &value)?)))
-        });
-    }
-}
-
-/// A Kafka record's key and value.
-type Pair = (Option<Vec<u8>>, Option<Vec<u8>>);
-
-pub(super) fn encoded<C: Codec>(codec: &C, item: &C::Item) -> Result<Vec<u8>, BoxError> {
-    let mut bytes = Vec::with_capacity(128);
-    codec.encode(item, &mut bytes).map(|()| bytes)
 }
 
 impl<T: Clone> Clone for Stream<'_, T> {

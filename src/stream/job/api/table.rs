@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::keyed::Keyed;
-use super::stream::{Stream, encoded};
+use super::stream::Stream;
+use crate::base::types::Field;
 use crate::stream::job::codec::Codec;
 use crate::stream::job::data::{Data, to_bytes};
 use crate::stream::job::run::Form;
@@ -90,11 +91,12 @@ impl<'j, K: Data, V: Data> Table<'j, K, V> {
     /// Writes each change to `topic`, with a null value for a deletion. If the topic is missing it is
     /// created compacted.
     pub fn sink(self, topic: &str, keys: impl Codec<Item = K>, values: impl Codec<Item = V>) {
-        self.changes.pairs().write(topic, true, move |(key, row)| {
-            Ok((
-                Some(encoded(&keys, &key)?),
-                row.map(|row| encoded(&values, &row)).transpose()?,
-            ))
+        let rows = self.changes.pairs();
+        let keys = rows.encoder(topic, Field::Key, keys);
+        let values = rows.encoder(topic, Field::Value, values);
+        rows.write(topic, true, move |(key, row), put| {
+            let row = row.map(|row| values.encode(&row)).transpose()?;
+            put(Some(keys.encode(&key)?), row)
         });
     }
 

@@ -8,6 +8,7 @@ use super::worker::{Bench, Commit, Dice, Item, Worker};
 use crate::actors::produce::Message;
 use crate::base::clock::epoch_millis;
 use crate::base::error::{Error, Result};
+use crate::base::runtime::block_on;
 use crate::base::types::TopicPartition;
 use crate::protocol::record::OwnedRecord;
 use crate::read::time::{END_OF_TIME, NO_WATERMARK};
@@ -93,7 +94,8 @@ impl World {
             lane.as_ref().map_or(0, |lane| lane.end),
             self.wall_clock,
         )?;
-        self.job.update_globals(&partition, record.as_record())?;
+        // It waits only for a schema, which a client's own thread fetches.
+        block_on(self.job.update_globals(&partition, record.as_record()))?;
         match lane {
             Some(lane) if lane.watermark == END_OF_TIME => {
                 Err(Error::usage("the input has been finished"))
@@ -145,6 +147,7 @@ impl World {
     /// Unless shaken, each record goes all the way before the next is read.
     pub async fn settle(&mut self) -> Result<()> {
         self.has_run = true;
+        self.job.open().await?;
         loop {
             let tasks =
                 (0..self.tasks.len()).filter(|task| self.tasks[*task].has_work(self.wall_clock));
@@ -198,7 +201,11 @@ impl World {
         );
         for (_, item) in lane.unread.range(..count) {
             match item {
-                Item::Record(record) => intake.read(inlet, record.as_record(), scope)?,
+                Item::Record(record) => {
+                    while let Some(cure) = intake.read(inlet, record.as_record(), scope)? {
+                        cure.await?;
+                    }
+                }
                 Item::Marker(_, watermark) => intake.watermark = intake.watermark.max(*watermark),
             }
             scope.relieve().await?;

@@ -10,6 +10,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::types::{Isolation, OffsetReset, Start, Stop, TopicPartition};
 use crate::client::Client;
 use crate::client::cluster::OffsetQuery;
+use crate::protocol::record::Batch;
 use crate::read::consumer::Consumer;
 use crate::stream::job::run::Blueprint;
 
@@ -20,8 +21,10 @@ pub(super) struct Globals {
     job: Arc<Blueprint>,
     consumer: Consumer,
     next_look: Instant,
-    /// A batch is applied once, so its failure has to stay.
+    /// A reset is reported once, so its failure has to stay.
     failure: Option<Error>,
+    /// A batch that has been polled, and how many of its records have been applied.
+    in_hand: Option<(Batch, usize)>,
 }
 
 impl Globals {
@@ -37,6 +40,7 @@ impl Globals {
             consumer: consumer.offset_reset(OffsetReset::Earliest).build()?,
             next_look: Instant::now(),
             failure: None,
+            in_hand: None,
         };
         globals.add_partitions().await?;
         let ends = Vec::from_iter(
@@ -71,6 +75,7 @@ impl Globals {
 
     async fn take_one(&mut self) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)?;
+        self.apply().await?;
         let look = self.client.runtime().sleep_until(self.next_look);
         let event = tokio::select! {
             biased;
@@ -81,10 +86,11 @@ impl Globals {
             }
             event = self.consumer.poll() => event?,
         };
-        let applied = match event {
-            Event::Records(batch) => batch
-                .iter()
-                .try_for_each(|record| self.job.update_globals(batch.partition(), record)),
+        match event {
+            Event::Records(batch) => {
+                self.in_hand = Some((batch, 0));
+                self.apply().await
+            }
             Event::Reset {
                 partition,
                 cause: ResetCause::Recreated,
@@ -93,11 +99,23 @@ impl Globals {
                 let message = format!(
                     "the topic of global table {partition} was deleted and made again; restart the job to load it afresh"
                 );
-                Err(Error::new(ErrorKind::OffsetOutOfRange, message).at(&partition))
+                let error = Error::new(ErrorKind::OffsetOutOfRange, message).at(&partition);
+                Err(self.failure.insert(error).clone())
             }
             _ => Ok(()),
-        };
-        applied.inspect_err(|error| self.failure = Some(error.clone()))
+        }
+    }
+
+    /// A second call carries on from a cancelled one, and fails at the same record as a failed one.
+    async fn apply(&mut self) -> Result<()> {
+        if let Some((batch, done)) = &mut self.in_hand {
+            for record in batch.iter().skip(*done) {
+                self.job.update_globals(batch.partition(), record).await?;
+                *done += 1;
+            }
+        }
+        self.in_hand = None;
+        Ok(())
     }
 
     async fn add_partitions(&mut self) -> Result<()> {

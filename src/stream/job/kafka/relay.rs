@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::host::Output;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Cure, Error, Result};
 use crate::base::types::TopicPartition;
 use crate::protocol::record::Batch;
 use crate::read::time::Activity;
@@ -30,6 +30,8 @@ pub(super) struct Relay {
     waiting: VecDeque<Part>,
     waiting_records: usize,
     away: VecDeque<(usize, Away<Stretch>)>,
+    /// The oldest of those, while it waits for its cure. Its place there is kept.
+    halted: Option<Stretch>,
     /// Those of partitions whose parts have been taken while more were under way.
     watermarks: HashMap<TopicPartition, i64>,
     /// Buffers to use again.
@@ -53,6 +55,9 @@ pub(super) struct Stretch {
     output: Output,
     took: Duration,
     failure: Option<Error>,
+    /// What a record has to wait for, and the number of its part and its own number there.
+    cure: Option<Cure>,
+    next: (usize, usize),
 }
 
 impl Relay {
@@ -64,6 +69,7 @@ impl Relay {
             waiting: VecDeque::new(),
             waiting_records: 0,
             away: VecDeque::new(),
+            halted: None,
             watermarks: HashMap::new(),
             spare: Vec::new(),
         }
@@ -89,7 +95,7 @@ impl Relay {
 
     /// Forgets all input. Workers finish what they have begun, and nobody takes it.
     pub fn clear(&mut self) {
-        (self.waiting, self.away, self.watermarks) = Default::default();
+        (self.waiting, self.away, self.halted, self.watermarks) = Default::default();
         self.waiting_records = 0;
     }
 
@@ -100,7 +106,7 @@ impl Relay {
         let size = (STRETCH.div_duration_f64(each) as usize).clamp(1, MOST_RECORDS);
         let (least, most) = (if to_the_end { 1 } else { size }, 2 * self.workers.count());
         while self.waiting_records >= least && self.away.len() < most {
-            self.send(size);
+            self.send(size)?;
         }
         let records = self.away.iter().map(|(records, _)| records).sum();
         let is_full = self.away.len() >= most || self.cost.of(records) >= Some(MOST_UNFINISHED);
@@ -108,8 +114,23 @@ impl Relay {
         else {
             return Ok(None);
         };
-        let _computing = engine.computing();
-        let (records, stretch) = (*records, oldest.await);
+        let stretch = loop {
+            if let Some(cure) = self.halted.as_mut().and_then(|it| it.cure.as_mut()) {
+                let cured = cure.await;
+                let mut stretch = self.halted.take().unwrap_or_default();
+                (stretch.cure, stretch.failure) = (None, cured.err());
+                match stretch.send(&self.job, &self.workers) {
+                    Ok(away) => *oldest = away,
+                    Err(error) => break Err(error),
+                }
+            }
+            let _computing = engine.computing();
+            match (&mut *oldest).await {
+                Ok(stretch) if stretch.cure.is_some() => self.halted = Some(stretch),
+                stretch => break stretch,
+            }
+        };
+        let records = *records;
         self.away.pop_front();
         let mut stretch = stretch?;
         self.cost.observe(records, stretch.took);
@@ -139,7 +160,7 @@ impl Relay {
         self.spare.push(stretch);
     }
 
-    fn send(&mut self, size: usize) {
+    fn send(&mut self, size: usize) -> Result<()> {
         let (mut stretch, mut records) = (self.spare.pop().unwrap_or_default(), 0);
         while let Some(mut part) = self.waiting.pop_front_if(|_| records < size) {
             if let Some(batch) = part.batch.split_off(size - records) {
@@ -155,31 +176,47 @@ impl Relay {
             stretch.parts.push((part, deferred));
         }
         self.waiting_records -= records;
-        let job = self.job.clone();
-        let run = move || {
-            let began = Instant::now();
-            stretch.failure = stretch.run(&job).err();
-            stretch.took = began.elapsed();
-            stretch
-        };
-        let worker = self.workers.for_work(STRETCH);
-        self.away.extend(worker.map(|to| (records, to.send(run))));
+        (stretch.next, stretch.took) = Default::default();
+        self.away
+            .push_back((records, stretch.send(&self.job, &self.workers)?));
+        Ok(())
     }
 }
 
 impl Stretch {
+    /// Carries on from where it has halted, if it has.
+    fn send(mut self, job: &Arc<Blueprint>, workers: &Workers) -> Result<Away<Self>> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        let (job, worker) = (job.clone(), workers.for_work(STRETCH));
+        let worker = worker.ok_or_else(|| Error::usage("the job has no threads to relay to"))?;
+        Ok(worker.send(move || {
+            let began = Instant::now();
+            self.failure = self.run(&job).err();
+            self.took += began.elapsed();
+            self
+        }))
+    }
+
     fn run(&mut self, job: &Blueprint) -> Result<()> {
-        for (part, deferred) in &mut self.parts {
+        while let Some((part, deferred)) = self.parts.get_mut(self.next.0) {
             self.local.deferred = Some(std::mem::take(deferred));
             let scope = &mut Scope {
                 rules: &job.rules,
                 local: &mut self.local,
                 host: &mut self.output,
             };
-            for record in &part.batch {
-                part.intake.read(&job.inlets[part.inlet], record, scope)?;
+            for record in part.batch.iter().skip(self.next.1) {
+                self.cure = part.intake.read(&job.inlets[part.inlet], record, scope)?;
+                if self.cure.is_some() {
+                    break;
+                }
+                self.next.1 += 1;
             }
             *deferred = self.local.deferred.take().unwrap_or_default();
+            if self.cure.is_some() {
+                break;
+            }
+            self.next = (self.next.0 + 1, 0);
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use super::host::Output;
 use super::relay::{Part, Relay};
 use crate::actors::fetch::Event;
 use crate::base::clock::epoch_millis;
-use crate::base::error::Result;
+use crate::base::error::{Cure, Result};
 use crate::base::types::TopicPartition;
 use crate::protocol::record::Batch;
 use crate::read::time::Activity;
@@ -175,10 +175,13 @@ impl Sources {
         let Some(InHand::Here(.., first)) = self.in_hand else {
             return Ok(());
         };
-        let mut records = batch.iter().skip(first).peekable();
+        let (mut records, mut cure) = (batch.iter().skip(first).peekable(), None::<Cure>);
         loop {
             self.scope().relieve().await?;
             self.send(engine).await?;
+            if let Some(cure) = cure.take() {
+                cure.await?;
+            }
             let (Some(InHand::Here(inlet, intake, done)), Some(_)) =
                 (&mut self.in_hand, records.peek())
             else {
@@ -186,10 +189,14 @@ impl Sources {
             };
             let (rules, local, host) = (&self.job.rules, &mut self.local, &mut self.output);
             let (inlet, before, began) = (&self.job.inlets[*inlet], *done, Instant::now());
-            for record in records.by_ref() {
+            while let Some(&record) = records.peek() {
                 *done += 1;
-                let scope = &mut Scope { rules, local, host };
-                intake.read(inlet, record, scope)?;
+                cure = intake.read(inlet, record, &mut Scope { rules, local, host })?;
+                if cure.is_some() {
+                    *done -= 1;
+                    break;
+                }
+                records.next();
                 if local.is_congested || host.0.size() >= SEND_AT_BYTES {
                     break;
                 }

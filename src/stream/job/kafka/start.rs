@@ -77,6 +77,7 @@ impl Job {
         if outline::check(&log, &settings, &stored).await?.len() == stored.len() {
             outline::refuse_older_copies(client, &log, &settings).await?;
         }
+        job.open().await?;
         let group = format!("{}-source", settings.name);
         let mut engine = configure(EngineSettings::new(client, group.clone()), &settings);
         let is_compressed = engine.producer.settings.compression != Compression::None;

@@ -9,9 +9,10 @@ use super::outlet::Outlet;
 use super::rules::{BadRecords, Fault, REMEDY, Rules};
 use super::scope::{Local, Memory, Scope, unbundle};
 use super::stateful::{Due, Site, Stateful, Upstream};
-use crate::base::error::{BoxError, Error, Result};
+use crate::base::error::{BoxError, Cure, Error, Outside, Result};
 use crate::base::types::TopicPartition;
 use crate::protocol::record::Record;
+use crate::protocol::trace;
 use crate::read::time::END_OF_TIME;
 use crate::stream::task::TimeDomain;
 
@@ -22,6 +23,7 @@ pub(crate) struct Blueprint {
     pub pipes: Vec<Pipe>,
     pub steps: Vec<Arc<Stateful>>,
     pub globals: Vec<Global>,
+    pub openings: Vec<Opening>,
     /// Whether an async step comes before the first shuffle.
     pub sources_call: bool,
 }
@@ -41,6 +43,9 @@ pub(crate) struct Pipe {
 
 pub(crate) type Apply = Box<dyn Fn(Record<'_>) -> Result<(), BoxError> + Send + Sync>;
 
+/// Gets a sink's codec ready. It does nothing once it has succeeded.
+pub(crate) type Opening = Box<dyn Fn() -> Cure + Send + Sync>;
+
 /// A table that every copy holds whole.
 pub(crate) struct Global {
     pub topic: String,
@@ -48,6 +53,14 @@ pub(crate) struct Global {
 }
 
 impl Blueprint {
+    /// Comes before any record. Cancel safe.
+    pub async fn open(&self) -> Result<()> {
+        for opening in &self.openings {
+            opening().await?;
+        }
+        Ok(())
+    }
+
     /// For a task that starts, or starts again.
     pub fn local(&self) -> Local {
         let mut local = Local::default();
@@ -62,14 +75,30 @@ impl Blueprint {
     }
 
     /// Every copy reads a global table, so a bad record of one cannot be a dead letter just once.
-    pub fn update_globals(&self, partition: &TopicPartition, record: Record<'_>) -> Result<()> {
+    /// A second call carries on from a cancelled one.
+    pub async fn update_globals(
+        &self,
+        partition: &TopicPartition,
+        record: Record<'_>,
+    ) -> Result<()> {
         let offset = record.offset();
         for global in self
             .globals
             .iter()
             .filter(|global| global.topic == partition.topic())
         {
-            match (global.apply)(record) {
+            let applied = loop {
+                let applied = (global.apply)(record);
+                match applied
+                    .as_ref()
+                    .err()
+                    .and_then(|why| Outside::cure_for(&**why))
+                {
+                    Some(cure) => cure.await?,
+                    None => break applied,
+                }
+            };
+            match applied {
                 Ok(()) => {}
                 Err(why) if self.rules.bad_records == BadRecords::Fail => {
                     let place = format_args!(
@@ -118,6 +147,7 @@ impl Blueprint {
                 partition: task,
                 offset: record.offset(),
             });
+            let _traced = trace::enter(envelope.trace);
             match is_in_range(envelope.time) {
                 true => self.pipes[pipe].outlet.push((), &envelope, scope),
                 false => scope.judge(topic, &envelope, Err(Fault::late(envelope.time))),

@@ -3,6 +3,7 @@
 use bytes::BufMut;
 
 use crate::protocol::record::{Header, Record, read_bytes, read_varint, write_bytes, write_varint};
+use crate::protocol::trace::Trace;
 
 /// The name of the header that holds a shuffle record's trail. Every record has one, so it is short.
 pub(crate) const TRAIL_HEADER: &str = "ho";
@@ -14,8 +15,10 @@ const SETTLED: u8 = 4;
 const TURN: u8 = 8;
 const ORIGINAL: u8 = 16;
 const REPEATS: u8 = 32;
+const BUNDLE: u8 = 64;
+const TRACE: u8 = 128;
 /// The whole trail of a shuffle record that holds several.
-pub(crate) const BUNDLE_TRAIL: [u8; 2] = [VERSION, 64];
+pub(crate) const BUNDLE_TRAIL: [u8; 2] = [VERSION, BUNDLE];
 
 /// Event times lie within this of the epoch, and spans are shorter than a quarter of it, so that
 /// no sum of them overflows and a window's key never falls into another section of its store.
@@ -39,6 +42,7 @@ pub(crate) struct Envelope<'a> {
     pub repeats: u64,
     /// The input record, if dead letters are written.
     pub original: Option<&'a [u8]>,
+    pub trace: Trace<'a>,
 }
 
 /// The record that a value comes from.
@@ -88,6 +92,7 @@ impl<'a> Envelope<'a> {
             | flag(SETTLED, self.is_settled)
             | flag(TURN, self.turn != self.time)
             | flag(REPEATS, self.repeats > 0)
+            | flag(TRACE, !self.trace.bytes().is_empty())
             | flag(ORIGINAL, self.original.is_some());
         out.put_slice(&[VERSION, flags]);
         if let Some(origin) = self.origin {
@@ -104,13 +109,17 @@ impl<'a> Envelope<'a> {
         if self.repeats > 0 {
             write_varint(out, self.repeats.cast_signed());
         }
+        if flags & TRACE != 0 {
+            write_bytes(out, Some(self.trace.bytes()));
+        }
         out.put_slice(self.original.unwrap_or_default());
     }
 
     /// `None` if the trail is damaged or of a later version.
     #[inline(always)]
     pub fn with_trail(mut self, trail: &'a [u8]) -> Option<Self> {
-        let (&[VERSION, flags @ ..64], mut rest) = trail.split_first_chunk()? else {
+        let (&[VERSION, flags @ (..BUNDLE | TRACE..0xc0)], mut rest) = trail.split_first_chunk()?
+        else {
             return None;
         };
         let word =
@@ -131,6 +140,9 @@ impl<'a> Envelope<'a> {
         }
         if flags & REPEATS != 0 {
             self.repeats = read_varint(&mut rest)?.try_into().ok()?;
+        }
+        if flags & TRACE != 0 {
+            self.trace = Trace::new(read_bytes(&mut rest)??);
         }
         self.is_settled = flags & SETTLED != 0;
         self.original = (flags & ORIGINAL != 0).then_some(rest);
@@ -252,6 +264,16 @@ mod tests {
         };
         assert_eq!(hex(&combined.pack()), "0a026b00012006");
         assert_eq!(Envelope::unpack(&combined.pack()), Some(combined));
+        // A build without traces passes over them.
+        let traced = Envelope::new(5, b"", b"")
+            .with_trail(b"\x01\x80\x02t")
+            .unwrap();
+        let packed = if cfg!(feature = "trace-context") {
+            "0a000001800274"
+        } else {
+            "0a00000100"
+        };
+        assert_eq!(hex(&traced.pack()), packed);
     }
 
     #[test]

@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::envelope::{Envelope, Origin, Original, TIME_LIMIT, id_of};
 use super::rules::{BadRecords, Fault, Flow, Reason};
 use super::scope::Scope;
-use crate::base::error::{BoxError, Result};
+use crate::base::error::{BoxError, Cure, Outside, Result};
 use crate::protocol::record::Record;
+use crate::protocol::trace::{self, Trace};
 use crate::read::time::ceiling;
 use crate::stream::shuffle::{Frame, Rises};
 
@@ -36,7 +37,9 @@ pub(crate) struct Intake {
     disorder: Option<i64>,
     max_future: Option<Duration>,
     now: i64,
+    /// Room for those parts of the envelope.
     original: Vec<u8>,
+    trace: Vec<u8>,
     follows_records: bool,
     /// If the records are Flink's frames. A test driver's are their bare payloads.
     rises: Option<Rises>,
@@ -62,6 +65,7 @@ impl Intake {
             max_future,
             now,
             original: Vec::new(),
+            trace: Vec::new(),
             follows_records: inlet.flink_lanes.is_none(),
             rises: None,
         }
@@ -82,8 +86,15 @@ impl Intake {
         }
     }
 
+    /// If the decoder lacks something, such as a schema, nothing has happened. This then gives what to wait
+    /// for before the record is read again.
     #[inline]
-    pub fn read(&mut self, inlet: &Inlet, record: Record<'_>, scope: &mut Scope<'_>) -> Result<()> {
+    pub fn read(
+        &mut self,
+        inlet: &Inlet,
+        record: Record<'_>,
+        scope: &mut Scope<'_>,
+    ) -> Result<Option<Cure>> {
         if let Some(rises) = &self.rises
             && let Some(Ok(Frame::Watermark { .. })) = record.value().map(Frame::decode)
         {
@@ -91,9 +102,10 @@ impl Intake {
                 self.watermark = self.watermark.max(rises[index].1.min(TIME_LIMIT));
             }
             self.has_time = true;
-            return Ok(());
+            return Ok(None);
         }
         let mut original = std::mem::take(&mut self.original);
+        let mut trace = std::mem::take(&mut self.trace);
         let keeps_original = matches!(scope.rules.bad_records, BadRecords::DeadLetters(_));
         if keeps_original {
             original.clear();
@@ -105,13 +117,20 @@ impl Intake {
                 ..self.origin
             }),
             original: keeps_original.then_some(&original),
+            trace: Trace::of(record, &mut trace),
             ..Envelope::default()
         };
-        scope.local.counts.read += 1;
+        let _traced = trace::enter(envelope.trace);
         let flow = (inlet.decode)(record, envelope, self, scope);
+        if let Err(Fault::Bad(_, why)) = &flow
+            && let Some(cure) = Outside::cure_for(&**why)
+        {
+            return Ok(Some(cure));
+        }
+        scope.local.counts.read += 1;
         let judged = scope.judge(&inlet.label, &envelope, flow);
-        self.original = original;
-        judged
+        (self.original, self.trace) = (original, trace);
+        judged.map(|()| None)
     }
 
     /// Gives the envelope its time: the `stated` one, or else Kafka's.

@@ -1,30 +1,32 @@
 //! Records that are on their way into a shuffle, in one buffer.
 
 use super::envelope::Envelope;
+use crate::protocol::trace::Trace;
 
 #[derive(Default)]
 pub(crate) struct Parked {
     records: Vec<Record>,
-    /// Each record's key, value and original.
+    /// Each record's key, value, original and trace.
     bytes: Vec<u8>,
 }
 
 struct Record {
     shuffle: usize,
-    /// All but those three, whose bounds follow.
+    /// All but those four, whose bounds follow.
     envelope: Envelope<'static>,
-    bounds: [usize; 4],
+    bounds: [usize; 5],
 }
 
 impl Parked {
     /// Gives the record's number.
     #[inline]
     pub fn push(&mut self, shuffle: usize, record: &Envelope<'_>) -> usize {
-        let mut bounds = [self.bytes.len(); 4];
+        let mut bounds = [self.bytes.len(); 5];
         let parts = [
             record.key,
             record.value,
             record.original.unwrap_or_default(),
+            record.trace.bytes(),
         ];
         for (part, end) in parts.into_iter().zip(&mut bounds[1..]) {
             self.bytes.extend_from_slice(part);
@@ -34,6 +36,7 @@ impl Parked {
             key: &[],
             value: &[],
             original: record.original.map(|_| &[][..]),
+            trace: Trace::default(),
             time: record.time,
             turn: record.turn,
             origin: record.origin,
@@ -58,6 +61,7 @@ impl Parked {
             key: part(0),
             value: part(1),
             original: record.envelope.original.map(|_| part(2)),
+            trace: Trace::new(part(3)),
             ..record.envelope
         };
         (record.shuffle, envelope)

@@ -156,9 +156,13 @@ impl Scope<'_> {
         time: i64,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
+        headers: &[Header<'_>],
     ) -> Flow {
         let sink = &self.rules.sinks[sink];
-        let mut message = Message::new().optional_key(key).optional_value(value);
+        let mut message = Message::new()
+            .optional_key(key)
+            .optional_value(value)
+            .headers(headers);
         let size = message.size() + BatchHeader::SIZE;
         if let Some(largest) = sink.largest.filter(|largest| size > *largest) {
             let why =

@@ -9,6 +9,7 @@ use super::rules::{Fault, Flow};
 use super::scope::{Memory, Scope};
 use crate::base::error::{Error, Result};
 use crate::protocol::record::is_behind;
+use crate::protocol::trace;
 use crate::read::time::{END_OF_TIME, NO_WATERMARK};
 use crate::stream::task::{Store, TimeDomain, Timer, split_time};
 
@@ -203,6 +204,7 @@ impl Site<'_, '_> {
                 let id = memory.queue.pop(&mut store, &mut packed)?;
                 let parts = id.filter(|id| id[8] < 2).zip(Envelope::unpack(&packed));
                 let (id, record) = parts.ok_or_else(|| self.damaged())?;
+                let _traced = trace::enter(record.trace);
                 let flow = step.operator.record(self, id[8].into(), &record, &id);
                 let judged = self.scope.judge(&step.label, &record, flow);
                 self.scope.local.packed = packed;

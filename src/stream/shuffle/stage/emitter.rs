@@ -36,7 +36,7 @@ impl Emitter {
         let message = message.value(Frame::record(self.timestamp, payload, &mut self.frame));
         let partition = self.topic.partition_of(key);
         self.staged
-            .push(self.topic.name(), message.partition(partition));
+            .push_traced(self.topic.name(), message.partition(partition));
     }
 
     /// The input record's event time, in epoch milliseconds.

@@ -6,6 +6,7 @@ use crate::actors::fetch::Event;
 use crate::base::error::Result;
 use crate::base::types::TopicPartition;
 use crate::protocol::record::{Batch, Record, RecordTime, is_behind};
+use crate::protocol::trace::{self, Trace};
 use crate::stream::engine::{Engine, Participant};
 use crate::stream::shuffle::lanes::Lanes;
 
@@ -85,7 +86,7 @@ impl Router {
         };
         self.emitter.send(engine).await?;
         let counts = &mut self.uncommitted;
-        let written = counts.written;
+        let (written, mut traced) = (counts.written, Vec::new());
         for (record, time) in batch.timed().skip(self.routed) {
             self.routed += 1;
             counts.read += 1;
@@ -101,7 +102,10 @@ impl Router {
                 }
             };
             self.emitter.timestamp = millis;
-            route(record, &mut self.emitter);
+            {
+                let _traced = trace::enter(Trace::of(record, &mut traced));
+                route(record, &mut self.emitter);
+            }
             match self.emitter.staged.records() {
                 0 => counts.skipped += 1,
                 emitted => {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Scope;
 use crate::actors::produce::Message;
-use crate::base::error::{BoxError, Error, Result};
+use crate::base::error::{BoxError, Error, Outside, Result};
 use crate::protocol::record::Header;
 use crate::read::runner::letter_notes;
 use crate::stream::job::run::envelope::{Envelope, Original};
@@ -40,6 +40,16 @@ impl Scope<'_> {
                 format!("the window or timer of key \"{key}\" at {}", record.time)
             }
         };
+        if Outside::is_cause_of(&*why) {
+            let is_curable = Outside::cure_for(&*why).is_some();
+            let error = Error::from_application(why)
+                .context(format_args!("`{step}` could not handle {what}"));
+            return Err(match is_curable {
+                true => (error.retriable(false))
+                    .advise("only a source can wait for that, so decode there or in `map_async`"),
+                false => error,
+            });
+        }
         if rules.bad_records == BadRecords::Fail && reason != Reason::Late {
             let error = Error::application(why).context(format_args!("`{step}` failed on {what}"));
             let error = error.advise(REMEDY);

@@ -1,0 +1,7 @@
+//! Schemas, against Apicurio and with Confluent's Python serializers on the other side.
+
+mod access;
+mod bed;
+mod formats;
+mod jobs;
+mod tool;
