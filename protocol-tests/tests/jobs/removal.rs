@@ -13,7 +13,7 @@ use protocol_tests::{JavaRecord, PATIENCE, eventually_some, kafka, unique, withi
 use tempfile::tempdir;
 
 use crate::running::times;
-use crate::support::{Bed, await_results, ms, write};
+use crate::support::{Bed, await_results, ms, records, write};
 
 fn counting(bed: &Bed, job: Job) -> Job {
     let keyed = times(&job, &bed.input).key_by("keys", |_| 0);
@@ -192,6 +192,42 @@ async fn a_killed_copy_counts_until_its_session_ends_and_its_transaction_cannot_
     assert!(is_open().await);
     reset.execute().await.unwrap();
     assert!(!is_open().await);
+}
+
+#[tokio::test]
+async fn of_two_namesakes_that_start_at_once_one_is_refused_and_leaves_nothing() {
+    let bed = Bed::new(1).await;
+    let names = [bed.name.clone(), format!("{}-source", bed.name)];
+    let start = |name| counting(&bed, Job::new(name)).start(&bed.client);
+    let started = <[_; 2]>::from(tokio::join!(start(&names[0]), start(&names[1])));
+    assert!(started.iter().any(Result::is_err));
+    let admin = Admin::new(&bed.client);
+    for (name, outcome) in names.iter().zip(started) {
+        let Err(refusal) = outcome else { continue };
+        assert!(
+            refusal.to_string().contains("would share a group"),
+            "{refusal}"
+        );
+        let (outline, topics) = (
+            format!("{name}-outline"),
+            admin.list_topics().await.unwrap(),
+        );
+        assert!(topics.iter().all(|topic| topic.name() != outline));
+    }
+}
+
+/// The first release stops at a record there that is no plan.
+#[tokio::test]
+async fn a_typed_job_bars_the_first_release_from_its_job_topic_once() {
+    let bed = Bed::new(1).await;
+    for _ in 0..2 {
+        drop(counting(&bed, bed.job()).start(&bed.client).await.unwrap());
+    }
+    let stored = records(&format!("{}-source-job", bed.name)).await;
+    let notices = stored
+        .iter()
+        .filter(|it| it.value.as_ref().unwrap().starts_with(b"HORN\x01\x04"));
+    assert_eq!(notices.count(), 1);
 }
 
 struct Keep;

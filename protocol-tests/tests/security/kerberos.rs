@@ -23,7 +23,9 @@ fn among_files(dir: &std::path::Path, mut command: Command) -> Command {
         .current_dir(dir)
         .env("PATH", path)
         .env("KRB5CCNAME", "FILE:no-cache");
-    command.env("KRB5_CONFIG", dir.join("krb5.conf")).env("KRB5_KDC_PROFILE", "/dev/null");
+    command
+        .env("KRB5_CONFIG", dir.join("krb5.conf"))
+        .env("KRB5_KDC_PROFILE", "/dev/null");
     command
 }
 

@@ -26,7 +26,11 @@ use crate::pki;
 type Keys = (&'static str, &'static str, Option<&'static str>);
 
 const LASTING: Keys = ("AKIALASTING", "s3cret/lasting+key", None);
-const TEMPORARY: Keys = ("ASIATEMPORARY1234567", "s3cret/temporary", Some("s3cret+to/ken=="));
+const TEMPORARY: Keys = (
+    "ASIATEMPORARY1234567",
+    "s3cret/temporary",
+    Some("s3cret+to/ken=="),
+);
 const REGION: &str = "eu-west-1";
 const IAM: &str = include_str!("vendors/msk-iam.properties");
 const OAUTH: &str = include_str!("vendors/msk-oauth.properties");

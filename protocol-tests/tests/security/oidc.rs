@@ -147,7 +147,8 @@ async fn tokens_are_renewed_unasked_and_an_outage_longer_than_their_life_loses_n
     eventually(PATIENCE, async || {
         drop(out.send(Message::new().value("x")).await.unwrap());
         sent += 1;
-        client.health().to_string().contains("503") && log.text().contains("cannot renew credentials")
+        client.health().to_string().contains("503")
+            && log.text().contains("cannot renew credentials")
     })
     .await;
     seen += &client.health().to_string();

@@ -134,11 +134,17 @@ impl Traces {
         self.ledger.as_ref()?.notice.as_ref()
     }
 
-    /// Where its state stands. The group's offsets are a copy, which is all that a job without a
-    /// positions topic has.
+    /// Where its state stands. The group's offsets are a copy, unless a member keeps no positions, as in the
+    /// first release.
     pub fn checkpoints(&self) -> BTreeMap<&TopicPartition, &Checkpoint> {
         let saved = self.ledger.iter().flat_map(|ledger| &ledger.inputs);
-        self.offsets.iter().chain(saved).collect()
+        let is_current = |(input, at): &(&TopicPartition, &Checkpoint)| {
+            (self.offsets.get(*input)).is_none_or(|copy| copy.offset() <= at.offset())
+        };
+        self.offsets
+            .iter()
+            .chain(saved.filter(is_current))
+            .collect()
     }
 
     /// The topics that it is known to read.

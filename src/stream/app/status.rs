@@ -73,7 +73,7 @@ pub(super) async fn describe(client: &Client, name: &str) -> Result<AppDescripti
         holdups: found,
         unfinished: unfinished.map(|notice| match notice.kind {
             NoticeKind::Deleting => RemovalKind::Delete,
-            NoticeKind::Resetting | NoticeKind::WasReset => RemovalKind::Reset,
+            _ => RemovalKind::Reset,
         }),
     })
 }

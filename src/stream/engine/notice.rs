@@ -1,4 +1,4 @@
-//! The notice that a job is being reset or deleted, or has been reset.
+//! The notice that a job is being reset or deleted, has been reset, or is not for the first release.
 //!
 //! Kafka cannot delete several topics and groups at once, and a job that found only some of them would
 //! give wrong results. So the notice is written first, where every start looks. It lists all that is to
@@ -20,6 +20,8 @@ pub(crate) enum NoticeKind {
     Resetting = 1,
     Deleting = 2,
     WasReset = 3,
+    /// For the first release, which refuses a job topic with any record that is no plan.
+    IsTyped = 4,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,6 +60,7 @@ impl Notice {
                     1 => NoticeKind::Resetting,
                     2 => NoticeKind::Deleting,
                     3 => NoticeKind::WasReset,
+                    4 => NoticeKind::IsTyped,
                     _ => return None,
                 },
                 job: fields.text()?.to_owned(),
@@ -74,7 +77,7 @@ impl Notice {
         let (command, job) = match self.kind {
             NoticeKind::Resetting => ("reset", &self.job),
             NoticeKind::Deleting => ("delete", &self.job),
-            NoticeKind::WasReset => return Ok(()),
+            NoticeKind::WasReset | NoticeKind::IsTyped => return Ok(()),
         };
         Err(Error::config(format!(
             "job `{job}` cannot run, since an `app {command}` of it has not finished; let it, or if it \
@@ -108,6 +111,7 @@ mod tests {
             (NoticeKind::Resetting, "01"),
             (NoticeKind::Deleting, "02"),
             (NoticeKind::WasReset, "03"),
+            (NoticeKind::IsTyped, "04"),
         ] {
             let notice = Notice {
                 kind,
@@ -122,7 +126,7 @@ mod tests {
             let expected = format!("484f524e01{code}{fields}").replace(' ', "");
             assert_eq!(hex(&bytes[..bytes.len() - 4]), expected);
             assert_eq!(Notice::decode(&bytes).unwrap(), notice);
-            assert_eq!(notice.check().is_ok(), kind == NoticeKind::WasReset);
+            assert_eq!(notice.check().is_ok(), code > "02");
         }
     }
 }

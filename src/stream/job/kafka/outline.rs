@@ -1,10 +1,11 @@
 //! The topic `JOB-outline`, which says what a job has stored, so that one that does not fit is refused.
 
 use crate::actors::admin::Admin;
+use crate::base::clock::epoch_millis;
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::stored::{Format, put_count, put_text};
 use crate::client::Client;
-use crate::stream::engine::{Logbook, start_again};
+use crate::stream::engine::{Logbook, Notice, NoticeKind, start_again};
 use crate::stream::job::definition::Settings;
 use crate::stream::job::graph::Outline;
 
@@ -18,10 +19,21 @@ const RETIRED: &str = "retired";
 
 pub(super) async fn open(client: &Client, job: &Settings) -> Result<Logbook> {
     let topic = format!("{}-outline", job.name);
-    if Admin::new(client).look_up(&topic).await?.is_none() {
+    let admin = Admin::new(client);
+    let is_new = admin.look_up(&topic).await?.is_none();
+    if is_new {
         refuse_namesake(client, &job.name).await?;
     }
-    Logbook::open(client, "outline topic", &topic, job.replication).await
+    let log = Logbook::open(client, "outline topic", &topic, job.replication).await?;
+    // Of two that start at once, at least one sees the other's topic now.
+    if is_new && let Err(refusal) = refuse_namesake(client, &job.name).await {
+        let stored = StoredOutline::read(client, &job.name).await?;
+        if refusal.kind() == ErrorKind::Config && stored.is_some_and(|it| it.is_empty()) {
+            admin.delete_topic(&topic).await.ok();
+        }
+        return Err(refusal);
+    }
+    Ok(log)
 }
 
 /// Jobs `a` and `a-source` would both have the group `a-source`, and its positions topic.
@@ -29,10 +41,18 @@ async fn refuse_namesake(client: &Client, job: &str) -> Result<()> {
     let shorter = job.strip_suffix("-source").map(str::to_owned);
     for other in shorter.into_iter().chain([format!("{job}-source")]) {
         let stored = match StoredOutline::read(client, &other).await {
-            Err(error) if error.kind() == ErrorKind::Authorization => None,
+            // It may have just been refused, and have taken its topic away.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::Authorization | ErrorKind::UnknownTopic
+                ) =>
+            {
+                None
+            }
             stored => stored?,
         };
-        if stored.is_some_and(|stored| !stored.is_empty()) {
+        if stored.is_some() {
             return Err(Error::config(format!(
                 "jobs `{job}` and `{other}` would share a group; give this one another name, or remove \
                  that one with `handover app delete --app {other} --execute`"
@@ -118,6 +138,27 @@ pub(super) async fn refuse_older_copies(
          earlier release; stop them all, let a killed one's session time out, and start this one again",
         job.name
     )))
+}
+
+/// Keeps the first release from starting on this job, where it would count a record that stands for many as one.
+pub(super) async fn bar_older_copies(client: &Client, job: &str, job_topic: &str) -> Result<()> {
+    let (log, mut is_barred) = (Logbook::at(client, job_topic), false);
+    let note = |value: &[u8]| {
+        is_barred |= Notice::is_one(value);
+        Ok(())
+    };
+    log.read(note).await?;
+    let notice = Notice {
+        kind: NoticeKind::IsTyped,
+        job: job.into(),
+        time: epoch_millis(),
+        groups: Vec::new(),
+        topics: Vec::new(),
+    };
+    match is_barred {
+        true => Ok(()),
+        false => log.propose(&notice.encode()).await,
+    }
 }
 
 /// As `check`, and stores what is new.

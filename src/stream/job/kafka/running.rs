@@ -116,10 +116,16 @@ impl RunningJob {
             }
         };
         let (read, process, follow) = (Box::pin(read), Box::pin(process), Box::pin(follow));
-        tokio::select! {
+        let ended = tokio::select! {
             done = async { tokio::try_join!(read, process)?.0 } => done,
             Err(error) = follow => Err(error),
-        }
+        };
+        ended.map_err(|error| match error.kind() {
+            ErrorKind::UnknownTopic => error.advise(
+                "but if it is one of the job's own, the job was reset or deleted meanwhile, so restart this copy",
+            ),
+            _ => error,
+        })
     }
 
     /// Commits what is processed, leaves the groups, closes the stores, and returns the final counts.

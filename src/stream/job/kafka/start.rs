@@ -122,6 +122,7 @@ impl Job {
             flink_inputs: job.flink_inputs(),
             ..LaneSettings::new(&group, written, start_again(&settings.name))
         };
+        let job_topic = lanes.job_topic.clone();
         let (engine, lanes) = Box::pin(lanes.start(engine)).await?;
         let workers = Workers::new(settings.threads)?;
         let mut sources = Sources::new(&job, lanes, &monitor, settings.max_future, &workers);
@@ -139,6 +140,7 @@ impl Job {
             );
             monitor.tasks = tasks.insert(Box::new(Box::pin(started).await?)).monitor();
         }
+        outline::bar_older_copies(client, &settings.name, &job_topic).await?;
         outline::record(&log, &settings, &stored).await?;
         let purge = Purge {
             client: client.clone(),
