@@ -17,6 +17,7 @@ RELEASE = "4543d22"
 ALLOWED = {
     "bytes::Bytes": "1",
     "futures_core::Stream": "0.3",
+    "prost::Message": "0.14",
     "rustls::ClientConfig": "0.23",
     "serde_core::DeserializeOwned": "1",
     "serde_core::Serialize": "1",
@@ -24,8 +25,9 @@ ALLOWED = {
 }
 
 ROOT = Path(__file__).resolve().parent.parent
-# Its own, because RUSTC_BOOTSTRAP would make the other builds run their build scripts again.
-TARGET = ROOT / "target" / "api"
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
+# Only rustdoc gets RUSTC_BOOTSTRAP, which would make cargo check every dependency again.
+RUSTDOC = ROOT / ".ci" / "rustdoc-json"
 
 
 def manifest(tree: Path) -> Json:
@@ -38,9 +40,10 @@ def document(tree: Path) -> Json:
     output = TARGET / "doc" / "handover.json"
     # Cargo takes both trees for one package, and could pass one's output off as the other's.
     output.unlink(missing_ok=True)
+    (TARGET / "doc" / "handover" / "index.html").unlink(missing_ok=True)
     command = ["cargo", "rustdoc", "--quiet", "--locked", "--lib", "--features", ",".join(features)]
-    command += ["--target-dir", str(TARGET), "-Zunstable-options", "--output-format", "json"]
-    if subprocess.run(command, cwd=tree, env=os.environ | {"RUSTC_BOOTSTRAP": "1"}).returncode:
+    command += ["--target-dir", str(TARGET)]
+    if subprocess.run(command, cwd=tree, env=os.environ | {"RUSTDOC": str(RUSTDOC)}).returncode:
         sys.exit(f"The crate in {tree} could not be documented.")
     return json.loads(output.read_text())
 

@@ -186,3 +186,22 @@ fn handing_over(mut sender: sync::Sender<Batch>, mut receiver: sync::Receiver<Ba
     send(sender.produce(&mut None));
     send(receiver.take());
 }
+
+#[cfg(all(feature = "avro", feature = "protobuf", feature = "json-schema"))]
+fn schemas(registry: &registry::Registry, codec: &registry::SchemaCodec<String>) {
+    use handover::registry::*;
+
+    check!(shareable: Registry, RegistryBuilder, SchemaCodec<String>, Encoded, Oidc, AwsIam, Kerberos);
+    send(registry.register("", any()));
+    send(registry.lookup("", any()));
+    send(registry.latest(""));
+    send(registry.version("", 1));
+    send(registry.schema(1));
+    send(SchemaCodec::<i64>::avro(registry, any()));
+    send(SchemaCodec::<i64>::protobuf(registry, any(), ""));
+    send(SchemaCodec::<i64>::json(registry, any()));
+    send(SchemaCodec::from_json(registry, any(), None));
+    send(codec.deserialize(any(), Field::Key));
+    send(codec.serialize("", Field::Key, any()));
+    send(codec.prepare("", Field::Key));
+}
