@@ -29,11 +29,13 @@ pub(super) struct Format<T> {
 }
 
 pub(super) struct Writer<T> {
-    /// The forms in which a subject may have the schema. The last is the one to register.
-    pub forms: Vec<Schema>,
+    /// The forms in which a subject may have the schema, each with what then follows the id. The last is
+    /// the one to register.
+    pub forms: Vec<(Schema, Vec<u8>)>,
     /// The type's, for subjects.
     pub name: Option<String>,
-    pub after_id: Vec<u8>,
+    /// Why no item at all could be written, if that is known.
+    pub obstacle: Option<String>,
     pub encode: Encoder<T>,
 }
 

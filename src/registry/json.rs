@@ -47,9 +47,9 @@ fn writer<T: 'static>(
     let schema: Value = serde_json::from_str(&bundle.expect(SchemaKind::Json)?.schema.text)?;
     let validator = validator(&schema, bundle)?;
     Ok(Writer {
-        forms: vec![bundle.schema.clone()],
+        forms: vec![(bundle.schema.clone(), Vec::new())],
         name: schema["title"].as_str().map(String::from),
-        after_id: Vec::new(),
+        obstacle: None,
         encode: Box::new(move |item, out| {
             let start = out.len();
             write(item, out)?;

@@ -111,7 +111,7 @@ impl Transport {
         let failure = |kind| {
             Error::new(
                 kind,
-                format!("the registry at {base} answered {status} {said:?}"),
+                format!("the registry at {base} answered {status}{said}"),
             )
         };
         // Its own codes have five digits. A proxy in front of it has only HTTP's.

@@ -18,7 +18,6 @@ fn parsed(lines: Vec<Result<String, String>>) -> Value {
 #[tokio::test]
 async fn avro_evolves_as_it_does_in_python() {
     #[derive(Debug, PartialEq, Serialize, Deserialize)]
-    #[serde(rename = "Order")]
     struct Newer {
         product: String,
         id: f64,
@@ -69,10 +68,13 @@ async fn avro_evolves_as_it_does_in_python() {
         "`item` is missing",
     );
 
-    let misnamed =
-        SchemaCodec::<Order>::avro(&bed.registry, Schema::avro(ORDER.replace("Order", "Sale")))
-            .await;
-    assert_says(misnamed.unwrap_err(), "serde(rename)");
+    let other = Schema::avro(ORDER.replace("item", "thing"));
+    assert_says(
+        SchemaCodec::<Order>::avro(&bed.registry, other)
+            .await
+            .unwrap_err(),
+        "no field `item`",
+    );
 }
 
 #[tokio::test]
@@ -275,6 +277,37 @@ async fn protobuf_is_read_in_the_text_that_java_registers() {
             .unwrap_err(),
         "2:9",
     );
+}
+
+#[tokio::test]
+async fn a_map_field_counts_as_a_message_only_in_a_descriptor() {
+    let text = r#"syntax = "proto2"; message O { map<string, int32> m = 1;
+        message A { optional int32 x = 1; } message B { required string y = 2; } }"#;
+    for (is_registered_as_text, indexes) in [(true, [4, 0, 2]), (false, [4, 0, 4])] {
+        let (bed, schema) = (Bed::new().await, Schema::protobuf(text));
+        if is_registered_as_text {
+            bed.registry
+                .register(&format!("{}-value", bed.topic), &schema)
+                .await
+                .unwrap();
+        }
+        let codec = SchemaCodec::from_json(&bed.registry, schema, Some("O.B"))
+            .await
+            .unwrap();
+        bed.write(&codec, [r#"{"y":"hi"}"#.to_owned()]).await;
+        assert_eq!(
+            bed.records(&bed.topic).await[0].value().unwrap()[5..8],
+            indexes
+        );
+        assert_eq!(parsed(bed.read(&codec).await), json!([{"y": "hi"}]));
+        assert_says(
+            codec
+                .serialize(&bed.topic, Field::Value, &"{}".into())
+                .await
+                .unwrap_err(),
+            "`O.B.y` is missing",
+        );
+    }
 }
 
 #[tokio::test]

@@ -146,7 +146,7 @@ async fn both_dialects_files_log_in_from_a_keytab_and_from_a_cache() {
     let cache = realm.kinit("alice").await;
     for (settings, cache) in [
         (format!(r#"{MODULE} useKeyTab=true storeKey=true keyTab="alice.keytab" principal="alice@KAFKA.TEST";"#), "none"),
-        ("sasl.mechanisms=GSSAPI\nsasl.kerberos.keytab=alice.keytab\nsasl.kerberos.principal=alice".into(), "none"),
+        ("sasl.mechanisms=GSSAPI\nsasl.kerberos.keytab=FILE:alice.keytab\nsasl.kerberos.principal=alice".into(), "none"),
         (format!("sasl.mechanism=GSSAPI\n{MODULE} useTicketCache=true renewTicket=true;"), &format!("FILE:{cache}")),
         (format!(r#"{MODULE} useTicketCache=true ticketCache="{cache}";"#), "none"),
         (String::new(), &cache),

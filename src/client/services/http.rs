@@ -54,7 +54,9 @@ impl Http {
 
     /// Gives any status but a redirect. Runs on the I/O runtime.
     pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>> {
-        let (url, limit) = (Url(request.uri().clone()), self.services.timeout);
+        // A login that waits for this has the same limit, and an error from here says more.
+        let limit = self.services.timeout - self.services.timeout / 10;
+        let url = Url(request.uri().clone());
         let reply = tokio::time::timeout(limit, self.exchange(request)).await;
         let late = |_| {
             Error::new(
@@ -216,7 +218,8 @@ pub(crate) fn basic(pair: impl AsRef<[u8]>) -> String {
     STANDARD.encode(pair)
 }
 
-/// The start of what a server said, made safe to log. A server may repeat what it was sent.
+/// The start of what a server said, in brackets and made safe to log, if it said anything.
+/// A server may repeat what it was sent.
 pub(crate) fn excerpt(said: &str, secrets: &[impl AsRef<str>]) -> String {
     let secrets = secrets
         .iter()
@@ -224,7 +227,10 @@ pub(crate) fn excerpt(said: &str, secrets: &[impl AsRef<str>]) -> String {
         .filter(|it| !it.is_empty());
     let said = secrets.fold(said.to_owned(), |said, it| said.replace(it, "<hidden>"));
     let shown = said.chars().map(|c| if c.is_control() { ' ' } else { c });
-    shown.take(500).collect()
+    match String::from_iter(shown.take(500)) {
+        shown if shown.is_empty() => shown,
+        shown => format!(" ({shown})"),
+    }
 }
 
 fn host(uri: &Uri) -> &str {

@@ -71,11 +71,11 @@ impl Endpoint {
     fn read(&self, reply: &Response<Value>, asked: SystemTime) -> Result<Token> {
         let (status, body) = (reply.status(), reply.body());
         let failure = |message: String| Error::new(ErrorKind::Authentication, message);
-        if !status.is_success() {
+        if !status.is_success() || body["error"].is_string() {
             let said = ["error", "error_description"].map(|name| body[name].as_str());
             let said = Vec::from_iter(said.into_iter().flatten()).join(": ");
             let error = failure(format!(
-                "it answered {status} {:?}",
+                "it answered {status}{}",
                 excerpt(&said, &self.secrets)
             ));
             return Err(match status.as_u16() {

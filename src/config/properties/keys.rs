@@ -313,12 +313,13 @@ const TOPIC_KEYS: [&str; 18] = [
 ];
 
 /// A schema registry's keys are checked only if a registry is built, since files are shared with other programs.
-const REGISTRY_PREFIXES: [&str; 9] = [
+const REGISTRY_PREFIXES: [&str; 10] = [
     "schema.registry.",
     "basic.auth.",
     "bearer.auth.",
     "auto.register.schemas",
     "normalize.schemas",
+    "use.latest.version",
     "key.subject.name.strategy",
     "value.subject.name.strategy",
     "key.schema.id.serializer",

@@ -284,9 +284,9 @@ impl Properties {
             (false, _) => key("keytab"),
         };
         let mut kerberos = Kerberos::ticket_cache();
-        // librdkafka's principal only goes to `kinit`, and has a default that means nothing.
-        kerberos.principal =
-            text(options, "principal").or(key("principal").filter(|_| keytab.is_some()));
+        // That is librdkafka's default, which it does not hold against a cache.
+        kerberos.principal = text(options, "principal")
+            .or(key("principal").filter(|it| keytab.is_some() || it != "kafkaclient"));
         kerberos.keytab = keytab.map(Into::into);
         kerberos.cache = text(options, "ticketCache");
         let service = text(options, "serviceName").or(key("service.name"));

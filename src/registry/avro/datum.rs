@@ -71,6 +71,19 @@ impl<'a> Input<'a> {
         self.take(length)
     }
 
+    #[inline]
+    pub fn text(&mut self) -> Result<&'a str, BoxError> {
+        Ok(str::from_utf8(self.bytes()?)?)
+    }
+
+    /// Bytes after the datum mean that it is of another schema. Zeros are what is left of a writer's buffer.
+    pub fn end(&self) -> Result<(), BoxError> {
+        match self.rest.iter().all(|byte| *byte == 0) {
+            true => Ok(()),
+            false => Err(format!("{} bytes follow its Avro data", self.rest.len()).into()),
+        }
+    }
+
     /// A union's branch, or an enum's symbol.
     #[inline]
     pub fn choice<'c, T>(&mut self, choices: &'c [T]) -> Result<&'c T, BoxError> {

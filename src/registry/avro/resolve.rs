@@ -1,13 +1,12 @@
 //! Schema resolution, as Avro's specification has it: a datum of the writer's schema becomes one of the reader's.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::mem::discriminant;
 
 use smallvec::SmallVec;
 
 use super::datum::Input;
-use super::from_json::encode_default;
+use super::pack::pack_default;
 use super::types::{Meaning, Member, ROOT, Shape, Type, Types};
 use crate::base::error::BoxError;
 use crate::protocol::record::{write_bytes, write_varint};
@@ -54,10 +53,6 @@ struct Planner<'a> {
 
 impl Plan {
     pub fn new(written: Types, read: &Types) -> Self {
-        if written == *read {
-            let steps = vec![Step::Copy(ROOT)];
-            return Self { written, steps };
-        }
         let (mut steps, mut planner) = (
             Vec::new(),
             Planner {
@@ -74,15 +69,10 @@ impl Plan {
         Self { written, steps }
     }
 
-    /// What it gives is within the limits, so lengths in it can be believed. Bytes after the datum are
-    /// dropped, as in Java.
-    pub fn apply<'a>(&self, datum: &'a [u8]) -> Result<Cow<'a, [u8]>, BoxError> {
-        let input = &mut Input::new(datum);
-        if let Step::Copy(of) = self.steps[0] {
-            return input.skip(&self.written, of, 0).map(Cow::Borrowed);
-        }
-        let mut out = Vec::with_capacity(datum.len() + 16);
-        self.run(0, input, &mut out, 0).map(|()| out.into())
+    pub fn apply(&self, datum: &[u8]) -> Result<Vec<u8>, BoxError> {
+        let (input, mut out) = (&mut Input::new(datum), Vec::with_capacity(datum.len() + 16));
+        self.run(0, input, &mut out, 0)?;
+        input.end().map(|()| out)
     }
 
     fn run(
@@ -161,7 +151,7 @@ impl Planner<'_> {
                 "; if it was renamed, add the old name to `aliases`"
             };
             format!(
-                "a `{}` was written, which cannot be read as `{}`{advice}",
+                "`{}` was written, which cannot be read as `{}`{advice}",
                 written.label(),
                 read.label()
             )
@@ -241,9 +231,9 @@ impl Planner<'_> {
                     self.step_for(written[at].of, member.of),
                     member.name.clone(),
                 ),
-                None => Source::Default(
-                    encode_default(self.read, member).map_err(|why| why.to_string())?,
-                ),
+                None => {
+                    Source::Default(pack_default(self.read, member).map_err(|why| why.to_string())?)
+                }
             })
         });
         let sources = sources.collect::<Result<_, String>>()?;

@@ -1,9 +1,18 @@
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
 use super::*;
 use crate::registry::Schema;
+use crate::registry::format::Data;
+
+fn bundle(schema: &str) -> Bundle {
+    let (schema, imports) = (Schema::avro(schema.replace('\'', "\"")), Vec::new());
+    Bundle { schema, imports }
+}
 
 fn types(schema: &str) -> Types {
-    let (schema, imports) = (Schema::avro(schema.replace('\'', "\"")), Vec::new());
-    parse(&Bundle { schema, imports }).unwrap().1
+    parse(&bundle(schema)).unwrap()
 }
 
 fn record(fields: &str) -> Types {
@@ -14,7 +23,8 @@ fn record(fields: &str) -> Types {
 
 fn packed(types: &Types, json: &str) -> Result<Vec<u8>, String> {
     let mut datum = Vec::new();
-    let packed = from_json::convert(types, &json.replace('\'', "\""), &mut datum);
+    let value = serde_json::from_str(&json.replace('\'', "\"")).unwrap();
+    let packed = pack::pack(types, &value, Origin::Json, &mut datum);
     packed.map(|()| datum).map_err(|why| why.to_string())
 }
 
@@ -77,7 +87,7 @@ fn what_would_be_read_as_another_value_is_refused() {
             "['null','int']".into(),
             "'int'".into(),
             "null",
-            "a `null` was written",
+            "`null` was written",
         ),
         (
             symbols("['A','B']"),
@@ -135,6 +145,7 @@ fn json_comes_back_as_it_went_in() {
             );
         }
     }
+    assert_eq!(packed(&types("'long'"), "2.0"), Ok(vec![4]));
     let optional = types("['null','string']");
     assert_eq!(
         packed(&optional, "{'string':'a'}"),
@@ -150,7 +161,10 @@ fn json_that_does_not_fit_is_named() {
     );
     for (json, words) in [
         ("{'m':1}", "no field \"m\""),
-        ("{'n':2147483648}", "in `n`, 2147483648 is not a `int`"),
+        (
+            "{'n':2147483648}",
+            "in `n`, 2147483648 is not of type `int`",
+        ),
         ("{'n':1.5}", "in `n`"),
         ("{'d':'1.234'}", "2 of them after the point"),
         ("{'d':'123'}", "at most 4 digits"),
@@ -172,4 +186,118 @@ fn a_short_datum_cannot_claim_much_work_or_memory() {
         assert!(to_json::convert(&types, datum).is_err());
         assert!(Plan::new(types.clone(), &types).apply(datum).is_err());
     }
+}
+
+#[test]
+fn schemas_are_taken_as_registries_hold_them() {
+    let odd = "{'type':'error','name':'E','namespace':'my-db.public','doc':null,'fields':[\
+        {'name':'a','type':'string','default':null},{'name':'b','type':{'type':'fixed','name':'F','size':1}},\
+        {'name':'c','type':{'type':'my-db.public.F'}},{'name':'d','type':{'type':'int','logicalType':'own'}}]}";
+    assert_eq!(
+        packed(&types(odd), "{'a':'','b':'x','c':'y','d':1}").unwrap(),
+        b"\0xy\x02"
+    );
+
+    let import = r#"{"type":"record","name":"a.Outer","fields":[{"name":"e","type":{"type":"enum","name":"E","symbols":["S"]}}]}"#;
+    let both = parse::parse(r#"["a.E","a.Outer"]"#, [import]).unwrap();
+    assert_eq!(packed(&both, "{'e':'S'}").unwrap(), [2, 0]);
+    for (schema, words) in [
+        ("{", "line 1 column 1"),
+        ("'a.E'", "among the references"),
+        ("['int','int']", "twice"),
+    ] {
+        let why = parse(&bundle(schema)).err().unwrap().to_string();
+        assert!(why.contains(words), "{why}");
+    }
+}
+
+/// Writes an item with a schema, and reads that as a `U`.
+fn through<T, U>(schema: &str, item: &T) -> (Vec<u8>, Result<U, String>)
+where
+    T: Serialize + DeserializeOwned + 'static,
+    U: Serialize + DeserializeOwned + 'static,
+{
+    let (bundle, mut bytes) = (bundle(schema), Vec::new());
+    (typed(&bundle).unwrap().writer.unwrap().encode)(item, &mut bytes).unwrap();
+    let read = typed(&bundle).and_then(|it| (it.prepare)(&bundle));
+    let item = read.and_then(|read| {
+        read(Data {
+            after_id: None,
+            bytes: &bytes,
+        })
+    });
+    (bytes, item.map_err(|why| why.to_string()))
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+enum Either {
+    Long(i64),
+    Inner { n: u8 },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Wide {
+    id: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    skipped: Option<i32>,
+    either: Vec<Option<Either>>,
+    raw: Vec<u8>,
+    pair: [u8; 2],
+    price: String,
+    rate: Option<f64>,
+    flags: BTreeMap<String, Colour>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+enum Colour {
+    Red,
+    Green,
+}
+
+const WIDE: &str = "{'type':'record','name':'Other','fields':[{'name':'skipped','type':['int','null'],'default':7},\
+    {'name':'either','type':{'type':'array','items':['null','long',{'type':'record','name':'n.Inner','fields':[{'name':'n','type':'int'}]}]}},\
+    {'name':'raw','type':'bytes'},{'name':'pair','type':{'type':'fixed','name':'F','size':2}},\
+    {'name':'price','type':{'type':'bytes','logicalType':'decimal','precision':4,'scale':2}},{'name':'rate','type':['null','double']},\
+    {'name':'flags','type':{'type':'map','values':{'type':'enum','name':'C','symbols':['Green','Red']}}},{'name':'id','type':'long'}]}";
+
+#[test]
+fn rust_types_come_back_whole_or_in_part() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Few {
+        id: i64,
+        price: f64,
+    }
+    let wide = Wide {
+        id: 9,
+        skipped: None,
+        either: vec![None, Some(Either::Long(1)), Some(Either::Inner { n: 2 })],
+        raw: vec![0xff],
+        pair: [1, 2],
+        price: "-1.50".into(),
+        rate: Some(f64::INFINITY),
+        flags: [("a".into(), Colour::Red)].into(),
+    };
+    assert_eq!(through(WIDE, &wide).1, Ok(wide.clone()));
+    assert_eq!(through(WIDE, &wide).1, Ok(Few { id: 9, price: -1.5 }));
+    let obstacle = typed::<Few>(&bundle(WIDE))
+        .unwrap()
+        .writer
+        .unwrap()
+        .obstacle;
+    assert!(obstacle.unwrap().contains("`either` is missing"));
+    let why = through::<_, BTreeMap<String, String>>(WIDE, &wide)
+        .1
+        .unwrap_err();
+    assert!(
+        why.contains("does not fit") && why.contains("in `skipped`"),
+        "{why}"
+    );
+}
+
+#[test]
+fn bare_bytes_have_no_length_and_nothing_else_may_have_more_after_it() {
+    let bytes = b"\x02hello".to_vec();
+    assert_eq!(through("'bytes'", &bytes), (bytes.clone(), Ok(bytes)));
+    assert!(to_json::convert(&types("'string'"), b"\x02hello").is_err());
+    assert!(to_json::convert(&types("'string'"), b"\x02h\0\0").is_ok());
 }

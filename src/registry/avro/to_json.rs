@@ -1,17 +1,14 @@
-//! A datum as JSON for people and for `jq`, which [`from_json`](super::from_json) turns back.
+//! A datum as JSON for people and for `jq`, which [`pack`](super::pack) turns back.
 //!
 //! It is Avro's JSON encoding, except that a union's value is bare where that loses nothing, and a decimal
 //! is a string of its digits.
 
-use num_bigint::BigInt;
 use serde::Serialize;
 
 use super::datum::Input;
+use super::decimal;
 use super::types::{Meaning, ROOT, Shape, Type, Types};
 use crate::base::error::BoxError;
-
-/// Printing a number takes time in the square of its length.
-pub(super) const MOST_DIGITS: usize = 2000;
 
 pub(super) fn convert(types: &Types, datum: &[u8]) -> Result<String, BoxError> {
     let mut printer = Printer {
@@ -20,6 +17,7 @@ pub(super) fn convert(types: &Types, datum: &[u8]) -> Result<String, BoxError> {
         out: Vec::with_capacity(2 * datum.len()),
     };
     printer.value(ROOT, 0)?;
+    printer.input.end()?;
     Ok(String::from_utf8(printer.out)?)
 }
 
@@ -42,7 +40,7 @@ impl Printer<'_> {
             Shape::Double => float(&mut self.out, f64::from_le_bytes(input.array()?)),
             Shape::Bytes => bytes(&mut self.out, &types[of], input.bytes()?),
             Shape::Fixed(size) => bytes(&mut self.out, &types[of], input.take(*size)?),
-            Shape::String => put(&mut self.out, str::from_utf8(input.bytes()?)?),
+            Shape::String => put(&mut self.out, input.text()?),
             Shape::Enum(symbols, _) => put(&mut self.out, input.choice(symbols)?),
             Shape::Union(branches) => {
                 let branch = *input.choice(branches)?;
@@ -66,8 +64,8 @@ impl Printer<'_> {
     fn items(&mut self, of: usize, has_keys: bool, depth: usize) -> Result<(), BoxError> {
         while let Some(count) = self.input.block()? {
             for _ in 0..count {
-                let key = has_keys.then(|| self.input.bytes()).transpose()?;
-                self.entry(key.map(str::from_utf8).transpose()?, of, depth)?;
+                let key = has_keys.then(|| self.input.text()).transpose()?;
+                self.entry(key, of, depth)?;
             }
         }
         Ok(())
@@ -109,30 +107,11 @@ fn float(out: &mut Vec<u8>, value: impl Serialize + Into<f64> + Copy) -> Result<
 }
 
 fn bytes(out: &mut Vec<u8>, of: &Type, bytes: &[u8]) -> Result<(), BoxError> {
-    let Some(Meaning::Decimal { scale, .. }) = of.meaning else {
-        return put(
+    match of.meaning {
+        Some(Meaning::Decimal { scale, .. }) => put(out, decimal::to_text(bytes, scale)?),
+        _ => put(
             out,
             String::from_iter(bytes.iter().copied().map(char::from)),
-        );
-    };
-    if scale.max(bytes.len() * 2) > MOST_DIGITS {
-        return Err(format!("it has a decimal of over {MOST_DIGITS} digits").into());
+        ),
     }
-    let number = BigInt::from_signed_bytes_be(bytes);
-    let mut text = format!(
-        "{:0>width$}",
-        number.magnitude().to_string(),
-        width = scale + 1
-    );
-    if scale > 0 {
-        text.insert(text.len() - scale, '.');
-    }
-    put(
-        out,
-        if number < BigInt::ZERO {
-            format!("-{text}")
-        } else {
-            text
-        },
-    )
 }

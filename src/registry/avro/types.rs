@@ -1,19 +1,13 @@
 //! A schema as a table of its types, in which each is as it is encoded.
 
-use std::collections::HashMap;
 use std::ops::Index;
 
-use apache_avro::Schema;
-use apache_avro::schema::{InnerDecimalSchema, UuidSchema};
-
-use crate::base::error::BoxError;
-
 pub(super) const ROOT: usize = 0;
-/// Of schemas and of data. apache-avro's own limit for typed values is lower.
+/// Of schemas and of data.
 pub(super) const DEEPEST: usize = 64;
 
 #[derive(Clone, PartialEq)]
-pub(super) struct Types(Vec<Type>);
+pub(super) struct Types(pub Vec<Type>);
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Type {
@@ -46,7 +40,7 @@ pub(super) enum Shape {
 pub(super) struct Member {
     pub name: String,
     pub aliases: Vec<String>,
-    pub default: Option<serde_json::Value>,
+    pub default: Option<serde_value::Value>,
     pub of: usize,
 }
 
@@ -58,93 +52,6 @@ pub(super) enum Meaning {
 }
 
 impl Types {
-    pub fn new(schema: &Schema) -> Result<Self, BoxError> {
-        let mut types = Self(Vec::new());
-        types.add(schema, &mut HashMap::new(), 0).map(|_| types)
-    }
-
-    fn add(
-        &mut self,
-        schema: &Schema,
-        named: &mut HashMap<String, usize>,
-        depth: usize,
-    ) -> Result<usize, BoxError> {
-        let name = schema.name().map(ToString::to_string);
-        if let Schema::Ref { name } = schema {
-            return Ok(*named
-                .get(&name.to_string())
-                .ok_or_else(|| format!("`{name}` is not defined"))?);
-        } else if depth > DEEPEST {
-            return Err(format!("it is nested more than {DEEPEST} deep").into());
-        }
-        let index = self.0.len();
-        named.extend(name.clone().map(|name| (name, index)));
-        let aliases = schema
-            .aliases()
-            .into_iter()
-            .flatten()
-            .map(|alias| alias.fullname(None));
-        self.0.push(Type {
-            shape: Shape::Null,
-            names: name.into_iter().chain(aliases).collect(),
-            meaning: None,
-        });
-        let mut add = |schema| self.add(schema, named, depth + 1);
-        let time = |shape, unit| (shape, Some(Meaning::Time(unit)));
-        let (shape, meaning) = match schema {
-            Schema::Null | Schema::Ref { .. } => (Shape::Null, None),
-            Schema::Boolean => (Shape::Boolean, None),
-            Schema::Int => (Shape::Int, None),
-            Schema::Long => (Shape::Long, None),
-            Schema::Float => (Shape::Float, None),
-            Schema::Double => (Shape::Double, None),
-            Schema::Bytes | Schema::BigDecimal | Schema::Uuid(UuidSchema::Bytes) => {
-                (Shape::Bytes, None)
-            }
-            Schema::String | Schema::Uuid(UuidSchema::String) => (Shape::String, None),
-            Schema::Fixed(it) | Schema::Duration(it) | Schema::Uuid(UuidSchema::Fixed(it)) => {
-                (Shape::Fixed(it.size), None)
-            }
-            Schema::Enum(it) => (Shape::Enum(it.symbols.clone(), it.default.clone()), None),
-            Schema::Array(it) => (Shape::Array(add(&it.items)?), None),
-            Schema::Map(it) => (Shape::Map(add(&it.types)?), None),
-            Schema::Union(it) => (
-                Shape::Union(it.variants().iter().map(add).collect::<Result<_, _>>()?),
-                None,
-            ),
-            Schema::Record(it) => {
-                let members = it.fields.iter().map(|field| {
-                    add(&field.schema).map(|of| Member {
-                        name: field.name.clone(),
-                        aliases: field.aliases.clone(),
-                        default: field.default.clone(),
-                        of,
-                    })
-                });
-                (Shape::Record(members.collect::<Result<_, _>>()?), None)
-            }
-            Schema::Decimal(it) => {
-                let shape = match &it.inner {
-                    InnerDecimalSchema::Bytes => Shape::Bytes,
-                    InnerDecimalSchema::Fixed(fixed) => Shape::Fixed(fixed.size),
-                };
-                let (scale, precision) = (it.scale, it.precision.get());
-                (shape, Some(Meaning::Decimal { scale, precision }))
-            }
-            Schema::Date => time(Shape::Int, "date"),
-            Schema::TimeMillis => time(Shape::Int, "time-millis"),
-            Schema::TimeMicros => time(Shape::Long, "time-micros"),
-            Schema::TimestampMillis => time(Shape::Long, "timestamp-millis"),
-            Schema::TimestampMicros => time(Shape::Long, "timestamp-micros"),
-            Schema::TimestampNanos => time(Shape::Long, "timestamp-nanos"),
-            Schema::LocalTimestampMillis => time(Shape::Long, "local-timestamp-millis"),
-            Schema::LocalTimestampMicros => time(Shape::Long, "local-timestamp-micros"),
-            Schema::LocalTimestampNanos => time(Shape::Long, "local-timestamp-nanos"),
-        };
-        (self.0[index].shape, self.0[index].meaning) = (shape, meaning);
-        Ok(index)
-    }
-
     /// Whether a union's values need their branch's name in JSON, because two branches would look alike there.
     pub fn is_ambiguous(&self, branches: &[usize]) -> bool {
         let mut seen = 0_u8;
@@ -173,6 +80,12 @@ impl Index<usize> for Types {
 }
 
 impl Type {
+    /// Whether a Rust enum's variant of this name stands for it.
+    pub fn is_called(&self, name: &str) -> bool {
+        let label = self.label();
+        name == label || name.eq_ignore_ascii_case(label.rsplit('.').next().unwrap_or(label))
+    }
+
     /// What Avro's JSON encoding calls it in a union.
     pub fn label(&self) -> &str {
         match self.shape {

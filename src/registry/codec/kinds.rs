@@ -16,8 +16,8 @@ use crate::registry::protobuf;
 use crate::registry::schema::{Schema, SchemaKind};
 
 impl<T: 'static> SchemaCodec<T> {
-    /// Writes with `schema`, and resolves what was written with another to it. `T` has the schema's
-    /// fields, and its structs have the names of the schema's records.
+    /// Writes with `schema`, and resolves what was written with another to it. To read, `T` needs
+    /// only the fields that it wants.
     ///
     /// # Errors
     /// If the schema is malformed or plainly does not fit `T`, or if a reference is not in the registry.
@@ -68,11 +68,10 @@ impl<T: 'static> SchemaCodec<T> {
         schema: Schema,
         make: impl FnOnce(&Bundle) -> Result<Format<T>, BoxError>,
     ) -> Result<Self> {
-        let kind = schema.kind;
         let bundle = gather(registry, schema).await?.map_err(BoxError::from);
         let format = bundle.and_then(|bundle| make(&bundle));
-        let format = format
-            .map_err(|why| Error::config(format!("the {kind} schema cannot be used: {why}")))?;
+        let format =
+            format.map_err(|why| Error::config(format!("the schema cannot be used: {why}")))?;
         Ok(Self::new(registry, format))
     }
 

@@ -76,6 +76,11 @@ impl<T: 'static> Shared<T> {
             return Ok(framing.clone());
         }
         let (settings, writer) = (&self.registry.0.settings, self.writer()?);
+        if let Some(why) = &writer.obstacle {
+            return Err(Error::config(format!(
+                "the schema cannot be written with, as {why}"
+            )));
+        }
         let name = || {
             let problem = "the subject is to be named after the type, which has no name; give a JSON Schema a `title`, or use the topic's strategy";
             writer.name.clone().ok_or_else(|| Error::config(problem))
@@ -85,16 +90,16 @@ impl<T: 'static> Shared<T> {
             SubjectStrategy::Record => name()?,
             SubjectStrategy::TopicRecord => format!("{topic}-{}", name()?),
         };
-        let found = self.find_or_register(&subject, &writer.forms).await?;
+        let (found, after_id) = self.find_or_register(&subject, &writer.forms).await?;
         let in_header = settings.ids_in_headers[field as usize];
         let guid = found["guid"]
             .as_str()
             .and_then(|guid| Uuid::parse_str(guid).ok());
         let id = match guid.filter(|_| in_header) {
-            Some(guid) => [&[1], &guid.as_bytes()[..], &writer.after_id].concat(),
+            Some(guid) => [&[1], &guid.as_bytes()[..], after_id].concat(),
             None => {
                 let id = number(&found["id"]).ok_or_else(unreadable)?;
-                [&[0], &id.to_be_bytes()[..], &writer.after_id].concat()
+                [&[0], &id.to_be_bytes()[..], after_id].concat()
             }
         };
         let mut framing = Framing::default();
@@ -114,9 +119,13 @@ impl<T: 'static> Shared<T> {
     }
 
     /// Looking first needs no right to write.
-    async fn find_or_register(&self, subject: &str, forms: &[Schema]) -> Result<Value> {
+    async fn find_or_register<'a>(
+        &self,
+        subject: &str,
+        forms: &'a [(Schema, Vec<u8>)],
+    ) -> Result<(Value, &'a [u8])> {
         let (transport, calls) = (&self.registry.0, Calls(&self.registry, None));
-        for schema in forms {
+        for (schema, after_id) in forms {
             let found = transport.call(calls.lookup(subject, schema)?).await;
             let found =
                 found.map_err(|e| e.context(format_args!("could not look in subject {subject:?}")));
@@ -128,14 +137,14 @@ impl<T: 'static> Shared<T> {
                 ["domainRules", "encodingRules"].map(|kind| found["ruleSet"][kind].as_array());
             let has_none = rules.into_iter().flatten().all(Vec::is_empty);
             return match has_none {
-                true => Ok(found),
+                true => Ok((found, after_id)),
                 false => Err(Error::config(format!(
                     "the schema in subject {subject:?} has data contract rules, which this client cannot apply; write that topic with one of Confluent's"
                 ))),
             };
         }
         match forms.last().filter(|_| transport.settings.auto_register) {
-            Some(schema) => calls.register(subject, schema).await,
+            Some((schema, after_id)) => Ok((calls.register(subject, schema).await?, after_id)),
             None => Err(Error::config(format!(
                 "subject {subject:?} does not have this schema, and `auto.register.schemas` is off; register it, or use the one from `Registry::latest`"
             ))),

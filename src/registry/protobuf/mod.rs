@@ -6,7 +6,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use prost::Message;
 use prost_reflect::prost_types::DescriptorProto;
-use prost_reflect::{DynamicMessage, MessageDescriptor, SerializeOptions};
+use prost_reflect::{
+    Cardinality, DynamicMessage, FieldDescriptor, MessageDescriptor, ReflectMessage,
+    SerializeOptions, Value,
+};
 use smallvec::{SmallVec, smallvec};
 
 use super::format::{Bundle, Data, Encoder, Format, Reader, Writer};
@@ -27,13 +30,8 @@ pub(super) fn typed<T: Message + Default + 'static>(
     })?;
     let prepare = move |written: &Bundle| -> Result<Reader<T>, BoxError> {
         // Fields go by their numbers, so only the names of the messages are needed.
-        let file = files::parse(
-            files::ROOT,
-            &written.expect(SchemaKind::Protobuf)?.schema.text,
-        )?;
-        let file = file.file_descriptor_proto();
         let (messages, name) = (
-            messages(file.package(), &file.message_type, &Path::new()),
+            messages(&written.expect(SchemaKind::Protobuf)?.schema.text)?,
             name.clone(),
         );
         Ok(Box::new(move |data| match select(&messages, data)? {
@@ -68,7 +66,8 @@ pub(super) fn json_writer(bundle: &Bundle, name: Option<&str>) -> Result<Writer<
             let mut json = serde_json::Deserializer::from_str(text);
             let message = DynamicMessage::deserialize(descriptor.clone(), &mut json)?;
             json.end()?;
-            Ok(message.encode(out)?)
+            message.encode(out)?;
+            check_required(&Value::Message(message))
         })
     })
 }
@@ -82,27 +81,34 @@ fn writer<T>(
     let found = messages
         .iter()
         .find(|(_, it)| name.is_none_or(|name| it.full_name() == name));
-    let (path, descriptor) = found.ok_or_else(|| {
+    let (_, descriptor) = found.ok_or_else(|| {
         let names = Vec::from_iter(messages.iter().take(20).map(|(_, it)| it.full_name()));
         format!(
             "its messages are [{}], and the one to write is not among them",
             names.join(", ")
         )
     })?;
-    // The usual path is written as an empty one.
-    let (path, mut after_id) = (if path[..] == [0] { &[] } else { &path[..] }, Vec::new());
-    for number in [path.len()].iter().chain(path) {
-        write_varint(&mut after_id, *number as i64);
-    }
     // Not every registry turns text into this form, and Confluent's Python client reads no other.
     let compiled = Schema {
         text: BASE64.encode(encoded),
         ..bundle.schema.clone()
     };
+    let form = |schema: Schema| {
+        let found = self::messages(&schema.text)?
+            .into_iter()
+            .find(|(_, it)| it == descriptor.full_name());
+        let (path, mut after_id) = (found.unwrap_or_default().0, Vec::new());
+        // The usual path is written as an empty one.
+        let path = if path[..] == [0] { &[] } else { &path[..] };
+        for number in [path.len()].iter().chain(path) {
+            write_varint(&mut after_id, *number as i64);
+        }
+        Ok::<_, BoxError>((schema, after_id))
+    };
     Ok(Writer {
-        forms: vec![bundle.schema.clone(), compiled],
+        forms: vec![form(bundle.schema.clone())?, form(compiled)?],
         name: Some(descriptor.full_name().into()),
-        after_id,
+        obstacle: None,
         encode: encoder(descriptor.clone()),
     })
 }
@@ -112,11 +118,7 @@ type Messages<T> = Vec<(Path, T)>;
 /// The file's descriptor in bytes, and its messages.
 fn compile(bundle: &Bundle) -> Result<(Vec<u8>, Messages<MessageDescriptor>), BoxError> {
     let file = files::compile(bundle.expect(SchemaKind::Protobuf)?)?;
-    let names = messages(
-        file.package_name(),
-        &file.file_descriptor_proto().message_type,
-        &Path::new(),
-    );
+    let names = messages(&bundle.schema.text)?;
     let described =
         |(path, name): (Path, String)| Some((path, file.parent_pool().get_message_by_name(&name)?));
     Ok((
@@ -126,18 +128,59 @@ fn compile(bundle: &Bundle) -> Result<(Vec<u8>, Messages<MessageDescriptor>), Bo
 }
 
 /// With their full names, in the order of their paths.
-fn messages(scope: &str, declared: &[DescriptorProto], above: &Path) -> Messages<String> {
-    let mut found = Vec::new();
-    for (index, message) in declared.iter().enumerate() {
+fn messages(schema: &str) -> Result<Messages<String>, BoxError> {
+    let (file, mut found) = (files::parse(files::ROOT, schema)?, Vec::new());
+    let (is_text, file) = (file.source().is_some(), file.file_descriptor_proto());
+    gather(
+        file.package(),
+        &file.message_type,
+        &Path::new(),
+        is_text,
+        &mut found,
+    );
+    Ok(found)
+}
+
+/// A map field is a nested message in a descriptor, and counts as one. In text Java does not count it.
+fn gather(
+    scope: &str,
+    declared: &[DescriptorProto],
+    above: &Path,
+    is_text: bool,
+    found: &mut Messages<String>,
+) {
+    let counts =
+        |it: &&DescriptorProto| !(is_text && it.options.as_ref().is_some_and(|it| it.map_entry()));
+    for (index, message) in declared.iter().filter(counts).enumerate() {
         let path = Path::from_iter(above.iter().copied().chain([index]));
         let name = format!("{scope}.{}", message.name())
             .trim_start_matches('.')
             .to_owned();
-        let nested = messages(&name, &message.nested_type, &path);
-        found.push((path, name));
-        found.extend(nested);
+        found.push((path.clone(), name.clone()));
+        gather(&name, &message.nested_type, &path, is_text, found);
     }
-    found
+}
+
+/// Java refuses to read a message without its `required` fields.
+fn check_required(value: &Value) -> Result<(), BoxError> {
+    match value {
+        Value::Message(message) => {
+            let is_missing = |it: &FieldDescriptor| {
+                it.cardinality() == Cardinality::Required && !message.has_field(it)
+            };
+            match message.descriptor().fields().find(is_missing) {
+                Some(field) => {
+                    Err(format!("the required field `{}` is missing", field.full_name()).into())
+                }
+                None => message
+                    .fields()
+                    .try_for_each(|(_, value)| check_required(value)),
+            }
+        }
+        Value::List(items) => items.iter().try_for_each(check_required),
+        Value::Map(items) => items.values().try_for_each(check_required),
+        _ => Ok(()),
+    }
 }
 
 /// The message that the data names, and its bytes.

@@ -23,7 +23,17 @@ impl Config {
     pub async fn load(path: Option<&Path>) -> Result<Self> {
         let paths = match (path, env::var_os("KRB5_CONFIG")) {
             (Some(path), _) => vec![path.into()],
-            (None, Some(list)) => env::split_paths(&list).collect(),
+            // As for MIT's library, one of the list is enough.
+            (None, Some(list)) => {
+                let found = move || {
+                    let (found, missing): (Vec<_>, _) =
+                        env::split_paths(&list).partition(|it| it.exists());
+                    if found.is_empty() { missing } else { found }
+                };
+                tokio::task::spawn_blocking(found)
+                    .await
+                    .map_err(Error::application)?
+            }
             (None, None) => vec!["/etc/krb5.conf".into()],
         };
         let unreadable = |path: &Path, cause: io::Error| {

@@ -110,7 +110,10 @@ async fn from_keytab(
 ) -> Result<Ticket> {
     let refuse =
         |problem: String| Error::config(format!("the keytab `{}` {problem}", path.display()));
-    let bytes = read_file(path.into()).await;
+    // MIT's tools take a type in front, and Java a URL.
+    let typed = path.to_str().and_then(|it| it.split_once(':'));
+    let typed = typed.filter(|(kind, _)| kind.eq_ignore_ascii_case("FILE"));
+    let bytes = read_file(typed.map_or(path.into(), |(_, path)| path.into())).await;
     let bytes = bytes.map_err(|cause| refuse(format!("could not be read: {cause}")))?;
     let entries = files::keytab(&bytes).ok_or_else(|| {
         refuse("is damaged or is no keytab; if it is in base64, decode it".into())
@@ -148,7 +151,7 @@ async fn from_cache(settings: &Kerberos, config: &Config, held: Option<&Ticket>)
     let path = config.cache_file(settings.cache.as_deref())?;
     let refuse = |problem: String| {
         failure(format!(
-            "the ticket cache `{}` {problem}; run `kinit`, or give a keytab",
+            "the ticket cache `{}` {problem}; run `kinit` again, or give a keytab",
             path.display()
         ))
     };
@@ -171,7 +174,7 @@ async fn from_cache(settings: &Kerberos, config: &Config, held: Option<&Ticket>)
     }
     if !ticket.key.is_usable() {
         return Err(refuse(format!(
-            "has a session key of type {}; {}",
+            "has a session key of type {}; in `default_tkt_enctypes` of krb5.conf, {}",
             ticket.key.kind,
             ticket::KINDS_ADVICE
         )));
