@@ -141,8 +141,14 @@ impl<'a> Trial<'a> {
         let mut jvm = None;
         // Whoever came first would otherwise wait for the broker to compile this scenario's paths.
         // A failure here shows again in the rounds.
-        if let Some(first) = rows.first() {
-            let _ = self.take_turn(first.client, &mut jvm, None).await;
+        // For small requests that takes some 30 s, in which the broker's compiler makes the latency's tail.
+        let turns = if self.scenario.kind == Kind::Latency {
+            20
+        } else {
+            1
+        };
+        for row in rows.iter().cycle().take(turns) {
+            let _ = self.take_turn(row.client, &mut jvm, None).await;
         }
         for round in 0..usize::from(rounds) {
             // Each round starts with another client, so that none always follows the same one.
