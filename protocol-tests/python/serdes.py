@@ -40,7 +40,7 @@ FILES = [
 def message_class(name: str) -> Any:
     common = {"package": "shop", "syntax": "proto3"}
     files = [json_format.ParseDict(file | common, descriptor_pb2.FileDescriptorProto()) for file in FILES]
-    pool = message_factory.GetMessages(files)["shop.Order"].DESCRIPTOR.file.pool
+    pool: Any = message_factory.GetMessages(files)["shop.Order"].DESCRIPTOR.file.pool
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
 
 

@@ -68,15 +68,17 @@ async fn a_slow_reader_of_200_backlogged_partitions_stays_within_its_budget() {
     read.unwrap().unwrap().unwrap();
 
     let status = status.unwrap();
-    let peak = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:"))
-        .unwrap();
-    let peak = peak.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024;
+    let bytes = |field| {
+        let found = status.lines().find_map(|line| line.strip_prefix(field));
+        let kib = found.unwrap().trim_end_matches("kB").trim();
+        kib.parse::<usize>().unwrap() * 1024
+    };
+    // The pages of a debug build's code grow with the tool's features, and hold no records.
+    let (code, peak) = (bytes("RssFile:"), bytes("VmHWM:") - bytes("RssFile:"));
     println!(
-        "peak RSS {} MiB with a budget of {} MiB",
+        "peak RSS {} MiB, and {} MiB of code",
         peak / MIB,
-        BUDGET / MIB
+        code / MIB
     );
-    assert!(peak < BUDGET + 32 * MIB);
+    assert!(peak < BUDGET + 16 * MIB);
 }
