@@ -11,7 +11,7 @@
 //! | Handle many records at once, in order for each key | [`Runner`] |
 //! | Read, process and write exactly once | [`Transformer`] |
 //! | Read and write Avro, Protobuf and JSON with a schema registry | `registry`, with a feature for each |
-//! | Manage topics and groups | [`Admin`] |
+//! | Manage topics, groups, access and the cluster | [`Admin`] |
 //! | Discover partitions and checkpoint a source | [`source`] |
 //! | Write exactly once from an engine that takes checkpoints | [`sink`] |
 //! | Get watermarks, and keep partitions in step | [`time`], [`align`] |
@@ -53,13 +53,16 @@ pub use read::{align, source, time};
 pub use stream::{app, shuffle, task};
 
 pub use actors::admin::{
-    Admin, GroupDescription, GroupListing, MemberDescription, NewTopic, PartitionLag, TopicConfig,
+    Acl, AclOperation, AclResource, Admin, Changes, ConfigEntry, ConfigResource, Election, Feature,
+    GroupDescription, GroupListing, LogDir, MemberDescription, NewTopic, OpenTransaction,
+    PartitionLag, ProducerState, Quorum, QuotaEntity, Reassignment, TopicConfig,
+    TransactionDescription, TransactionListing,
 };
 pub use actors::fetch::{Event, Events, ResetCause, WakeupHandle};
 pub use actors::group::Ack;
 pub use actors::produce::{
     Delivery, Message, OwnedMessage, PartitionContext, Partitioner, Producer, ProducerBuilder,
-    Receipt, Topic,
+    Receipt, Receipts, Topic,
 };
 pub use base::error::{BoxError, Error, ErrorCode, ErrorKind, Result};
 pub use base::health::Health;
@@ -72,7 +75,7 @@ pub use base::types::{
 pub use client::cluster::{BrokerMetadata, Metadata, PartitionMetadata, TopicMetadata};
 pub use client::{Client, ClientBuilder};
 pub use config::{Acks, Assignor, GroupProtocol, KeyHash};
-pub use config::{AwsIam, Kerberos, Oidc, SaslExchange, SaslMechanism};
+pub use config::{AwsIam, Kerberos, Oidc, SaslExchange, SaslMechanism, ScramHash};
 pub use config::{Dialect, Properties, Sasl, Tls, Token, TokenRequest, TokenSource};
 pub use protocol::record::{Batch, Header, Headers, OwnedRecord, Record, Records, TimestampType};
 #[cfg(feature = "trace-context")]

@@ -83,6 +83,35 @@ fn managing(admin: &Admin, partition: &TopicPartition) {
     send(admin.reset_group_offsets("", [], any()));
     send(admin.lag(""));
     send(admin.ongoing_transactions());
+    send(admin.list_transactions());
+    send(admin.describe_transactions(&[]));
+    send(admin.describe_producers(&[]));
+    send(admin.open_transactions(&[]));
+    send(admin.abort_transactions(&[]));
+    send(admin.list_acls());
+    send(admin.acls_on(any(), ""));
+    send(admin.create_acls(&[]));
+    send(admin.delete_acls(&[]));
+    send(admin.describe_configs(&[]));
+    send(admin.alter_configs(&[]));
+    send(admin.list_quotas());
+    send(admin.alter_quotas(&[]));
+    send(admin.list_scram_users());
+    send(admin.set_scram_passwords(any(), &[]));
+    send(admin.delete_scram_passwords(any(), &[]));
+    send(admin.reassign(&[]));
+    send(admin.list_reassignments());
+    send(admin.elect_leaders(any(), &[]));
+    send(admin.log_dirs(&[]));
+    send(admin.features());
+    send(admin.quorum());
+    send(admin.remove_members("", &[]));
+    send(admin.delete_group_offsets("", &[]));
+    send(admin.plan_group_reset([]));
+    send(admin.group_starts("", []));
+    send(admin.share_group_offsets(""));
+    send(admin.set_share_group_offsets("", &[]));
+    send(admin.delete_share_group_offsets("", &[]));
 }
 
 fn producing(producer: Producer, topic: &Topic) {

@@ -30,7 +30,8 @@ pub use properties::{Dialect, Properties};
 pub use registry::SubjectStrategy;
 pub(crate) use registry::{RegistryLogin, RegistrySettings};
 pub use sasl::Sasl;
-pub(crate) use sasl::{Bearer, Issuer, Login, Mechanism, ScramHash};
+pub use sasl::ScramHash;
+pub(crate) use sasl::{Bearer, Issuer, Login, Mechanism};
 #[cfg(feature = "tls")]
 pub(crate) use tls::MaterialSource;
 pub use tls::Tls;

@@ -23,9 +23,13 @@ pub(crate) enum Mechanism {
     Own(Supplied<dyn BoxedMechanism>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum ScramHash {
+/// The hash of a SCRAM mechanism.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum ScramHash {
+    /// `SCRAM-SHA-256`.
     Sha256,
+    /// `SCRAM-SHA-512`.
     Sha512,
 }
 

@@ -1,50 +1,107 @@
-//! A topic's settings.
+//! The settings of topics, brokers and groups.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
+use kafka_protocol::protocol::StrBytes;
 
-use super::{Admin, check};
+use super::Admin;
+use super::batch::{Target, accepted, only, present};
 use crate::base::error::Result;
 use crate::protocol::wire;
 
-const TOPIC_RESOURCE: i8 = 2;
-const SET_ON_TOPIC: i8 = 1;
 const OPERATION_SET: i8 = 0;
 const OPERATION_DELETE: i8 = 1;
 
+/// Something that has settings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ConfigResource<'a> {
+    /// A topic.
+    Topic(&'a str),
+    /// The broker with this id, which must be running.
+    Broker(i32),
+    /// What every broker takes unless it has a setting of its own.
+    BrokerDefaults,
+    /// A KIP-848 group or a share group, from Kafka 4.0.
+    Group(&'a str),
+}
+
+impl ConfigResource<'_> {
+    /// Kafka's type and name for it.
+    fn id(self) -> (i8, StrBytes) {
+        match self {
+            Self::Topic(name) => (2, wire::text(name)),
+            Self::Broker(id) => (4, id.to_string().into()),
+            Self::BrokerDefaults => (4, StrBytes::new()),
+            Self::Group(name) => (32, wire::text(name)),
+        }
+    }
+
+    /// Kafka's source for a setting that is made on it.
+    fn own_source(self) -> i8 {
+        match self {
+            Self::Topic(_) => 1,
+            Self::Broker(_) => 2,
+            Self::BrokerDefaults => 3,
+            Self::Group(_) => 8,
+        }
+    }
+}
+
+impl fmt::Display for ConfigResource<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Topic(name) => write!(f, "topic `{name}`"),
+            Self::Broker(id) => write!(f, "broker {id}"),
+            Self::BrokerDefaults => f.write_str("all brokers"),
+            Self::Group(name) => write!(f, "group `{name}`"),
+        }
+    }
+}
+
+/// A setting in force.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ConfigEntry {
+    /// `None` if it has none, or is sensitive.
+    pub value: Option<String>,
+    /// Whether it is made on the resource itself, rather than inherited or read from a broker's file.
+    pub is_overridden: bool,
+    /// Whether brokers withhold its value.
+    pub is_sensitive: bool,
+    /// Whether it cannot be changed while the broker runs.
+    pub is_read_only: bool,
+}
+
 /// The settings in force for a topic, inherited ones included. Brokers withhold sensitive values.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TopicConfig(BTreeMap<String, Setting>);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Setting {
-    value: String,
-    overridden: bool,
-}
+pub struct TopicConfig(BTreeMap<String, ConfigEntry>);
 
 impl TopicConfig {
     /// The value of a setting such as `retention.ms`.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(|setting| setting.value.as_str())
+        self.0.get(name)?.value.as_deref()
     }
 
     /// Whether the setting is made on the topic itself, rather than inherited from the broker.
     pub fn is_overridden(&self, name: &str) -> bool {
-        self.0.get(name).is_some_and(|setting| setting.overridden)
+        self.0.get(name).is_some_and(|entry| entry.is_overridden)
     }
 
     /// Names and values, by name.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0
-            .iter()
-            .map(|(name, setting)| (name.as_str(), setting.value.as_str()))
+        (self.0.iter()).filter_map(|(name, entry)| Some((name.as_str(), entry.value.as_deref()?)))
     }
 }
+
+/// Settings by name, each with its new value or with `None` to take it off.
+pub type Changes<'a, V> = &'a [(&'a str, Option<V>)];
 
 impl Admin {
     /// Reads a topic's settings.
@@ -52,43 +109,7 @@ impl Admin {
     /// # Cancel safety
     /// Cancel safe: it only reads.
     pub async fn topic_config(&self, topic: &str) -> Result<TopicConfig> {
-        let resource = DescribeConfigsResource::default()
-            .with_resource_type(TOPIC_RESOURCE)
-            .with_resource_name(wire::text(topic))
-            .with_configuration_keys(None);
-        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
-        let action = format!("read the settings of topic `{topic}`");
-        let attempt = || async {
-            // Tells a missing topic from a broker that is behind, which the reply below cannot.
-            self.describe_topic(topic)
-                .await
-                .map_err(|e| e.retriable(false))?;
-            let request = request.clone();
-            let result = self
-                .cluster()
-                .ask_any(move |_| request.clone())
-                .await?
-                .results
-                .pop();
-            check(
-                result
-                    .as_ref()
-                    .map(|result| (result.error_code, result.error_message.clone())),
-                &action,
-            )?;
-            let settings = result
-                .into_iter()
-                .flat_map(|result| result.configs)
-                .filter_map(|config| {
-                    let setting = Setting {
-                        value: config.value?.to_string(),
-                        overridden: config.config_source == SET_ON_TOPIC,
-                    };
-                    Some((config.name.to_string(), setting))
-                });
-            Ok(TopicConfig(settings.collect()))
-        };
-        self.cluster().retry(&action, attempt).await
+        only(self.describe_configs(&[ConfigResource::Topic(topic)]).await).map(TopicConfig)
     }
 
     /// Changes the named settings, all or none, and leaves the others alone. `None` returns a setting
@@ -101,28 +122,104 @@ impl Admin {
         topic: &str,
         changes: &[(&str, Option<&str>)],
     ) -> Result<()> {
-        let change = |(name, value): &(&str, Option<&str>)| {
-            AlterableConfig::default()
-                .with_name(wire::text(name))
-                .with_config_operation(if value.is_some() {
-                    OPERATION_SET
-                } else {
-                    OPERATION_DELETE
-                })
-                .with_value(value.map(wire::text))
-        };
-        let resource = AlterConfigsResource::default()
-            .with_resource_type(TOPIC_RESOURCE)
-            .with_resource_name(wire::text(topic))
-            .with_configs(changes.iter().map(change).collect());
-        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
-        let action = format!("change the settings of topic `{topic}`");
-        self.change(&action, request, None, |mut reply| {
-            reply
-                .responses
-                .pop()
-                .map(|result| (result.error_code, result.error_message))
-        })
-        .await
+        only(
+            self.alter_configs(&[(ConfigResource::Topic(topic), changes)])
+                .await,
+        )
+    }
+
+    /// Each resource's settings, by name.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: it only reads.
+    pub async fn describe_configs(
+        &self,
+        resources: &[ConfigResource<'_>],
+    ) -> Vec<Result<BTreeMap<String, ConfigEntry>>> {
+        let batch = self.batch(resources, |resource| {
+            let target = match *resource {
+                ConfigResource::Topic(topic) => Target::Topic(topic),
+                ConfigResource::Broker(id) => Target::Broker(id),
+                _ => Target::Any,
+            };
+            (target, format!("read the settings of {resource}"))
+        });
+        batch
+            .send(
+                |resources| {
+                    let resources = resources.iter().map(|it| it.id()).map(|(kind, name)| {
+                        DescribeConfigsResource::default()
+                            .with_resource_type(kind)
+                            .with_resource_name(name)
+                            .with_configuration_keys(None)
+                    });
+                    DescribeConfigsRequest::default().with_resources(resources.collect())
+                },
+                |reply, resource, _| {
+                    let ((kind, name), mut results) = (resource.id(), reply.results.iter());
+                    let result = present(
+                        results.find(|it| it.resource_type == kind && it.resource_name == name),
+                    )?;
+                    accepted(result.error_code, &result.error_message)?;
+                    let entries = result.configs.iter().map(|config| {
+                        let entry = ConfigEntry {
+                            value: config.value.as_deref().map(str::to_owned),
+                            is_overridden: config.config_source == resource.own_source(),
+                            is_sensitive: config.is_sensitive,
+                            is_read_only: config.read_only,
+                        };
+                        (config.name.to_string(), entry)
+                    });
+                    Ok(entries.collect())
+                },
+            )
+            .await
+    }
+
+    /// As [`Admin::alter_topic_config`], for each resource.
+    ///
+    /// # Cancel safety
+    /// Some or all of the resources may be changed even so.
+    pub async fn alter_configs(
+        &self,
+        changes: &[(ConfigResource<'_>, Changes<'_, &str>)],
+    ) -> Vec<Result<()>> {
+        let batch = self.batch(changes, |(resource, _)| {
+            // Only a broker itself can check its new settings.
+            let target = match *resource {
+                ConfigResource::Broker(id) => Target::Broker(id),
+                _ => Target::Controller,
+            };
+            (target, format!("change the settings of {resource}"))
+        });
+        batch
+            .send(
+                |changes| {
+                    let resources = changes.iter().map(|(resource, changes)| {
+                        let changes = changes.iter().map(|(name, value)| {
+                            AlterableConfig::default()
+                                .with_name(wire::text(name))
+                                .with_config_operation(
+                                    value.map_or(OPERATION_DELETE, |_| OPERATION_SET),
+                                )
+                                .with_value(value.map(wire::text))
+                        });
+                        let (kind, name) = resource.id();
+                        AlterConfigsResource::default()
+                            .with_resource_type(kind)
+                            .with_resource_name(name)
+                            .with_configs(changes.collect())
+                    });
+                    IncrementalAlterConfigsRequest::default().with_resources(resources.collect())
+                },
+                |reply, (resource, _), _| {
+                    let ((kind, name), mut results) = (resource.id(), reply.responses.iter());
+                    let result = present(
+                        results.find(|it| it.resource_type == kind && it.resource_name == name),
+                    )?;
+                    accepted(result.error_code, &result.error_message)
+                },
+            )
+            .await
     }
 }

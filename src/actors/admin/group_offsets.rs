@@ -3,9 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::Admin;
+use kafka_protocol::messages::OffsetDeleteRequest;
+use kafka_protocol::messages::offset_delete_request::{
+    OffsetDeleteRequestPartition, OffsetDeleteRequestTopic,
+};
+
+use super::batch::{Target, accepted, present};
 use super::offsets::require_offset;
-use crate::base::error::{ErrorCode, Result};
+use super::{Admin, per_topic};
+use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::types::{Checkpoint, Isolation, Start, TopicPartition};
 use crate::client::cluster::{CommittedQuery, Coordinator};
 use crate::protocol::wire;
@@ -16,6 +22,7 @@ pub struct PartitionLag {
     partition: TopicPartition,
     committed: Option<i64>,
     end: i64,
+    is_shared: bool,
     client_id: Option<String>,
 }
 
@@ -25,7 +32,7 @@ impl PartitionLag {
         &self.partition
     }
 
-    /// The group's committed offset, if it has one.
+    /// The group's committed offset, if it has one. For a share group, its start offset.
     pub fn committed(&self) -> Option<i64> {
         self.committed
     }
@@ -35,9 +42,10 @@ impl PartitionLag {
         self.end
     }
 
-    /// The offsets between the two. Transaction markers and compacted records count too.
+    /// The offsets between the two. Transaction markers and compacted records count too. `None` for a
+    /// share group, which may be done with any number of them.
     pub fn lag(&self) -> Option<u64> {
-        self.committed
+        (self.committed.filter(|_| !self.is_shared))
             .map(|committed| self.end.saturating_sub(committed).max(0) as u64)
     }
 
@@ -104,6 +112,46 @@ impl Admin {
         Ok(())
     }
 
+    /// Deletes a group's offsets in partitions whose topics none of its members reads.
+    ///
+    /// # Cancel safety
+    /// Some or all may be deleted even so.
+    pub async fn delete_group_offsets(
+        &self,
+        group: &str,
+        partitions: &[TopicPartition],
+    ) -> Vec<Result<()>> {
+        let batch = self.batch(partitions, |partition| {
+            (
+                Target::Group(group),
+                format!("delete the offset of group `{group}` in {partition}"),
+            )
+        });
+        batch
+            .send(
+                |partitions| {
+                    let item = OffsetDeleteRequestPartition::default;
+                    let items = (partitions.iter())
+                        .map(|it| (*it, item().with_partition_index(it.partition())));
+                    let topics = per_topic(items, |name, items| {
+                        OffsetDeleteRequestTopic::default()
+                            .with_name(name)
+                            .with_partitions(items)
+                    });
+                    OffsetDeleteRequest::default()
+                        .with_group_id(wire::text(group).into())
+                        .with_topics(topics)
+                },
+                |reply, partition, _| {
+                    accepted(reply.error_code, &None)?;
+                    let result =
+                        result_of!(partition, reply.topics, name, partitions, partition_index)?;
+                    accepted(result.error_code, &None)
+                },
+            )
+            .await
+    }
+
     /// Moves a group that has no members to `start` in each partition, and returns the new offsets.
     /// The metadata committed with the old ones is lost.
     ///
@@ -118,19 +166,64 @@ impl Admin {
         partitions: impl IntoIterator<Item = TopicPartition>,
         start: Start,
     ) -> Result<BTreeMap<TopicPartition, i64>> {
-        let offsets = match start {
-            Start::Offset(offset) => self.within_logs(partitions, offset).await?,
-            _ => {
-                self.list_offsets(partitions, start, self.isolation())
-                    .await?
-            }
-        };
+        let starts = partitions.into_iter().map(|partition| (partition, start));
+        let offsets = self.plan_group_reset(starts).await?;
         let checkpoints: Vec<_> = offsets
             .iter()
             .map(|(p, offset)| (p.clone(), Checkpoint::new(*offset)))
             .collect();
         self.set_group_offsets(group, checkpoints).await?;
         Ok(offsets)
+    }
+
+    /// The offsets that [`Admin::reset_group_offsets`] would choose, with a start for each partition.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: it only reads.
+    pub async fn plan_group_reset(
+        &self,
+        starts: impl IntoIterator<Item = (TopicPartition, Start)>,
+    ) -> Result<BTreeMap<TopicPartition, i64>> {
+        let mut starts = Vec::from_iter(starts);
+        let given = starts.iter().filter_map(|(partition, start)| match start {
+            Start::Offset(offset) => Some((partition.clone(), *offset)),
+            _ => None,
+        });
+        let mut offsets = self.within_logs(given.collect()).await?;
+        starts.retain(|(partition, _)| !offsets.contains_key(partition));
+        while let Some(&(_, start)) = starts.first() {
+            let alike = starts.extract_if(.., |(_, other)| *other == start);
+            let alike = Vec::from_iter(alike.map(|(partition, _)| partition));
+            offsets.extend(self.list_offsets(alike, start, self.isolation()).await?);
+        }
+        Ok(offsets)
+    }
+
+    /// Where a reader that is no member would take over from a group: at its committed offsets,
+    /// and elsewhere as the client's `auto.offset.reset` says.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: it only reads.
+    pub async fn group_starts(
+        &self,
+        group: &str,
+        partitions: impl IntoIterator<Item = TopicPartition>,
+    ) -> Result<BTreeMap<TopicPartition, Start>> {
+        let committed = self.group_offsets(group).await?;
+        let otherwise = self.client.settings().consumer.offset_reset.start();
+        let start = |partition: TopicPartition| {
+            let stored = committed.get(&partition).map(Checkpoint::offset);
+            match stored.map(Start::Offset).or(otherwise) {
+                Some(start) => Ok((partition, start)),
+                None => Err(Error::new(
+                    ErrorKind::OffsetOutOfRange,
+                    format!(
+                        "group `{group}` has no offset in {partition}; commit one, or change auto.offset.reset"
+                    ),
+                )),
+            }
+        };
+        partitions.into_iter().map(start).collect()
     }
 
     /// A group's lag in every partition of the topics that it is assigned or has offsets in, sorted.
@@ -149,7 +242,12 @@ impl Admin {
             );
         }
         // Read before the ends, so that a commit in between cannot pass them.
-        let committed = self.group_offsets(group).await?;
+        let committed = match description.is_share_group() {
+            true => self.share_group_offsets(group).await?,
+            false => (self.group_offsets(group).await?.into_iter())
+                .map(|(partition, checkpoint)| (partition, checkpoint.offset()))
+                .collect(),
+        };
         let topics: BTreeSet<_> = owners
             .keys()
             .copied()
@@ -166,10 +264,11 @@ impl Admin {
             .list_offsets(partitions, Start::Latest, self.isolation())
             .await?;
         let lag = |(partition, end)| PartitionLag {
-            committed: committed.get(&partition).map(Checkpoint::offset),
+            committed: committed.get(&partition).copied(),
             client_id: owners.get(&partition).map(|id| id.to_string()),
             partition,
             end,
+            is_shared: description.is_share_group(),
         };
         Ok(ends.into_iter().map(lag).collect())
     }
@@ -181,16 +280,18 @@ impl Admin {
 
     async fn within_logs(
         &self,
-        partitions: impl IntoIterator<Item = TopicPartition>,
-        wanted: i64,
+        wanted: BTreeMap<TopicPartition, i64>,
     ) -> Result<BTreeMap<TopicPartition, i64>> {
-        let partitions = Vec::from_iter(partitions);
+        if wanted.is_empty() {
+            return Ok(wanted);
+        }
+        let partitions = Vec::from_iter(wanted.keys().cloned());
         let look_up = |start, isolation| self.list_offsets(partitions.clone(), start, isolation);
         let firsts = look_up(Start::Earliest, Isolation::ReadUncommitted).await?;
         let ends = look_up(Start::Latest, self.isolation()).await?;
         let mut offsets = look_up(Start::Latest, Isolation::ReadUncommitted).await?;
         for (partition, offset) in &mut offsets {
-            let (first, written) = (firsts[partition], *offset);
+            let (wanted, first, written) = (wanted[partition], firsts[partition], *offset);
             *offset = first.max(if wanted > written {
                 ends[partition]
             } else {

@@ -1,12 +1,14 @@
 //! Listing, describing and deleting consumer groups.
 
+use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, GroupId,
-    ListGroupsRequest,
+    LeaveGroupRequest, ListGroupsRequest, ShareGroupDescribeRequest,
 };
 
 use super::Admin;
-use crate::base::error::{Error, ErrorCode, Result};
+use super::batch::{Target, accepted, present};
+use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::types::TopicPartition;
 use crate::client::cluster::Coordinator;
 use crate::config::GroupProtocol;
@@ -32,7 +34,7 @@ impl GroupListing {
         &self.state
     }
 
-    /// `consumer`, `connect` and so on. Blank for a group that only holds offsets.
+    /// `consumer`, `share`, `connect` and so on. Blank for a group that only holds offsets.
     pub fn protocol_type(&self) -> &str {
         &self.protocol_type
     }
@@ -43,6 +45,7 @@ impl GroupListing {
 pub struct GroupDescription {
     state: String,
     protocol: GroupProtocol,
+    is_share_group: bool,
     assignor: String,
     members: Vec<MemberDescription>,
 }
@@ -53,7 +56,12 @@ impl GroupDescription {
         &self.state
     }
 
-    /// How its members coordinate.
+    /// Whether its members share each partition's records, as in a queue.
+    pub fn is_share_group(&self) -> bool {
+        self.is_share_group
+    }
+
+    /// How its members coordinate. In a share group the broker assigns, as under `Consumer`.
     pub fn protocol(&self) -> GroupProtocol {
         self.protocol
     }
@@ -129,7 +137,7 @@ impl Admin {
         Ok(groups)
     }
 
-    /// Describes a group of either protocol. If there is none, the error's code is
+    /// Describes a group of either protocol, or a share group. If there is none, the error's code is
     /// [`ErrorCode::GROUP_ID_NOT_FOUND`].
     ///
     /// # Cancel safety
@@ -138,22 +146,22 @@ impl Admin {
         let coordinator = Coordinator::for_group(self.cluster(), group);
         let id = GroupId(wire::text(group));
         let attempt = || async {
-            if coordinator
-                .connection()
-                .await?
-                .version::<ConsumerGroupDescribeRequest>()
-                .is_ok()
-            {
-                match describe_modern(&coordinator, id.clone()).await {
-                    Err(e)
-                        if matches!(
-                            e.code(),
-                            Some(ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION)
-                        ) => {}
-                    described => return described,
-                }
+            match describe_modern(&coordinator, id.clone()).await {
+                Err(error) if is_not_this_kind(&error) => {}
+                described => return described,
             }
-            describe_classic(&coordinator, id.clone()).await
+            let missing = match describe_classic(&coordinator, id.clone()).await {
+                Err(error) if is_not_this_kind(&error) => error,
+                described => return described,
+            };
+            let described = describe_share(&coordinator, id.clone()).await;
+            described.map_err(|error| {
+                if is_not_this_kind(&error) {
+                    missing
+                } else {
+                    error
+                }
+            })
         };
         self.cluster()
             .retry(&format!("describe group `{group}`"), attempt)
@@ -165,6 +173,43 @@ impl Admin {
             Err(error) if error.code() == Some(ErrorCode::GROUP_ID_NOT_FOUND) => Ok(None),
             described => described.map(Some),
         }
+    }
+
+    /// Puts members out of a group, so that their partitions move without waiting for their sessions
+    /// to end. A member that is still running joins again, or fails if it is static.
+    ///
+    /// # Cancel safety
+    /// Some or all may be removed even so.
+    pub async fn remove_members(
+        &self,
+        group: &str,
+        members: &[MemberDescription],
+    ) -> Vec<Result<()>> {
+        // Kafka takes a static member by its instance id alone.
+        let identity = |member: &MemberDescription| match member.instance_id() {
+            Some(id) => MemberIdentity::default().with_group_instance_id(Some(wire::text(id))),
+            None => MemberIdentity::default().with_member_id(wire::text(member.member_id())),
+        };
+        let batch = self.batch(members, |member| {
+            (
+                Target::Group(group),
+                format!("remove member `{}` from group `{group}`", member.member_id),
+            )
+        });
+        batch
+            .already_done(ErrorCode::UNKNOWN_MEMBER_ID)
+            .send(
+                |members| {
+                    LeaveGroupRequest::default()
+                        .with_group_id(wire::text(group).into())
+                        .with_members(members.iter().map(|it| identity(it)).collect())
+                },
+                |reply, _, at| {
+                    accepted(reply.error_code, &None)?;
+                    accepted(present(reply.members.get(at))?.error_code, &None)
+                },
+            )
+            .await
     }
 
     /// Deletes a group that has no members, with its committed offsets.
@@ -209,20 +254,47 @@ async fn describe_modern(coordinator: &Coordinator, id: GroupId) -> Result<Group
         client_id: member.client_id.to_string(),
         host: member.client_host.to_string(),
         assignment: (member.assignment.topic_partitions.iter())
-            .flat_map(|topic| {
-                topic
-                    .partitions
-                    .iter()
-                    .map(|n| TopicPartition::new(topic.topic_name.as_str(), *n))
-            })
+            .flat_map(|topic| partitions_of(&topic.topic_name, &topic.partitions))
             .collect(),
     });
     Ok(GroupDescription {
         state: group.group_state.to_string(),
         protocol: GroupProtocol::Consumer,
+        is_share_group: false,
         assignor: group.assignor_name.to_string(),
         members: members.collect(),
     })
+}
+
+async fn describe_share(coordinator: &Coordinator, id: GroupId) -> Result<GroupDescription> {
+    let request = ShareGroupDescribeRequest::default().with_group_ids(vec![id]);
+    let group = (coordinator.call(|_| request).await?.groups.pop()).ok_or_else(omitted)?;
+    coordinator.check(group.error_code, DESCRIBE)?;
+    let members = group.members.iter().map(|member| MemberDescription {
+        member_id: member.member_id.to_string(),
+        instance_id: None,
+        client_id: member.client_id.to_string(),
+        host: member.client_host.to_string(),
+        assignment: (member.assignment.topic_partitions.iter())
+            .flat_map(|topic| partitions_of(&topic.topic_name, &topic.partitions))
+            .collect(),
+    });
+    Ok(GroupDescription {
+        state: group.group_state.to_string(),
+        protocol: GroupProtocol::Consumer,
+        is_share_group: true,
+        assignor: group.assignor_name.to_string(),
+        members: members.collect(),
+    })
+}
+
+fn partitions_of(topic: &str, numbers: &[i32]) -> impl Iterator<Item = TopicPartition> {
+    numbers.iter().map(move |n| TopicPartition::new(topic, *n))
+}
+
+/// Whether the group may still be of another kind. A broker refuses a kind that is turned off.
+fn is_not_this_kind(error: &Error) -> bool {
+    error.code() == Some(ErrorCode::GROUP_ID_NOT_FOUND) || error.kind() == ErrorKind::Unsupported
 }
 
 async fn describe_classic(coordinator: &Coordinator, id: GroupId) -> Result<GroupDescription> {
@@ -252,6 +324,7 @@ async fn describe_classic(coordinator: &Coordinator, id: GroupId) -> Result<Grou
     Ok(GroupDescription {
         state: group.group_state.to_string(),
         protocol: GroupProtocol::Classic,
+        is_share_group: false,
         assignor: group.protocol_data.to_string(),
         members: members.collect(),
     })

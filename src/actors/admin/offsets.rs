@@ -7,9 +7,10 @@ use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
 
-use super::{Admin, check};
+use super::Admin;
+use super::batch::{Target, accepted, present};
 use crate::actors::fetch::locate;
-use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::types::{Isolation, Start, TopicPartition};
 use crate::client::cluster::OffsetQuery;
 use crate::config::{ConsumerSettings, Settings};
@@ -70,9 +71,6 @@ impl Admin {
     pub async fn delete_records(&self, partition: &TopicPartition, before: i64) -> Result<i64> {
         // The protocol reads -1 as "everything".
         require_offset(partition, before)?;
-        let cluster = self.cluster();
-        let _interest = cluster.track(partition.topic());
-        cluster.require_partition(partition).await?;
         let item = DeleteRecordsPartition::default()
             .with_partition_index(partition.partition())
             .with_offset(before);
@@ -83,32 +81,17 @@ impl Admin {
             .with_topics(vec![topic])
             .with_timeout_ms(self.patience_ms());
         let action = format!("delete the records of {partition} below offset {before}");
-        let attempt = || async {
-            let leader = cluster
-                .refreshed()
-                .await
-                .partition(partition)
-                .and_then(|known| known.leader);
-            let leader =
-                leader.ok_or_else(|| Error::broker(ErrorCode::LEADER_NOT_AVAILABLE, &action))?;
-            let mut reply = cluster
-                .general_link(leader)
-                .call(|_| request.clone())
-                .await?;
-            let result = reply
-                .topics
-                .pop()
-                .and_then(|mut topic| topic.partitions.pop());
-            check(
-                result.as_ref().map(|result| (result.error_code, None)),
-                &action,
-            )?;
-            Ok(result.map_or(before, |result| result.low_watermark))
-        };
-        cluster
-            .retry(&action, attempt)
-            .await
-            .map_err(|e| e.at(partition))
+        let deleted = self.ask(
+            (Target::Leader(partition), &action),
+            request,
+            None,
+            |reply| {
+                let result =
+                    result_of!(partition, reply.topics, name, partitions, partition_index)?;
+                accepted(result.error_code, &None).map(|()| result.low_watermark)
+            },
+        );
+        deleted.await.map_err(|e| e.at(partition))
     }
 }
 

@@ -8,6 +8,7 @@ use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableT
 use kafka_protocol::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
 
 use super::Admin;
+use super::batch::{Target, accepted, present};
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::types::Isolation;
 use crate::client::cluster::{OffsetQuery, TopicMetadata};
@@ -81,15 +82,13 @@ impl Admin {
             .with_topics(vec![topic.to_wire()])
             .with_timeout_ms(self.patience_ms());
         let action = format!("create topic `{}`", topic.name);
-        self.change(
-            &action,
+        self.ask(
+            (Target::Controller, &action),
             request,
             Some(ErrorCode::TOPIC_ALREADY_EXISTS),
-            |mut reply| {
-                reply
-                    .topics
-                    .pop()
-                    .map(|topic| (topic.error_code, topic.error_message))
+            |reply| {
+                let result = present(reply.topics.first())?;
+                accepted(result.error_code, &result.error_message)
             },
         )
         .await?;
@@ -127,15 +126,13 @@ impl Admin {
             .with_topics(vec![growth])
             .with_timeout_ms(self.patience_ms());
         let action = format!("grow topic `{topic}` to {total} partitions");
-        self.change(
-            &action,
+        self.ask(
+            (Target::Controller, &action),
             request,
             Some(ErrorCode::INVALID_PARTITIONS),
-            |mut reply| {
-                reply
-                    .results
-                    .pop()
-                    .map(|result| (result.error_code, result.error_message))
+            |reply| {
+                let result = present(reply.results.first())?;
+                accepted(result.error_code, &result.error_message)
             },
         )
         .await?;
@@ -152,15 +149,13 @@ impl Admin {
             .with_topic_names(vec![wire::topic_name(topic)])
             .with_timeout_ms(self.patience_ms());
         let action = format!("delete topic `{topic}`");
-        self.change(
-            &action,
+        self.ask(
+            (Target::Controller, &action),
             request,
             Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
-            |mut reply| {
-                reply
-                    .responses
-                    .pop()
-                    .map(|result| (result.error_code, result.error_message))
+            |reply| {
+                let result = present(reply.responses.first())?;
+                accepted(result.error_code, &result.error_message)
             },
         )
         .await?;

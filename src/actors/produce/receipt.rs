@@ -61,12 +61,20 @@ impl Receipt {
         Some((self.outcome.take()?, self.index, self.timestamp))
     }
 
+    /// The record's batch, and its index there.
+    #[inline]
+    pub(super) fn place(&self) -> (&Arc<BatchOutcome>, i32) {
+        (self.outcome(), self.index)
+    }
+
     /// The partition that the record goes to.
+    #[inline]
     pub fn partition(&self) -> i32 {
         self.outcome().partition
     }
 
-    fn outcome(&self) -> &BatchOutcome {
+    #[inline]
+    fn outcome(&self) -> &Arc<BatchOutcome> {
         self.outcome.as_ref().expect("taken only at the end")
     }
 }

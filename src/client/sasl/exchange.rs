@@ -6,6 +6,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+pub(crate) use self::scram::salt_anew;
 #[cfg(all(feature = "unstable", feature = "key-stores"))]
 pub(crate) use self::scram::start as start_scram;
 use super::failure;

@@ -13,6 +13,7 @@ use std::sync::Arc;
 pub(crate) use self::aws::sign_for_msk;
 use self::bearer::OAuthBearer;
 use self::exchange::Password;
+pub(crate) use self::exchange::salt_anew;
 #[cfg(all(feature = "unstable", feature = "key-stores"))]
 pub(crate) use self::exchange::start_scram;
 #[cfg(all(feature = "unstable", feature = "kerberos"))]

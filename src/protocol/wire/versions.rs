@@ -76,6 +76,25 @@ apis! {
     ListGroupsRequest ListGroups 0..=5, throttle_time_ms;
     DescribeGroupsRequest DescribeGroups 0..=5, throttle_time_ms;
     DeleteGroupsRequest DeleteGroups 0..=2, throttle_time_ms;
+    DescribeAclsRequest DescribeAcls 1..=3, throttle_time_ms;
+    CreateAclsRequest CreateAcls 1..=3, throttle_time_ms;
+    DeleteAclsRequest DeleteAcls 1..=3, throttle_time_ms;
+    DescribeClientQuotasRequest DescribeClientQuotas 0..=1, throttle_time_ms;
+    AlterClientQuotasRequest AlterClientQuotas 0..=1, throttle_time_ms;
+    DescribeUserScramCredentialsRequest DescribeUserScramCredentials 0..=0, throttle_time_ms;
+    AlterUserScramCredentialsRequest AlterUserScramCredentials 0..=0, throttle_time_ms;
+    AlterPartitionReassignmentsRequest AlterPartitionReassignments 0..=0, throttle_time_ms;
+    ListPartitionReassignmentsRequest ListPartitionReassignments 0..=0, throttle_time_ms;
+    ElectLeadersRequest ElectLeaders 1..=2, throttle_time_ms;
+    DescribeLogDirsRequest DescribeLogDirs 1..=4, throttle_time_ms;
+    DescribeQuorumRequest DescribeQuorum 0..=2;
+    DescribeProducersRequest DescribeProducers 0..=0, throttle_time_ms;
+    WriteTxnMarkersRequest WriteTxnMarkers 1..=1;
+    OffsetDeleteRequest OffsetDelete 0..=0, throttle_time_ms;
+    ShareGroupDescribeRequest ShareGroupDescribe 1..=1, throttle_time_ms;
+    DescribeShareGroupOffsetsRequest DescribeShareGroupOffsets 0..=0, throttle_time_ms;
+    AlterShareGroupOffsetsRequest AlterShareGroupOffsets 0..=0, throttle_time_ms;
+    DeleteShareGroupOffsetsRequest DeleteShareGroupOffsets 0..=0, throttle_time_ms;
     GetTelemetrySubscriptionsRequest GetTelemetrySubscriptions 0..=0, throttle_time_ms;
     PushTelemetryRequest PushTelemetry 0..=0, throttle_time_ms;
 }

@@ -106,6 +106,26 @@ fn parse_challenge(challenge: &str) -> Option<(&str, Vec<u8>, u32)> {
     Some((nonce, salt, field("i=")?.parse().ok()?))
 }
 
+/// A fresh salt, and the salted password that a broker stores its keys from.
+pub(crate) fn salt_anew(
+    hash: ScramHash,
+    password: &str,
+    iterations: u32,
+) -> Result<(Vec<u8>, Vec<u8>)> {
+    let salt = nonce()?.into_bytes();
+    let salted = match hash {
+        ScramHash::Sha256 => salted::<Sha256>(password, &salt, iterations),
+        ScramHash::Sha512 => salted::<Sha512>(password, &salt, iterations),
+    };
+    Ok((salt, salted))
+}
+
+fn salted<D: EagerHash>(password: &str, salt: &[u8], iterations: u32) -> Vec<u8> {
+    let mut salted = vec![0; <D as Digest>::output_size()];
+    pbkdf2::pbkdf2_hmac::<D>(password.as_bytes(), salt, iterations, &mut salted);
+    salted
+}
+
 fn prove<D>(
     password: &Secret,
     salt: &[u8],
@@ -122,8 +142,7 @@ where
     };
     let sign = |key: &[u8], data: &[u8]| mac(key, data).finalize().into_bytes();
 
-    let mut salted = vec![0; <D as Digest>::output_size()];
-    pbkdf2::pbkdf2_hmac::<D>(password.reveal().as_bytes(), salt, iterations, &mut salted);
+    let salted = salted::<D>(password.reveal(), salt, iterations);
     let client_key = sign(&salted, b"Client Key");
     let signature = sign(&D::digest(&client_key), transcript.as_bytes());
     let proof = client_key

@@ -4,8 +4,9 @@
 //! process. The walk proves that every claimed element is really there and bounds their number.
 
 #[macro_use]
-mod schema;
+mod notation;
 
+mod replies;
 pub(crate) mod requests;
 #[cfg(any(test, feature = "unstable"))]
 pub(crate) mod sample;
@@ -23,7 +24,7 @@ const UNKNOWN_TAG_COST: usize = 4;
 
 /// Checks the reply `body` that follows the response header. An API with no schema is refused.
 pub(crate) fn check(key: ApiKey, version: i16, body: &[u8], max_elements: usize) -> Result<()> {
-    let reply = Layout::find(schema::REPLIES, key, version).ok_or_else(|| {
+    let reply = Layout::find(replies::REPLIES, key, version).ok_or_else(|| {
         let message = format!("this client cannot read {key:?} replies of version {version}");
         Error::new(ErrorKind::Unsupported, message)
     })?;

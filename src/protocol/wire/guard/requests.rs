@@ -49,8 +49,8 @@ layouts! {
     ApiVersions(0..=4, flexible 3) { software_name(3..): String, software_version(3..): String }
     Metadata(1..=12, flexible 9) {
         topics: [{ topic_id(10..): Uuid, name: String }],
-        auto_create(4..): Boolean, cluster_operations(8..=10): Boolean,
-        topic_operations(8..): Boolean,
+        auto_create(4..): Bool, cluster_operations(8..=10): Bool,
+        topic_operations(8..): Bool,
     }
     Produce(3..=9, flexible 9) {
         transactional_id: String, acks: Int16, timeout_ms: Int32,
@@ -117,7 +117,7 @@ layouts! {
             group_id: String, member_id(9..): String, member_epoch(9..): Int32,
             topics: [{ name: String, partitions: [Int32] }],
         }],
-        require_stable(7..): Boolean,
+        require_stable(7..): Bool,
     }
     InitProducerId(0..=4, flexible 2) {
         transactional_id: String, timeout_ms: Int32, producer_id(3..): Int64, epoch(3..): Int16,
@@ -130,7 +130,7 @@ layouts! {
         transactional_id: String, producer_id: Int64, epoch: Int16, group_id: String,
     }
     EndTxn(0..=3, flexible 3) {
-        transactional_id: String, producer_id: Int64, epoch: Int16, committed: Boolean,
+        transactional_id: String, producer_id: Int64, epoch: Int16, committed: Bool,
     }
     TxnOffsetCommit(0..=3, flexible 3) {
         transactional_id: String, group_id: String, producer_id: Int64, epoch: Int16,
@@ -148,29 +148,29 @@ layouts! {
             assignments: [{ index: Int32, brokers: [Int32] }],
             configs: [{ name: String, value: String }],
         }],
-        timeout_ms: Int32, validate_only: Boolean,
+        timeout_ms: Int32, validate_only: Bool,
     }
     DeleteTopics(1..=5, flexible 4) { names: [String], timeout_ms: Int32 }
     CreatePartitions(0..=3, flexible 2) {
         topics: [{ name: String, count: Int32, assignments: [{ brokers: [Int32] }] }],
-        timeout_ms: Int32, validate_only: Boolean,
+        timeout_ms: Int32, validate_only: Bool,
     }
     DescribeConfigs(1..=4, flexible 4) {
         resources: [{ kind: Int8, name: String, keys: [String] }],
-        synonyms: Boolean, documentation(3..): Boolean,
+        synonyms: Bool, documentation(3..): Bool,
     }
     IncrementalAlterConfigs(0..=1, flexible 1) {
         resources: [{
             kind: Int8, name: String, configs: [{ name: String, operation: Int8, value: String }],
         }],
-        validate_only: Boolean,
+        validate_only: Bool,
     }
     DeleteRecords(0..=2, flexible 2) {
         topics: [{ name: String, partitions: [{ index: Int32, offset: Int64 }] }],
         timeout_ms: Int32,
     }
     ListGroups(0..=4, flexible 3) { states(4..): [String] }
-    DescribeGroups(0..=5, flexible 5) { groups: [String], operations(3..): Boolean }
+    DescribeGroups(0..=5, flexible 5) { groups: [String], operations(3..): Bool }
     DeleteGroups(0..=2, flexible 2) { groups: [String] }
 }
 

@@ -3,11 +3,11 @@
 use fastrand::Rng;
 use kafka_protocol::messages::ApiKey;
 
-use super::{Field, Kind, Layout, schema};
+use super::{Field, Kind, Layout, replies};
 
 /// A reply body with random values, no nulls and every tagged field of its version.
 pub(crate) fn body(key: ApiKey, version: i16, seed: u64) -> Vec<u8> {
-    of(schema::REPLIES, key, version, seed)
+    of(replies::REPLIES, key, version, seed)
 }
 
 pub(super) fn of(table: &[Layout], key: ApiKey, version: i16, seed: u64) -> Vec<u8> {

@@ -1,0 +1,171 @@
+//! Finding and ending the transactions that hold a partition's readers back.
+
+use kafka_protocol::messages::write_txn_markers_request::{
+    WritableTxnMarker, WritableTxnMarkerTopic,
+};
+use kafka_protocol::messages::{
+    InitProducerIdRequest, ListTransactionsRequest, WriteTxnMarkersRequest,
+};
+
+use super::batch::{Target, accepted, present};
+use super::{Admin, ProducerState};
+use crate::base::error::{Error, Result};
+use crate::base::types::TopicPartition;
+use crate::protocol::wire;
+
+/// A transaction that has records in a partition, and has not ended there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OpenTransaction {
+    /// The partition.
+    pub partition: TopicPartition,
+    /// The offset of its first record there, which committed readers cannot pass.
+    pub first_offset: i64,
+    /// Its producer.
+    pub producer: ProducerState,
+    /// `None` if no coordinator owns up to it. Then it hangs and will never end by itself, unless
+    /// this user merely may not describe its id.
+    pub transactional_id: Option<String>,
+    /// Whether its coordinator is already committing or aborting it.
+    pub is_ending: bool,
+}
+
+impl OpenTransaction {
+    fn is_of(&self, producer: &ProducerState) -> bool {
+        producer.producer_id == self.producer.producer_id
+            && producer.open_since == Some(self.first_offset)
+    }
+}
+
+impl Admin {
+    /// The transactions that are open in these partitions, the oldest of each first. Needs Kafka 3.0.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: it only reads.
+    pub async fn open_transactions(
+        &self,
+        partitions: &[TopicPartition],
+    ) -> Result<Vec<OpenTransaction>> {
+        let mut open = Vec::new();
+        for (partition, producers) in partitions
+            .iter()
+            .zip(self.describe_producers(partitions).await)
+        {
+            open.extend(producers?.into_iter().filter_map(|producer| {
+                Some(OpenTransaction {
+                    partition: partition.clone(),
+                    first_offset: producer.open_since?,
+                    producer,
+                    transactional_id: None,
+                    is_ending: false,
+                })
+            }));
+        }
+        if open.is_empty() {
+            return Ok(open);
+        }
+        let producers = open.iter().map(|it| it.producer.producer_id.into());
+        let request =
+            ListTransactionsRequest::default().with_producer_id_filters(producers.collect());
+        let listed = self.find_transactions(request).await?;
+        let ids = Vec::from_iter(listed.iter().map(|it| it.id.as_str()));
+        for (id, found) in ids.iter().zip(self.describe_transactions(&ids).await) {
+            let found = found?;
+            for open in open.iter_mut().filter(|it| {
+                it.producer.producer_id == found.producer_id
+                    && found.partitions.binary_search(&it.partition).is_ok()
+            }) {
+                open.transactional_id = Some(id.to_string());
+                open.is_ending = found.state != "Ongoing";
+            }
+        }
+        // One that ended while its coordinator was asked must not pass for hanging.
+        let partitions = Vec::from_iter(open.iter().map(|it| it.partition.clone()));
+        let mut lasting = Vec::new();
+        for (open, producers) in open
+            .into_iter()
+            .zip(self.describe_producers(&partitions).await)
+        {
+            if producers?.iter().any(|producer| open.is_of(producer)) {
+                lasting.push(open);
+            }
+        }
+        lasting.sort_by(|a, b| (&a.partition, a.first_offset).cmp(&(&b.partition, b.first_offset)));
+        Ok(lasting)
+    }
+
+    /// Aborts each transaction, unless it has ended or is ending. One with a transactional id is
+    /// aborted in all its partitions and its producer is fenced, though a commit that comes first
+    /// stands. One without is aborted in its partition alone, which takes Alter on the cluster.
+    ///
+    /// # Cancel safety
+    /// Some or all may be aborted even so.
+    pub async fn abort_transactions(&self, transactions: &[OpenTransaction]) -> Vec<Result<()>> {
+        let (mut results, mut fenced) = (Vec::new(), Vec::new());
+        for open in transactions {
+            let id = open.transactional_id.as_ref();
+            let result = match id.is_some() && fenced.contains(&id) {
+                true => Ok(()),
+                false => self.abort(open).await,
+            };
+            fenced.extend(result.is_ok().then_some(id));
+            results.push(result);
+        }
+        results
+    }
+
+    async fn abort(&self, open: &OpenTransaction) -> Result<()> {
+        let OpenTransaction {
+            partition,
+            first_offset,
+            producer,
+            ..
+        } = open;
+        let action = format!("abort the transaction at offset {first_offset} of {partition}");
+        let now = self
+            .open_transactions(std::slice::from_ref(partition))
+            .await?;
+        if !now.iter().any(|now| {
+            open.is_of(&now.producer)
+                && now.transactional_id == open.transactional_id
+                && !now.is_ending
+        }) {
+            let message = format!("could not {action}: it has ended, or is ending, by itself");
+            return Err(Error::usage(message).at(partition));
+        }
+        if let Some(id) = &open.transactional_id {
+            // No transaction is begun with this timeout, and any broker's limit allows it.
+            let request = InitProducerIdRequest::default()
+                .with_transactional_id(Some(wire::text(id).into()))
+                .with_transaction_timeout_ms(1);
+            let route = (Target::Transaction(id), action.as_str());
+            return self
+                .ask(route, request, None, |reply| {
+                    accepted(reply.error_code, &None)
+                })
+                .await;
+        }
+        let topic = WritableTxnMarkerTopic::default()
+            .with_name(wire::topic_name(partition.topic()))
+            .with_partition_indexes(vec![partition.partition()]);
+        let marker = WritableTxnMarker::default()
+            .with_producer_id(producer.producer_id.into())
+            .with_producer_epoch(producer.producer_epoch as i16)
+            .with_coordinator_epoch(producer.coordinator_epoch.unwrap_or(0))
+            .with_transaction_result(false)
+            .with_topics(vec![topic]);
+        let request = WriteTxnMarkersRequest::default().with_markers(vec![marker]);
+        self.ask(
+            (Target::Leader(partition), &action),
+            request,
+            None,
+            |reply| {
+                let marker = present(reply.markers.first())?;
+                let result =
+                    result_of!(partition, marker.topics, name, partitions, partition_index)?;
+                accepted(result.error_code, &None)
+            },
+        )
+        .await
+    }
+}
