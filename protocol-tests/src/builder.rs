@@ -47,6 +47,7 @@ const QUICK: &[(&str, &str)] = &[
         "transaction.abort.timed.out.transaction.cleanup.interval.ms",
         "1000",
     ),
+    ("share.coordinator.state.topic.num.partitions", "3"),
     ("group.initial.rebalance.delay.ms", "0"),
     ("group.min.session.timeout.ms", "1000"),
     ("group.consumer.min.session.timeout.ms", "1000"),
@@ -204,8 +205,13 @@ impl ClusterBuilder {
         let replicas = self.brokers.min(3).to_string();
         set("offsets.topic.replication.factor", &replicas);
         set("transaction.state.log.replication.factor", &replicas);
+        set(
+            "share.coordinator.state.topic.replication.factor",
+            &replicas,
+        );
         let in_sync = self.brokers.min(2).to_string();
         set("transaction.state.log.min.isr", &in_sync);
+        set("share.coordinator.state.topic.min.isr", &in_sync);
         for (name, value) in QUICK.iter().filter(|_| !self.stock) {
             set(name, value);
         }

@@ -74,7 +74,8 @@ impl Jvm {
     }
 }
 
-async fn kafka_jars(version: KafkaVersion) -> String {
+/// The classpath of a release's broker, client and tools.
+pub async fn kafka_jars(version: KafkaVersion) -> String {
     maven_classpath(&[
         format!("org.apache.kafka:kafka_2.13:{version}"),
         format!("org.apache.kafka:kafka-tools:{version}"),

@@ -67,7 +67,7 @@ pub use cache::{Port, cache_dir, cached, maven_classpath};
 pub use cluster::Cluster;
 pub use flink::flink_job;
 pub use java::{Java, JavaProducer, JavaRecord, java_class};
-pub use jvm::{QUICK_JVM, compile_java};
+pub use jvm::{QUICK_JVM, compile_java, kafka_jars};
 pub use log::CapturedLog;
 pub use process::{Output, Process, example, handover_cli};
 pub use python::python;

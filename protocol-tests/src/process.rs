@@ -255,7 +255,10 @@ impl Collector {
 
 /// The `handover` tool, freshly built.
 pub async fn handover_cli() -> Command {
-    Command::new(build("--bin", "handover").await)
+    let mut command = Command::new(build("--bin", "handover").await);
+    // Keeps the user's own settings out.
+    command.env("XDG_CONFIG_HOME", env!("CARGO_MANIFEST_DIR"));
+    command
 }
 
 /// One of the repository's examples, freshly built.

@@ -1,4 +1,6 @@
-use serde_json::{Value, json};
+use handover::ErrorCode;
+use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
+use protocol_tests::proxy::{ApiKey, Fault};
 
 use crate::*;
 
@@ -61,11 +63,7 @@ async fn format_strings_print_what_kcat_prints_and_json_keeps_text_as_text() {
         assert_eq!(ours.stdout, kcat.stdout);
     }
 
-    let lines = text(&format!("consume -e -J -t {topic}")).await;
-    let lines: Vec<Value> = lines
-        .lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect();
+    let lines = json_lines(&format!("consume -e -J -t {topic}")).await;
     assert_eq!(lines[0]["payload"], "\"quoted\"\n\u{fffd}");
     assert_eq!(lines[0]["headers"], json!(["a", "1", "b", null]));
     assert_eq!(
@@ -147,4 +145,32 @@ async fn a_signal_commits_and_leaves_the_group() {
     let client = handover::Client::connect(kafka.bootstrap()).await.unwrap();
     let described = handover::Admin::new(&client).describe_group(&group).await;
     assert!(described.unwrap().members().is_empty());
+}
+
+#[tokio::test]
+async fn a_start_given_by_hand_outlasts_a_lost_session() {
+    let (kafka, topic, group) = (kafka().await, numbers(1, 3).await, unique("cli"));
+    text(&format!("consume -e -t {topic} -G {group}")).await;
+    let on = |api| kafka.proxy().on(&group).api(api);
+    let lose_the_session = async || {
+        let lookups = on(ApiKey::OffsetFetch).inject(Fault::None);
+        let expel = |_: &HeartbeatRequest, reply: &mut HeartbeatResponse| {
+            reply.error_code = ErrorCode::UNKNOWN_MEMBER_ID.get();
+        };
+        let _expelled = on(ApiKey::Heartbeat).times(1).rewrite(expel);
+        lookups.await_hits(1).await;
+    };
+    let held = on(ApiKey::Fetch).inject(Fault::HoldReply);
+    let words = format!(
+        "consume -t {topic} -G {group} -o 1 -c 3 -X client.id={group} -X group.protocol=classic \
+         -X heartbeat.interval.ms=100 -X session.timeout.ms=6000 -X auto.commit.interval.ms=600000"
+    );
+    let process = Process::spawn(&tool(&words).await);
+    held.await_hits(1).await;
+    lose_the_session().await;
+    drop(held);
+    process.line_with("2").await;
+    lose_the_session().await;
+    run(&format!("produce -t {topic}"), "3").await.success();
+    assert_eq!(process.wait(PATIENCE).await.success(), "1\n2\n3\n");
 }

@@ -1,5 +1,3 @@
-use serde_json::{Value, json};
-
 use crate::*;
 
 #[tokio::test]
@@ -56,4 +54,28 @@ async fn lag_shows_what_a_librdkafka_member_left_unread() {
     let table = text(&format!("lag -G {group}")).await;
     let row = table.lines().nth(1).unwrap().split_whitespace();
     assert!(row.eq([&topic, "0", "2", "5", "3", "-"]), "{table}");
+}
+
+#[tokio::test]
+async fn a_topic_is_listed_and_grown_but_not_shrunk() {
+    let (kafka, topic) = (kafka().await, numbers(1, 1).await);
+    text(&format!("topic alter -t {topic} --partitions 2")).await;
+    let shrunk = run(&format!("topic alter -t {topic} --partitions 1"), "").await;
+    assert_fails(&shrunk, 1, &[&topic, "INVALID_PARTITIONS"]);
+    assert_eq!(kafka.partitions(&topic).await.len(), 2);
+
+    let listed = json!({ "topic": topic, "partitions": 2, "replication": 1, "internal": false });
+    assert!(json_lines("topic list -J").await.contains(&listed));
+    let second =
+        json!({ "topic": topic, "partition": 1, "leader": 1, "replicas": [1], "in_sync": [1] });
+    assert_eq!(
+        json_lines(&format!("topic describe -J -t {topic}")).await[1],
+        second
+    );
+    let table = text(&format!("topic describe -t {topic}")).await;
+    let columns = Vec::from_iter(table.lines().map(|line| line.rfind(' ')));
+    assert!(
+        columns.len() == 3 && columns.iter().all(|it| *it == columns[0]),
+        "{table}"
+    );
 }

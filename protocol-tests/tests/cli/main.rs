@@ -2,8 +2,11 @@
 
 mod app;
 mod consume;
+mod group;
 mod inspect;
+mod kcat;
 mod produce;
+mod settings;
 mod waiting;
 
 use std::process::Command;
@@ -12,6 +15,7 @@ use handover::Isolation::ReadCommitted;
 use protocol_tests::{
     JavaRecord, Output, PATIENCE, Process, eventually, handover_cli, kafka, unique,
 };
+use serde_json::{Value, json};
 
 /// The tool with `words` as its arguments, aimed at the shared broker.
 async fn tool(words: &str) -> Command {
@@ -29,6 +33,15 @@ async fn run(words: &str, input: impl Into<Vec<u8>>) -> Output {
 /// Standard output of a run that must succeed.
 async fn text(words: &str) -> String {
     run(words, "").await.success()
+}
+
+async fn json_lines(words: &str) -> Vec<Value> {
+    let lines = text(words).await;
+    Vec::from_iter(
+        lines
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap()),
+    )
 }
 
 /// A topic whose first partition holds the numbers below `count` in one batch, `n` at second `n`.
@@ -67,6 +80,11 @@ async fn wrong_usage_exits_2_and_names_the_mistake() {
         ("produce -t t -X linger.ms", "KEY=VALUE"),
         ("produce -t t -X linger.ms=soon", "linger.ms"),
         ("produce -t t -F /no/such/file", "/no/such/file"),
+        ("produce -t t -l a b", "one file"),
+        ("produce -t t -K : a", "-l"),
+        (r"produce -t t -K ;; -D ;", "ends a record"),
+        ("consume -t t -o stored", "group.id"),
+        ("consume -t t --base64", "--json"),
         ("consume -t t -o yesterday", "s@MS"),
         ("consume -t t -o 1 -o end", "one start"),
         ("consume -t t -f %y", "tpoTkKsSh"),

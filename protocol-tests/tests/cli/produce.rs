@@ -12,7 +12,8 @@ async fn any_bytes_pass_unchanged_with_each_codec() {
     let mut input = b"\xef\xbb\xbfcarriage\r\n\n\xff\xfe\0\n".to_vec();
     input.extend((0..150_000).map(|_| random.u8(..)));
     input.extend([b'x'; 150_000]);
-    let lines: Vec<_> = input.split(|byte| *byte == b'\n').collect();
+    let lines = input.split(|byte| *byte == b'\n');
+    let lines = Vec::from_iter(lines.filter(|line| !line.is_empty()));
     for codec in ["none", "gzip", "snappy", "lz4", "zstd"] {
         let topic = kafka().await.topic(1).await;
         run(&format!("produce -t {topic} -z {codec}"), input.clone())
@@ -25,7 +26,7 @@ async fn any_bytes_pass_unchanged_with_each_codec() {
         assert!(values.eq(lines.iter().copied()), "{codec}");
         let output = run(&format!("consume -e -t {topic}"), "").await;
         assert!(
-            output.stdout == [&input[..], b"\n"].concat(),
+            output.stdout == [lines.join(&b'\n'), vec![b'\n']].concat(),
             "{codec}: {}",
             output.stderr
         );

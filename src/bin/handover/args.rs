@@ -8,28 +8,49 @@ use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 use crate::format::{Format, unescape};
 use crate::schemas::{Files, Formats};
+use crate::{acl, config, group, transaction};
 
 /// Produce to, consume from and inspect Apache Kafka. Short flags mean what they mean in kcat.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, name = "handover")]
 pub struct Cli {
     #[command(subcommand)]
-    pub command: Command,
+    pub command: Anything,
+}
+
+#[derive(Subcommand)]
+pub enum Anything {
+    #[command(flatten)]
+    Kafka(Box<Command>),
+    /// Print a script that completes this tool's commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Send each line of standard input as a record
+    /// Send each line of standard input, or each file, as a record
     Produce(Produce),
     /// Print records to standard output
     Consume(Consume),
     /// Show brokers, topics and partitions
     Metadata(Metadata),
-    /// Create or delete topics
+    /// List, describe, create, grow or delete topics
     #[command(subcommand)]
     Topic(Topic),
+    /// List, describe, reset or delete consumer groups
+    #[command(subcommand)]
+    Group(group::Command),
     /// Show how far a consumer group is behind
-    Lag(Lag),
+    Lag(group::Group),
+    /// Show or change the settings of a topic, a broker or a group
+    #[command(subcommand)]
+    Config(config::Command),
+    /// List, add or remove ACLs
+    #[command(subcommand)]
+    Acl(acl::Command),
+    /// Find or abort the transactions that hold readers back
+    #[command(subcommand)]
+    Transaction(transaction::Command),
     /// Describe, reset or delete a stream job
     #[command(subcommand)]
     App(App),
@@ -42,7 +63,7 @@ pub struct Connection {
     /// Bootstrap brokers
     #[arg(short, long, value_name = "HOST:PORT[,...]")]
     pub brokers: Option<String>,
-    /// A properties file, with the Java client's names or librdkafka's
+    /// A properties file, with the Java client's names or librdkafka's, or none [default: ~/.config/handover.conf]
     #[arg(short = 'F', long, value_name = "FILE")]
     pub properties: Option<PathBuf>,
     /// The client that the properties were written for; brings its syntax, partitioner and starting point
@@ -71,10 +92,27 @@ pub struct Produce {
     /// The topic
     #[arg(short, long)]
     pub topic: String,
-    /// The partition [default: chosen by key]
-    #[arg(short, long, allow_negative_numbers = true, value_parser = value_parser!(i32).range(0..))]
-    pub partition: Option<i32>,
-    /// What precedes this in a line is the key; \t and \xNN are understood
+    /// The partition; with -1 the key chooses
+    #[arg(short, long, default_value_t = -1, allow_negative_numbers = true)]
+    #[arg(value_parser = value_parser!(i32).range(-1..))]
+    partition: i32,
+    /// Files to send in place of standard input, each as one record
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Read one FILE as standard input would be read
+    #[arg(short, long)]
+    pub lines: bool,
+    /// What ends a record; \t and \xNN are understood
+    #[arg(short = 'D', long, default_value = r"\n", allow_hyphen_values = true)]
+    #[arg(value_parser = OsStringValueParser::new().try_map(delimiter))]
+    pub delimiter: Box<[u8]>,
+    /// The key of every record that has none of its own
+    #[arg(short, long, allow_hyphen_values = true)]
+    pub key: Option<OsString>,
+    /// Exit after this many records
+    #[arg(short, long)]
+    pub count: Option<u64>,
+    /// What precedes this in a record is the key
     #[arg(
         short = 'K',
         long,
@@ -106,14 +144,14 @@ pub struct Consume {
     /// A topic (repeatable)
     #[arg(short, long = "topic", value_name = "TOPIC", required = true)]
     pub topics: Vec<String>,
-    /// Only this partition
-    #[arg(short, long, allow_negative_numbers = true, value_parser = value_parser!(i32).range(0..))]
-    #[arg(conflicts_with = "group")]
-    pub partition: Option<i32>,
+    /// Only this partition; -1 is all
+    #[arg(short, long, default_value_t = -1, allow_negative_numbers = true)]
+    #[arg(value_parser = value_parser!(i32).range(-1..))]
+    partition: i32,
     /// Read as a member of this group, from its committed offsets, and commit what is printed
     #[arg(short = 'G', long)]
     pub group: Option<String>,
-    /// beginning, end, N, -N (before the end), s@MS (start time) or e@MS (stop time) [default: beginning]
+    /// beginning, end, stored, N, -N (before the end), s@MS (start time) or e@MS (stop time) [default: beginning]
     #[arg(
         short,
         long = "offset",
@@ -131,10 +169,29 @@ pub struct Consume {
     /// Print each record as a line of JSON
     #[arg(short = 'J', long, conflicts_with = "format")]
     pub json: bool,
-    /// %t topic, %p partition, %o offset, %T timestamp, %k key, %K its size, %s value, %S its size, %h headers
-    #[arg(short, long, default_value = r"%s\n", allow_hyphen_values = true)]
+    /// %t topic, %p partition, %o offset, %T timestamp, %k key, %K its size, %s value, %S its size, %R that as 4 bytes, %h headers [default: %s\n]
+    #[arg(short, long, allow_hyphen_values = true)]
     #[arg(value_parser = OsStringValueParser::new().try_map(|f| Format::parse(f.as_encoded_bytes())))]
-    pub format: Format,
+    format: Option<Format>,
+    /// With -J, print keys, values and headers in Base64, so that no byte is lost
+    #[arg(long, requires = "json")]
+    pub base64: bool,
+    /// What to print after each record, unless -f is given
+    #[arg(short = 'D', long, default_value = r"\n", allow_hyphen_values = true)]
+    #[arg(value_parser = OsStringValueParser::new().try_map(delimiter))]
+    pub delimiter: Box<[u8]>,
+    /// Print each key and then this before its value, unless -f or -J is given
+    #[arg(
+        short = 'K',
+        long,
+        value_name = "DELIMITER",
+        allow_hyphen_values = true
+    )]
+    #[arg(value_parser = OsStringValueParser::new().try_map(delimiter))]
+    key_delimiter: Option<Box<[u8]>>,
+    /// Hold no output back, which is so in any case
+    #[arg(short, long)]
+    unbuffered: bool,
     /// Print null keys and values as NULL
     #[arg(short = 'Z', long)]
     pub null: bool,
@@ -148,6 +205,7 @@ pub struct Consume {
 pub enum Offset {
     Beginning,
     End,
+    Stored,
     At(i64),
     BeforeEnd(i64),
     StartTime(i64),
@@ -159,15 +217,33 @@ pub struct Metadata {
     /// Only this topic (repeatable)
     #[arg(short, long = "topic", value_name = "TOPIC")]
     pub topics: Vec<String>,
-    /// Print JSON
-    #[arg(short = 'J', long)]
-    pub json: bool,
     #[command(flatten)]
-    pub connection: Connection,
+    pub listing: Listing,
 }
 
 #[derive(Subcommand)]
 pub enum Topic {
+    /// List topics
+    List(Listing),
+    /// Show a topic's partitions, leaders and replicas
+    Describe {
+        /// The topic
+        #[arg(short, long)]
+        topic: String,
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// Add partitions to a topic, after which keys map to other partitions than before
+    Alter {
+        /// The topic
+        #[arg(short, long)]
+        topic: String,
+        /// The new number of partitions
+        #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
+        partitions: i32,
+        #[command(flatten)]
+        connection: Connection,
+    },
     /// Create a topic
     Create {
         /// The topic
@@ -196,11 +272,8 @@ pub enum Topic {
 }
 
 #[derive(Args)]
-pub struct Lag {
-    /// The group
-    #[arg(short = 'G', long)]
-    pub group: String,
-    /// Print a line of JSON for each partition
+pub struct Listing {
+    /// Print JSON
     #[arg(short = 'J', long)]
     pub json: bool,
     #[command(flatten)]
@@ -222,11 +295,8 @@ pub struct Job {
     /// The job's name
     #[arg(long, value_name = "ID")]
     pub app: String,
-    /// Print JSON
-    #[arg(short = 'J', long)]
-    pub json: bool,
     #[command(flatten)]
-    pub connection: Connection,
+    pub listing: Listing,
 }
 
 #[derive(Args)]
@@ -254,7 +324,42 @@ impl Offset {
     }
 }
 
+impl Produce {
+    pub fn partition(&self) -> Option<i32> {
+        Some(self.partition).filter(|partition| *partition >= 0)
+    }
+
+    pub fn sends_whole_files(&self) -> bool {
+        !self.lines && !self.files.is_empty()
+    }
+
+    /// What clap cannot express.
+    pub fn check(&self) -> Result<(), &'static str> {
+        match self.key_delimiter.as_deref() {
+            _ if self.lines && self.files.len() > 1 => Err("-l takes one file"),
+            _ if self.delimiter.is_empty() => Err("-D cannot be empty"),
+            Some([]) => Err("-K cannot be empty"),
+            Some(_) if self.sends_whole_files() => {
+                Err("-K does not split whole files; add -l to read lines, or give a key with -k")
+            }
+            Some(key) if memchr::memmem::find(key, &self.delimiter).is_some() => {
+                Err("-K cannot hold what ends a record, which is a line break unless -D is given")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 impl Consume {
+    pub fn partition(&self) -> Option<i32> {
+        Some(self.partition).filter(|partition| *partition >= 0)
+    }
+
+    pub fn format(&self) -> Format {
+        let plain = || Format::plain(self.key_delimiter.as_deref(), &self.delimiter);
+        self.format.clone().unwrap_or_else(plain)
+    }
+
     /// What clap cannot express.
     pub fn check(&self) -> Result<(), &'static str> {
         let stops = self
@@ -265,6 +370,9 @@ impl Consume {
         if stops > 1 || self.offsets.len() - stops > 1 {
             return Err("-o takes at most one start and one stop time");
         }
+        if self.group.is_some() && self.partition().is_some() {
+            return Err("--partition cannot go with -G, where the group chooses the partitions");
+        }
         Ok(())
     }
 }
@@ -274,10 +382,21 @@ impl Command {
         match self {
             Self::Produce(Produce { connection, .. })
             | Self::Consume(Consume { connection, .. })
-            | Self::Metadata(Metadata { connection, .. })
-            | Self::Topic(Topic::Create { connection, .. } | Topic::Delete { connection, .. })
-            | Self::Lag(Lag { connection, .. }) => connection,
-            Self::App(app) => &app.job().connection,
+            | Self::Topic(
+                Topic::Create { connection, .. }
+                | Topic::Alter { connection, .. }
+                | Topic::Delete { connection, .. },
+            ) => connection,
+            Self::Metadata(Metadata { listing, .. })
+            | Self::Topic(Topic::List(listing) | Topic::Describe { listing, .. }) => {
+                &listing.connection
+            }
+            Self::Group(group) => group.connection(),
+            Self::Config(command) => command.connection(),
+            Self::Acl(command) => command.connection(),
+            Self::Transaction(command) => command.connection(),
+            Self::Lag(group) => &group.listing.connection,
+            Self::App(app) => &app.job().listing.connection,
         }
     }
 }
@@ -290,11 +409,7 @@ pub fn pair(text: &str) -> Result<(String, String), &'static str> {
 }
 
 fn delimiter(text: OsString) -> Result<Box<[u8]>, String> {
-    let bytes = unescape(text.as_encoded_bytes())?;
-    if bytes.is_empty() || bytes.contains(&b'\n') {
-        return Err("a delimiter cannot be empty or hold a line break".into());
-    }
-    Ok(bytes.into())
+    unescape(text.as_encoded_bytes()).map(Box::from)
 }
 
 fn offset(text: &str) -> Result<Offset, &'static str> {
@@ -304,13 +419,14 @@ fn offset(text: &str) -> Result<Offset, &'static str> {
     );
     match (prefix, digits.parse()) {
         _ if text == "beginning" => Ok(Offset::Beginning),
+        _ if text == "stored" => Ok(Offset::Stored),
         _ if text == "end" => Ok(Offset::End),
         ("", Ok(offset)) => Ok(Offset::At(offset)),
         ("-", Ok(count)) => Ok(Offset::BeforeEnd(count)),
         ("s@", Ok(millis)) => Ok(Offset::StartTime(millis)),
         ("e@", Ok(millis)) => Ok(Offset::StopTime(millis)),
         _ => Err(
-            "expected beginning, end, N, -N, s@MS or e@MS, with times in milliseconds since 1970",
+            "expected beginning, end, stored, N, -N, s@MS or e@MS, with times in milliseconds since 1970",
         ),
     }
 }

@@ -15,6 +15,26 @@ pub enum Exit {
 }
 
 impl Exit {
+    pub fn failed(why: impl Display) -> Self {
+        Self::Failed(why.to_string())
+    }
+
+    /// Reports each item that failed.
+    pub fn unless_all_done(results: Vec<handover::Result<()>>) -> Result<(), Self> {
+        let (all, errors) = (results.len(), results.into_iter().filter_map(Result::err));
+        match &Vec::from_iter(errors)[..] {
+            [] => Ok(()),
+            [error] if all == 1 => Err(Self::failed(error)),
+            errors => {
+                errors.iter().for_each(note);
+                Err(Self::Failed(format!(
+                    "{} of {all} changes failed",
+                    errors.len()
+                )))
+            }
+        }
+    }
+
     pub fn unless_partition_exists(
         topic: &str,
         wanted: Option<i32>,
@@ -59,7 +79,15 @@ impl From<io::Error> for Exit {
     }
 }
 
-/// Unlike `eprintln!`, this does not panic when standard error is closed.
+/// Unlike `eprintln!`, this does not panic when standard error is closed. Control characters are
+/// escaped, since a message may quote names that others chose.
 pub fn note(message: impl Display) {
-    writeln!(io::stderr(), "{message}").ok();
+    let mut line = String::new();
+    for letter in message.to_string().chars() {
+        match letter.is_control() {
+            true => line.extend(letter.escape_debug()),
+            false => line.push(letter),
+        }
+    }
+    writeln!(io::stderr(), "{line}").ok();
 }

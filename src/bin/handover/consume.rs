@@ -1,37 +1,27 @@
 //! `handover consume`.
 
 use std::collections::BTreeSet;
-use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
-use std::pin::pin;
-use std::task::{Context, Poll, Waker};
 
 use handover::{
-    Batch, Checkpoint, Client, Consumer, ErrorKind, Event, GroupConsumer, Record, Start, Stop,
+    Checkpoint, Client, Consumer, ErrorCode, ErrorKind, Event, GroupConsumer, Start, Stop,
     TopicPartition,
 };
 
 use crate::args::{Consume, Offset};
-use crate::console::{Exit, note};
-use crate::format::{Decoded, write_json};
+use crate::console::Exit;
 use crate::interrupt::{CLOSE_TIMEOUT, Interrupt};
-use crate::progress::Progress;
-use crate::schemas::Codecs;
+use crate::printer::Printer;
 use crate::starts::Starts;
+use crate::stored::Stored;
 
-pub async fn run(client: &Client, args: &Consume, interrupt: &Interrupt) -> Result<(), Exit> {
-    let mut printer = Printer {
-        args,
-        codecs: Codecs::to_read(client, &args.formats, |it| {
-            args.json || args.format.shows(it)
-        })?,
-        out: BufWriter::with_capacity(64 << 10, io::stdout()),
-        left: args.count.unwrap_or(u64::MAX),
-        // Records on the same terminal are progress enough.
-        progress: Progress::new(
-            "consumed",
-            !args.connection.quiet && !io::stdout().is_terminal(),
-        ),
-    };
+/// `stored_by` is a group whose offsets are used without joining it.
+pub async fn run(
+    client: &Client,
+    args: &Consume,
+    stored_by: Option<&str>,
+    interrupt: &Interrupt,
+) -> Result<(), Exit> {
+    let mut printer = Printer::new(client, args)?;
     let stop = match args.offsets.iter().find(|offset| offset.is_stop()) {
         Some(&Offset::StopTime(time)) => Stop::Timestamp(time),
         _ if args.exit => Stop::Latest,
@@ -46,23 +36,44 @@ pub async fn run(client: &Client, args: &Consume, interrupt: &Interrupt) -> Resu
         }
         None => {
             let mut consumer = Consumer::builder(client).build()?;
-            for partition in interrupt.or(partitions(client, args)).await?? {
-                consumer.assign(partition.clone(), Start::Earliest, stop);
+            let partitions = interrupt.or(partitions(client, args)).await??;
+            let stored = stored_by.map(|group| Stored::new(client, group));
+            let firsts = match &stored {
+                Some(stored) => interrupt.or(stored.starts(partitions)).await??,
+                None => (partitions.into_iter().map(|it| (it, Start::Earliest))).collect(),
+            };
+            for (partition, first) in firsts {
+                consumer.assign(partition.clone(), first, stop);
                 if starts.look_up(&partition) {
                     consumer.pause(&partition);
                 }
             }
-            Input::Alone(consumer)
+            Input::Alone(consumer, stored)
         }
     };
     let read = read(&mut input, &mut starts, &mut printer, interrupt).await;
-    match (read, input) {
-        (read, Input::Alone(_)) => read,
-        (read, Input::Member(member)) => match (read, member.close(CLOSE_TIMEOUT).await) {
-            (Ok(()) | Err(Exit::Quiet), closed) => Ok(closed?),
-            (failed, _) => failed,
-        },
+    let closed = match input {
+        Input::Alone(_, None) => Ok(()),
+        Input::Alone(_, Some(mut stored)) => store(&mut stored, &printer).await,
+        Input::Member(member) => member.close(CLOSE_TIMEOUT).await,
+    };
+    match read {
+        Ok(()) | Err(Exit::Quiet) => Ok(closed?),
+        failed => failed,
     }
+}
+
+/// A group that has members refuses, which is no failure for one who only looks at what it has left.
+async fn store(stored: &mut Stored, printer: &Printer<'_>) -> handover::Result<()> {
+    stored.commit().await.or_else(|error| match error.code() {
+        Some(ErrorCode::UNKNOWN_MEMBER_ID | ErrorCode::REBALANCE_IN_PROGRESS) => {
+            printer.warn(format_args!(
+                "the group has members, so its offsets stay as they are"
+            ));
+            Ok(())
+        }
+        _ => Err(error),
+    })
 }
 
 async fn partitions(client: &Client, args: &Consume) -> Result<BTreeSet<TopicPartition>, Exit> {
@@ -71,32 +82,33 @@ async fn partitions(client: &Client, args: &Consume) -> Result<BTreeSet<TopicPar
     for topic in client.metadata(&topics).await?.topics() {
         Exit::unless_partition_exists(
             topic.name(),
-            args.partition,
+            args.partition(),
             topic.partitions().len() as i32,
         )?;
-        let wanted =
-            |partition: &TopicPartition| args.partition.is_none_or(|p| p == partition.partition());
+        let wanted = |partition: &TopicPartition| {
+            args.partition().is_none_or(|p| p == partition.partition())
+        };
         partitions.extend(topic.topic_partitions().filter(wanted));
     }
     Ok(partitions)
 }
 
 enum Input {
-    Alone(Consumer),
+    Alone(Consumer, Option<Stored>),
     Member(GroupConsumer),
 }
 
 impl Input {
     async fn poll(&mut self) -> handover::Result<Event> {
         match self {
-            Self::Alone(consumer) => consumer.poll().await,
+            Self::Alone(consumer, _) => consumer.poll().await,
             Self::Member(member) => member.poll().await,
         }
     }
 
     fn resume_at(&mut self, partition: &TopicPartition, start: Start) -> handover::Result<bool> {
         match self {
-            Self::Alone(it) => it.seek(partition, start).map(|()| it.resume(partition)),
+            Self::Alone(it, _) => it.seek(partition, start).map(|()| it.resume(partition)),
             Self::Member(it) => it.seek(partition, start).map(|()| it.resume(partition)),
         }
     }
@@ -110,13 +122,13 @@ async fn read(
     interrupt: &Interrupt,
 ) -> Result<(), Exit> {
     let mut finished = false;
-    while printer.left > 0 && (!finished || starts.is_looking()) {
+    while printer.wants_more() && (!finished || starts.is_looking()) {
         let event = tokio::select! {
             biased;
             found = interrupt.or(starts.next()), if starts.is_looking() => {
                 let (partition, start) = found??;
                 match input.resume_at(&partition, start) {
-                    Err(error) if error.kind() == ErrorKind::NotAssigned => starts.forget(&partition),
+                    Err(error) if error.kind() == ErrorKind::NotAssigned => {}
                     moved => finished &= !moved?,
                 }
                 continue;
@@ -126,11 +138,18 @@ async fn read(
         match (event, &mut *input) {
             (Ok(Event::Records(batch)), input) => {
                 let (left_out, failure) = printer.print(&batch, interrupt).await?;
-                if let Input::Member(member) = input {
-                    // Only what is known to have been printed may be committed.
-                    let offset = left_out.unwrap_or(batch.next_offset());
-                    let resume = Checkpoint::new(offset).with_leader_epoch(batch.leader_epoch());
-                    member.mark(batch.partition(), resume)?;
+                // Only what is known to have been printed may be committed.
+                let offset = left_out.unwrap_or(batch.next_offset());
+                let resume = Checkpoint::new(offset).with_leader_epoch(batch.leader_epoch());
+                starts.reached(batch.partition(), offset);
+                match input {
+                    Input::Member(member) => member.mark(batch.partition(), resume)?,
+                    Input::Alone(_, Some(stored)) => {
+                        if stored.mark(batch.partition(), resume) {
+                            interrupt.or(store(stored, printer)).await??;
+                        }
+                    }
+                    Input::Alone(_, None) => {}
                 }
                 failure.map_or(Ok(()), Err)?;
             }
@@ -139,6 +158,14 @@ async fn read(
                     member.pause(partition);
                 }
             }
+            (
+                Ok(Event::Progress {
+                    partition,
+                    position,
+                    ..
+                }),
+                _,
+            ) => starts.reached(&partition, position),
             (Ok(Event::Finished), _) => finished = true,
             (Err(error), Input::Member(_))
                 if error.kind() == ErrorKind::UnknownTopic && !error.is_fatal() =>
@@ -149,94 +176,4 @@ async fn read(
         }
     }
     Ok(())
-}
-
-struct Printer<'a> {
-    args: &'a Consume,
-    codecs: Codecs,
-    out: BufWriter<Stdout>,
-    /// How many more records `-c` allows.
-    left: u64,
-    progress: Progress,
-}
-
-impl Printer<'_> {
-    /// Prints and flushes the records. Gives the first offset that it left out, and why unless that was `-c`.
-    async fn print(
-        &mut self,
-        batch: &Batch,
-        interrupt: &Interrupt,
-    ) -> io::Result<(Option<i64>, Option<Exit>)> {
-        let null: &[u8] = if self.args.null { b"NULL" } else { b"" };
-        let (before, mut left_out, mut failure) = (self.left, None, None);
-        for record in batch {
-            if self.left == 0 {
-                left_out = Some(record.offset());
-                break;
-            }
-            let decoded = match self.codecs.is_empty() {
-                true => Decoded::default(),
-                false => match self.decode(batch, record, interrupt).await? {
-                    Ok(decoded) => decoded,
-                    Err(exit) => {
-                        (left_out, failure) = (Some(record.offset()), Some(exit));
-                        break;
-                    }
-                },
-            };
-            self.left -= 1;
-            if self.args.json {
-                write_json(&mut self.out, batch.partition(), record, &decoded)?;
-            } else {
-                self.args
-                    .format
-                    .write(&mut self.out, batch.partition(), record, &decoded, null)?;
-            }
-        }
-        self.out.flush()?;
-        self.progress.advance(before - self.left);
-        Ok((left_out, failure))
-    }
-
-    async fn decode(
-        &mut self,
-        batch: &Batch,
-        record: Record<'_>,
-        interrupt: &Interrupt,
-    ) -> io::Result<Result<Decoded, Exit>> {
-        let mut decoding = pin!(self.codecs.decode(record));
-        let decoded = match decoding
-            .as_mut()
-            .poll(&mut Context::from_waker(Waker::noop()))
-        {
-            Poll::Ready(decoded) => Ok(decoded),
-            // The registry may be down, and what has been decoded need not wait for it.
-            Poll::Pending => {
-                self.out.flush()?;
-                interrupt.or(decoding).await
-            }
-        };
-        let failed = |why| Exit::Failed(format!("{}: {why}", batch.partition()));
-        Ok(decoded.and_then(|decoded| decoded.map_err(failed)))
-    }
-
-    fn remark(&self, event: &Event) {
-        if let Event::Reset {
-            partition,
-            position,
-            cause,
-            ..
-        } = event
-        {
-            self.warn(format_args!(
-                "{partition} continues at offset {position} ({cause:?})"
-            ));
-        }
-    }
-
-    fn warn(&self, message: std::fmt::Arguments<'_>) {
-        if !self.args.connection.quiet {
-            note(format_args!("warning: {message}"));
-        }
-    }
 }

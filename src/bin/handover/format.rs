@@ -2,9 +2,10 @@
 
 use std::io::{self, Write};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use handover::{Field, Record, TimestampType, TopicPartition};
 
-const FIELDS: &str = "tpoTkKsSh";
+const FIELDS: &str = "tpoTkKsShR";
 
 /// The JSON to print in place of a key, and of a value.
 pub type Decoded = [Option<String>; 2];
@@ -38,6 +39,13 @@ impl Format {
         Ok(Self(pieces))
     }
 
+    /// Values, after their keys if there is something to put between the two.
+    pub fn plain(between: Option<&[u8]>, end: &[u8]) -> Self {
+        let key = between.map(|between| [Piece::Field(b'k'), Piece::Text(between.into())]);
+        let value = [Piece::Field(b's'), Piece::Text(end.into())];
+        Self(key.into_iter().flatten().chain(value).collect())
+    }
+
     pub fn shows(&self, field: Field) -> bool {
         let letter = b"ks"[field as usize];
         (self.0.iter()).any(|piece| matches!(piece, Piece::Field(it) if *it == letter))
@@ -66,6 +74,10 @@ impl Format {
             Piece::Field(b'K') => write!(out, "{}", size(record.key())),
             Piece::Field(b's') => out.write_all(value.or(record.value()).unwrap_or(null)),
             Piece::Field(b'S') => write!(out, "{}", size(record.value())),
+            // A reader cuts the output by this, so it counts what `%s` prints.
+            Piece::Field(b'R') => {
+                out.write_all(&(size(value.or(record.value())) as i32).to_be_bytes())
+            }
             Piece::Field(_) => record.headers().enumerate().try_for_each(|(n, header)| {
                 let (comma, value) = (&b","[..n.min(1)], header.value().unwrap_or(b"NULL"));
                 out.write_all(&[comma, header.name_bytes(), b"=", value].concat())
@@ -98,19 +110,22 @@ pub fn unescape(mut text: &[u8]) -> Result<Vec<u8>, String> {
     }
 }
 
-/// One line with kcat's field names. Bytes that are not UTF-8 become U+FFFD.
+/// An object with kcat's field names. Without `base64`, bytes that are not UTF-8 become U+FFFD.
 pub fn write_json(
     out: &mut impl Write,
     partition: &TopicPartition,
     record: Record<'_>,
     decoded: &Decoded,
+    base64: bool,
 ) -> io::Result<()> {
+    let text = |bytes| match base64 {
+        true => BASE64_STANDARD.encode(bytes).into(),
+        false => String::from_utf8_lossy(bytes),
+    };
     let headers = record
         .headers()
         .flat_map(|header| [Some(header.name_bytes()), header.value()]);
-    let headers: Vec<_> = headers
-        .map(|bytes| bytes.map(String::from_utf8_lossy))
-        .collect();
+    let headers: Vec<_> = headers.map(|bytes| bytes.map(text)).collect();
     let line = serde_json::json!({
         "topic": partition.topic(),
         "partition": partition.partition(),
@@ -125,10 +140,10 @@ pub fn write_json(
     // Decoded JSON goes in as text, which keeps its order and all its digits.
     let fields = [(&decoded[0], record.key()), (&decoded[1], record.value())];
     let [key, payload] = fields.map(|(json, bytes)| {
-        let plain = || serde_json::json!(bytes.map(String::from_utf8_lossy)).to_string();
+        let plain = || serde_json::json!(bytes.map(text)).to_string();
         json.clone().unwrap_or_else(plain)
     });
     let mut line = line.to_string();
     line.pop();
-    writeln!(out, r#"{line},"key":{key},"payload":{payload}}}"#)
+    write!(out, r#"{line},"key":{key},"payload":{payload}}}"#)
 }

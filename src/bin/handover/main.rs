@@ -1,104 +1,109 @@
 //! The `handover` tool. It uses only the crate's public API.
 
-mod admin;
+mod acl;
 mod app;
 mod args;
+mod config;
 mod console;
 mod consume;
 mod format;
+mod group;
+mod input;
 mod interrupt;
-mod lines;
+mod ledger;
 mod metadata;
+mod plan;
+mod printer;
 mod produce;
 mod progress;
 mod schemas;
+mod selection;
+mod settings;
 mod starts;
+mod stored;
 mod table;
+mod topic;
+mod transaction;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
-use handover::{ClientBuilder, Dialect, Properties};
+use clap::{CommandFactory, Parser};
+use handover::ClientBuilder;
 use tracing::Level;
 
-use crate::args::{Cli, Command, Connection};
+use crate::args::{Anything, Cli, Command, Connection, Offset};
 use crate::console::Exit;
 use crate::interrupt::Interrupt;
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
-    let level = match command.connection() {
+    let ended = match Cli::parse().command {
+        Anything::Kafka(command) => {
+            log(command.connection());
+            handover::block_on(run(&command))
+        }
+        Anything::Completions { shell } => {
+            // Made in memory, since the generator panics if it cannot write.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "handover", &mut script);
+            io::stdout().write_all(&script).map_err(Exit::from)
+        }
+    };
+    ended.map_or_else(Exit::report, |()| ExitCode::SUCCESS)
+}
+
+fn log(connection: &Connection) {
+    let level = match connection {
         Connection { quiet: true, .. } => Level::ERROR,
         Connection { verbose: 0, .. } => Level::WARN,
         Connection { verbose: 1, .. } => Level::DEBUG,
         _ => Level::TRACE,
     };
-    let logger = tracing_subscriber::fmt().with_writer(std::io::stderr);
+    let logger = tracing_subscriber::fmt().with_writer(io::stderr);
     logger
         .with_max_level(level)
         .log_internal_errors(false)
         .init();
-    handover::block_on(run(&command)).map_or_else(Exit::report, |()| ExitCode::SUCCESS)
 }
 
 async fn run(command: &Command) -> Result<(), Exit> {
-    let mut properties = properties(command.connection())?;
+    let mut properties = settings::properties(command.connection())?;
+    let mut stored_by = None;
     match command {
         Command::Produce(args) => produce::configure(args, &mut properties)?,
         Command::Consume(args) => {
             args.check().map_err(|why| Exit::Usage(why.into()))?;
             args.formats.configure(&mut properties)?;
+            if args.offsets.contains(&Offset::Stored) && args.group.is_none() {
+                let advice = "-o stored needs a group; give -G GROUP to join it, or -X group.id=GROUP not to";
+                let group = settings::value(&properties, "group.id");
+                stored_by = Some(group.ok_or_else(|| Exit::Usage(advice.into()))?.to_owned());
+            }
         }
         _ => {}
     }
     let builder = ClientBuilder::from_properties(&properties)?;
     match command {
         Command::Produce(args) => {
-            let (interrupt, transactional) = (listen()?, has(&properties, "transactional.id"));
+            let interrupt = listen()?;
+            let transactional = settings::value(&properties, "transactional.id").is_some();
             let client = interrupt.or(builder.connect()).await??;
             produce::run(&client, args, transactional, &interrupt).await
         }
         Command::Consume(args) => {
             let interrupt = listen()?;
-            consume::run(&interrupt.or(builder.connect()).await??, args, &interrupt).await
+            let client = interrupt.or(builder.connect()).await??;
+            consume::run(&client, args, stored_by.as_deref(), &interrupt).await
         }
         Command::Metadata(args) => metadata::show(&builder.connect().await?, args).await,
-        Command::Topic(args) => admin::topic(&builder.connect().await?, args).await,
-        Command::Lag(args) => admin::lag(&builder.connect().await?, args).await,
+        Command::Topic(args) => topic::run(&builder.connect().await?, args).await,
+        Command::Group(args) => group::run(&builder.connect().await?, args).await,
+        Command::Lag(args) => group::lag(&builder.connect().await?, args).await,
+        Command::Config(args) => config::run(&builder.connect().await?, args).await,
+        Command::Acl(args) => acl::run(&builder.connect().await?, args).await,
+        Command::Transaction(args) => transaction::run(&builder.connect().await?, args).await,
         Command::App(args) => app::run(&builder.connect().await?, args).await,
     }
-}
-
-/// The file, then `-X`, then `-b`.
-fn properties(args: &Connection) -> Result<Properties, Exit> {
-    let dialect = args.dialect.map(|dialect| match dialect {
-        args::Dialect::Java => Dialect::Java,
-        args::Dialect::Librdkafka => Dialect::Librdkafka,
-    });
-    let mut properties = match (&args.properties, dialect) {
-        (Some(file), Some(dialect)) => Properties::load_as(file, dialect)?,
-        (Some(file), None) => Properties::load(file)?,
-        (None, Some(dialect)) => Properties::new_as(dialect),
-        (None, None) => Properties::new(),
-    };
-    for setting in &args.overrides {
-        // Checked here because clap would repeat the argument, which may hold a password.
-        let (key, value) = args::pair(setting).map_err(|why| Exit::Usage(format!("-X: {why}")))?;
-        properties.set(key, value);
-    }
-    if let Some(brokers) = &args.brokers {
-        properties.set("bootstrap.servers", brokers);
-    }
-    if !has(&properties, "bootstrap.servers") {
-        let advice = "name the cluster with -b HOST:PORT, or with bootstrap.servers under -F or -X";
-        return Err(Exit::Usage(advice.into()));
-    }
-    Ok(properties)
-}
-
-/// A blank value asks for nothing.
-fn has(properties: &Properties, key: &str) -> bool {
-    properties.get(key).is_some_and(|value| !value.is_empty())
 }
 
 fn listen() -> Result<Interrupt, Exit> {

@@ -15,7 +15,7 @@ pub async fn show(client: &Client, args: &args::Metadata) -> Result<(), Exit> {
         _ => client.metadata(&topics).await?,
     };
     let mut out = io::BufWriter::new(io::stdout());
-    if args.json {
+    if args.listing.json {
         writeln!(out, "{}", as_json(&metadata))?;
     } else {
         write_text(&mut out, &metadata)?;

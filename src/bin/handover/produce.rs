@@ -1,24 +1,24 @@
 //! `handover produce`.
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::io;
 
-use handover::{Client, Error, ErrorKind, Header, Message, Producer, Properties, Receipt, Topic};
+use handover::{Client, Header, Message, Producer, Properties, Topic};
+use memchr::memmem::Finder;
 
 use crate::args::Produce;
 use crate::console::{Exit, note};
+use crate::input::{self, Chunk, Input};
 use crate::interrupt::{CLOSE_TIMEOUT, Interrupt};
-use crate::lines::{self, Chunk};
-use crate::progress::Progress;
+use crate::ledger::Ledger;
 use crate::schemas::Codecs;
 
-const FAILURES_SHOWN: u64 = 10;
 /// The producer's budget counts bytes, so tiny records could pile up receipts without this.
 const MAX_RECEIPTS: usize = 500_000;
 
 pub fn configure(args: &Produce, properties: &mut Properties) -> Result<(), Exit> {
+    args.check().map_err(|why| Exit::Usage(why.into()))?;
+    args.files.iter().try_for_each(|path| input::check(path))?;
     if let Some(codec) = &args.compression {
         properties.set("compression.type", codec);
     }
@@ -33,8 +33,8 @@ pub async fn run(
 ) -> Result<(), Exit> {
     let producer = Producer::builder(client).build()?;
     let topic = interrupt.or(producer.topic(&args.topic)).await??;
-    Exit::unless_partition_exists(&args.topic, args.partition, topic.partition_count())?;
-    let has_keys = args.key_delimiter.is_some();
+    Exit::unless_partition_exists(&args.topic, args.partition(), topic.partition_count())?;
+    let has_keys = args.key_delimiter.is_some() || args.key.is_some();
     let codecs = Codecs::to_write(client, &args.topic, &args.formats, &args.schemas, has_keys);
     let codecs = interrupt.or(codecs).await??;
     if transactional {
@@ -42,15 +42,7 @@ pub async fn run(
         producer.begin_transaction()?;
     }
 
-    let mut ledger = Ledger {
-        pending: VecDeque::new(),
-        lines: 0,
-        blank: 0,
-        failed: 0,
-        unknown: 0,
-        hopeless: false,
-        progress: Progress::new("produced", !args.connection.quiet),
-    };
+    let mut ledger = Ledger::new(args);
     let fed = feed(&topic, args, &codecs, &mut ledger, interrupt).await;
     // Receipts tell the same failures as a flush does, line by line.
     let flushed = interrupt.or(producer.flush()).await;
@@ -61,27 +53,19 @@ pub async fn run(
     let closed = producer.close(CLOSE_TIMEOUT).await;
     ledger.settle_down_to(0).await;
 
-    let Ledger {
-        lines,
-        blank,
-        failed,
-        unknown,
-        progress,
-        ..
-    } = ledger;
-    drop(progress);
-    let lines = lines - blank;
+    let (records, failed, unknown) = (ledger.records, ledger.failed, ledger.unknown);
+    drop(ledger);
     if let Err(Exit::Failed(why)) = &fed {
         note(format_args!("error: {why}"));
     }
     if transactional {
-        let aborted = format!("the transaction was aborted, so none of {lines} records counts");
+        let aborted = format!("the transaction was aborted, so none of {records} records counts");
         return Ok(committed.ok_or(Exit::Failed(aborted))??);
     }
     if failed > 0 || matches!(fed, Err(Exit::Failed(_))) {
         let mut summary = match failed {
-            0 => format!("the input was not read to its end; {lines} records were delivered"),
-            _ => format!("{failed} of {lines} records were not delivered"),
+            0 => format!("the input was not read to its end; {records} records were delivered"),
+            _ => format!("{failed} of {records} records were not delivered"),
         };
         if unknown > 0 {
             summary += &format!(", though {unknown} of them may have been written");
@@ -91,16 +75,23 @@ pub async fn run(
     Ok(closed?)
 }
 
-/// Sends standard input until it ends, a signal comes or there is no point in going on.
+/// Sends the input until it ends, a signal comes or there is no point in going on.
 async fn feed(
     topic: &Topic,
     args: &Produce,
     codecs: &Codecs,
-    ledger: &mut Ledger,
+    ledger: &mut Ledger<'_>,
     interrupt: &Interrupt,
 ) -> Result<(), Exit> {
-    let mut input = lines::from_stdin();
+    let input = match args.sends_whole_files() {
+        true => Input::Files(args.files.clone()),
+        false => Input::Delimited(args.files.first().cloned(), args.delimiter.to_vec()),
+    };
+    let mut input = input.read();
     while !ledger.hopeless {
+        if Some(ledger.records) == args.count {
+            return Ok(());
+        }
         let next = poll_fn(|cx| {
             ledger.settle(cx);
             input.poll_take(cx)
@@ -117,9 +108,9 @@ async fn feed(
         }
         interrupt.or(ledger.settle_down_to(MAX_RECEIPTS)).await.ok();
     }
+    let last = ledger.name(ledger.read);
     Err(Exit::Failed(format!(
-        "stopped reading the input after line {}",
-        ledger.lines
+        "stopped reading the input after {last}"
     )))
 }
 
@@ -127,15 +118,10 @@ async fn send(
     topic: &Topic,
     args: &Produce,
     codecs: &Codecs,
-    chunk: Chunk,
-    ledger: &mut Ledger,
+    chunk: io::Result<Chunk>,
+    ledger: &mut Ledger<'_>,
 ) -> Result<(), Exit> {
-    let unreadable = |why| {
-        format!(
-            "could not read line {} of the input: {why}",
-            ledger.lines + 1
-        )
-    };
+    let unreadable = |why| format!("could not read {}: {why}", ledger.name(ledger.read + 1));
     let chunk = chunk.map_err(unreadable).map_err(Exit::Failed)?;
     let headers = args
         .headers
@@ -146,102 +132,47 @@ async fn send(
         });
     let headers: Vec<_> = headers.collect();
     let template = Message::new().headers(&headers);
-    let template = args
-        .partition
-        .map_or(template, |partition| template.partition(partition));
-    for line in chunk.split(|byte| *byte == b'\n') {
-        let keyed = args.key_delimiter.as_deref().and_then(|delimiter| {
-            let at = line
-                .windows(delimiter.len())
-                .position(|bytes| bytes == delimiter)?;
-            Some([Some(&line[..at]), Some(&line[at + delimiter.len()..])])
-        });
-        let fields = keyed.unwrap_or([None, Some(line)]);
-        let [key, value] =
-            fields.map(|field| field.filter(|bytes| !(args.null && bytes.is_empty())));
-        ledger.lines += 1;
-        let (message, encoded);
-        let plain = template.optional_key(key).optional_value(value);
-        if codecs.is_empty() {
-            message = plain;
-        } else if line.trim_ascii().is_empty() && !args.null {
-            ledger.blank += 1;
+    let template = (args.partition()).map_or(template, |partition| template.partition(partition));
+    let finder = args.key_delimiter.as_deref().map(Finder::new);
+    let fixed_key = args.key.as_ref().map(|key| key.as_encoded_bytes());
+    let is_plain = codecs.is_empty();
+    for record in chunk.records() {
+        if Some(ledger.records) == args.count {
+            break;
+        }
+        ledger.read += 1;
+        // With a schema, a line that holds only the `\r` of CRLF is as empty as any.
+        if record.is_empty() || (!is_plain && record.trim_ascii().is_empty()) {
+            ledger.pass_over();
             continue;
-        } else {
+        }
+        ledger.records += 1;
+        let keyed = finder.as_ref().and_then(|finder| {
+            let at = finder.find(record)?;
+            let fields = [&record[..at], &record[at + finder.needle().len()..]];
+            Some(fields.map(|field| Some(field).filter(|it| !(args.null && it.is_empty()))))
+        });
+        let [key, value] = keyed.unwrap_or([None, Some(record)]);
+        let key = key.or(fixed_key);
+        let (mut message, encoded);
+        message = template.optional_key(key).optional_value(value);
+        if !is_plain {
             // A line that ends in CRLF is still a tombstone.
             let value = value.filter(|value| !(args.null && *value == b"\r"));
             encoded = match codecs.encode(topic.name(), [key, value]).await {
                 Ok(encoded) => encoded,
                 Err(why) => {
-                    ledger.refuse(ledger.lines, why);
+                    ledger.refuse(ledger.read, why);
                     continue;
                 }
             };
             message =
-                (encoded.iter()).fold(plain.optional_value(value), |message, it| it.put(message));
+                (encoded.iter()).fold(message.optional_value(value), |message, it| it.put(message));
         }
         match topic.send(message).await {
-            Ok(receipt) => ledger.pending.push_back((ledger.lines, receipt)),
-            Err(error) => ledger.fail(ledger.lines, &error),
+            Ok(receipt) => ledger.pending.push(receipt, ledger.read),
+            Err(error) => ledger.fail(ledger.read, &error),
         }
     }
     Ok(())
-}
-
-/// What became of each line.
-struct Ledger {
-    pending: VecDeque<(u64, Receipt)>,
-    lines: u64,
-    /// Those of them that stand for no record, since they would have to be JSON.
-    blank: u64,
-    failed: u64,
-    unknown: u64,
-    /// A failure came that every later record would meet too.
-    hopeless: bool,
-    progress: Progress,
-}
-
-impl Ledger {
-    /// Takes in the oldest receipts that have resolved.
-    fn settle(&mut self, cx: &mut Context<'_>) {
-        let mut delivered = 0;
-        while let Some((line, receipt)) = self.pending.front_mut()
-            && let (line, Poll::Ready(outcome)) = (*line, Pin::new(receipt).poll(cx))
-        {
-            self.pending.pop_front();
-            match outcome {
-                Ok(_) => delivered += 1,
-                Err(error) => self.fail(line, &error),
-            }
-        }
-        self.progress.advance(delivered);
-    }
-
-    async fn settle_down_to(&mut self, pending: usize) {
-        poll_fn(|cx| {
-            self.settle(cx);
-            if self.pending.len() > pending {
-                Poll::Pending
-            } else {
-                Poll::Ready(())
-            }
-        })
-        .await;
-    }
-
-    fn fail(&mut self, line: u64, error: &Error) {
-        use ErrorKind::{Authorization, Timeout, UnknownTopic};
-        self.unknown += u64::from(error.may_be_written());
-        self.hopeless |= error.is_fatal()
-            || error.must_abort()
-            || matches!(error.kind(), Authorization | Timeout | UnknownTopic);
-        self.refuse(line, error);
-    }
-
-    fn refuse(&mut self, line: u64, why: impl std::fmt::Display) {
-        self.failed += 1;
-        if self.failed <= FAILURES_SHOWN {
-            note(format_args!("line {line}: {why}"));
-        }
-    }
 }

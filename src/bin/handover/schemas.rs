@@ -141,7 +141,7 @@ impl Codecs {
                 .filter(|_| has_keys || field == Field::Value)
             else {
                 let unused =
-                    format!("a {field}'s schema needs -s {field}=FORMAT, and a key needs -K");
+                    format!("a {field}'s schema needs -s {field}=FORMAT, and a key needs -K or -k");
                 file.as_ref().map_or(Ok(()), |_| Err(Exit::Usage(unused)))?;
                 continue;
             };

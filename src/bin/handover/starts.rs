@@ -1,6 +1,6 @@
 //! Where `-o` puts each partition.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use handover::{Client, Consumer, Event, Isolation, Result, Start, Stop, TopicPartition};
 
@@ -11,8 +11,9 @@ pub struct Starts {
     offset: Option<Offset>,
     /// Reads nothing: its partitions are paused, and it reports where a seek puts them.
     scout: Consumer,
-    /// `-o` counts only the first time that a partition is assigned.
-    begun: BTreeSet<TopicPartition>,
+    /// A partition that is assigned again goes on from here. The group's offset would not do, since
+    /// after a lost session it may be from before `-o` overrode it.
+    positions: BTreeMap<TopicPartition, i64>,
     /// Those being looked up, with their first offsets once these are known.
     firsts: BTreeMap<TopicPartition, Option<i64>>,
     ready: Vec<(TopicPartition, Start)>,
@@ -28,7 +29,7 @@ impl Starts {
         Ok(Self {
             offset,
             scout: scout.build()?,
-            begun: BTreeSet::new(),
+            positions: BTreeMap::new(),
             firsts: BTreeMap::new(),
             ready: Vec::new(),
         })
@@ -36,11 +37,12 @@ impl Starts {
 
     /// True if [`next`](Self::next) is going to give this partition a start.
     pub fn look_up(&mut self, partition: &TopicPartition) -> bool {
-        if !self.begun.insert(partition.clone()) {
-            return self.firsts.contains_key(partition);
+        if self.firsts.contains_key(partition) {
+            return true;
         }
         let start = match self.offset {
-            None | Some(Offset::StopTime(_)) => return false,
+            None | Some(Offset::Stored | Offset::StopTime(_)) => return false,
+            _ if let Some(position) = self.positions.get(partition) => Start::Offset(*position),
             Some(Offset::Beginning) => Start::Earliest,
             Some(Offset::End) => Start::Latest,
             Some(Offset::StartTime(time)) => Start::Timestamp(time),
@@ -54,9 +56,11 @@ impl Starts {
         true
     }
 
-    /// For a partition that was taken away before its start could be used.
-    pub fn forget(&mut self, partition: &TopicPartition) {
-        self.begun.remove(partition);
+    /// Notes how far a partition has been printed.
+    pub fn reached(&mut self, partition: &TopicPartition, position: i64) {
+        if self.offset.is_some() && !self.firsts.contains_key(partition) {
+            self.positions.insert(partition.clone(), position);
+        }
     }
 
     pub fn is_looking(&self) -> bool {

@@ -1,6 +1,8 @@
-//! Columns for people to read.
+//! Columns for people to read, and the same rows as JSON.
 
 use std::io::{self, Write};
+
+use serde_json::Value;
 
 /// A value that may be missing.
 pub fn cell(value: Option<impl ToString>) -> String {
@@ -28,4 +30,28 @@ pub fn write_table<const N: usize>(
         writeln!(out, "{indent}{}", String::from_iter(padded).trim_end())?;
     }
     Ok(())
+}
+
+pub fn object<const N: usize>(columns: [&str; N], row: [Value; N]) -> Value {
+    Value::from_iter(columns.into_iter().zip(row))
+}
+
+/// A table, or a line of JSON for each row.
+pub fn write_listing<const N: usize>(
+    out: &mut impl Write,
+    json: bool,
+    columns: [&str; N],
+    rows: impl IntoIterator<Item = [Value; N]>,
+) -> io::Result<()> {
+    let mut rows = rows.into_iter();
+    if json {
+        return rows.try_for_each(|row| writeln!(out, "{}", object(columns, row)));
+    }
+    let titles = columns.map(|column| column.to_uppercase().replace('_', "-"));
+    let text = |value| match value {
+        Value::String(text) => cell(Some(text).filter(|text| !text.is_empty())),
+        other => cell(Some(other).filter(|other| !other.is_null())),
+    };
+    let titles = titles.each_ref().map(String::as_str);
+    write_table(out, "", titles, rows.map(|row| row.map(text)))
 }

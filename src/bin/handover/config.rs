@@ -1,0 +1,137 @@
+//! `handover config`.
+
+use std::io;
+
+use clap::{Args, Subcommand, value_parser};
+use handover::{Admin, Client, ConfigResource};
+
+use crate::args::{Connection, Listing};
+use crate::console::Exit;
+use crate::table::write_listing;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show the settings that are made on it
+    Describe {
+        #[command(flatten)]
+        of: Resource,
+        /// Show inherited settings too
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// Change some of its settings, all or none
+    #[command(group = clap::ArgGroup::new("changes").required(true).multiple(true))]
+    Alter {
+        #[command(flatten)]
+        of: Resource,
+        /// Settings to make; a list goes in brackets, as in cleanup.policy=[compact,delete] (repeatable)
+        #[arg(long, value_name = "KEY=VALUE[,...]", group = "changes")]
+        add_config: Vec<String>,
+        /// Settings to take off (repeatable)
+        #[arg(
+            long,
+            value_name = "KEY[,...]",
+            value_delimiter = ',',
+            group = "changes"
+        )]
+        delete_config: Vec<String>,
+        #[command(flatten)]
+        connection: Connection,
+    },
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Resource {
+    /// A topic
+    #[arg(short, long)]
+    topic: Option<String>,
+    /// A broker
+    #[arg(long, value_name = "ID", value_parser = value_parser!(i32).range(0..))]
+    broker: Option<i32>,
+    /// What every broker takes unless it has its own setting
+    #[arg(long)]
+    broker_defaults: bool,
+    /// A KIP-848 group or a share group
+    #[arg(short = 'G', long)]
+    group: Option<String>,
+}
+
+impl Resource {
+    fn get(&self) -> ConfigResource<'_> {
+        (self.topic.as_deref().map(ConfigResource::Topic))
+            .or(self.broker.map(ConfigResource::Broker))
+            .or(self.group.as_deref().map(ConfigResource::Group))
+            .unwrap_or(ConfigResource::BrokerDefaults)
+    }
+}
+
+impl Command {
+    pub fn connection(&self) -> &Connection {
+        match self {
+            Self::Describe { listing, .. } => &listing.connection,
+            Self::Alter { connection, .. } => connection,
+        }
+    }
+}
+
+pub async fn run(client: &Client, command: &Command) -> Result<(), Exit> {
+    let admin = Admin::new(client);
+    match command {
+        Command::Describe { of, all, listing } => {
+            for entries in admin.describe_configs(&[of.get()]).await {
+                let shown = (entries?.into_iter()).filter(|(_, it)| *all || it.is_overridden);
+                let rows = shown.map(|(name, it)| {
+                    [
+                        name.into(),
+                        it.is_overridden.into(),
+                        it.is_sensitive.into(),
+                        it.value.into(),
+                    ]
+                });
+                let columns = ["name", "overridden", "sensitive", "value"];
+                write_listing(&mut io::stdout(), listing.json, columns, rows)?;
+            }
+            Ok(())
+        }
+        Command::Alter {
+            of,
+            add_config,
+            delete_config,
+            ..
+        } => {
+            let mut changes = Vec::from_iter(delete_config.iter().map(|name| (name.trim(), None)));
+            for list in add_config {
+                changes.extend(settings(list)?);
+            }
+            Exit::unless_all_done(admin.alter_configs(&[(of.get(), &changes)]).await)
+        }
+    }
+}
+
+/// Not parsed by clap, which would repeat a wrong argument with any password in it.
+fn settings(mut list: &str) -> Result<Vec<(&str, Option<&str>)>, Exit> {
+    let wrong = || {
+        let advice = "--add-config: expected KEY=VALUE[,...], with a value that holds commas in brackets, as in cleanup.policy=[compact,delete]";
+        Exit::Usage(advice.into())
+    };
+    let mut settings = Vec::new();
+    loop {
+        let named = list
+            .split_once('=')
+            .map(|(name, rest)| (name.trim(), rest.trim()));
+        let named = named.filter(|(name, _)| !name.is_empty() && !name.contains(','));
+        let (name, rest) = named.ok_or_else(wrong)?;
+        let (value, rest) = match rest.strip_prefix('[') {
+            Some(inner) => inner.split_once(']').ok_or_else(wrong)?,
+            None => rest.split_at(rest.find(',').unwrap_or(rest.len())),
+        };
+        settings.push((name, Some(value.trim())));
+        match rest.trim() {
+            "" | "," => return Ok(settings),
+            rest => list = rest.strip_prefix(',').ok_or_else(wrong)?,
+        }
+    }
+}
