@@ -92,7 +92,12 @@ async fn main() -> Result<()> {
         consumer
             .assign_topic(&topic, handover::Start::Earliest, handover::Stop::Latest)
             .await?;
-        while let handover::Event::Records(batch) = consumer.poll().await? {
+        loop {
+            let batch = match consumer.poll().await? {
+                handover::Event::Records(batch) => batch,
+                handover::Event::Finished => break,
+                _ => continue,
+            };
             for record in &batch {
                 let read = reader.deserialize(record, Field::Value).await?;
                 assert_eq!(read.as_ref(), Some(&values[record.offset() as usize].1));

@@ -3,7 +3,7 @@
 //! `cargo run --release -p protocol-tests --bin tool-bench`
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, Read, Write};
 use std::process::{Command, Stdio};
 
 use handover::{BoxError, Client, Isolation, Message, Producer};
@@ -16,17 +16,23 @@ const ROUNDS: usize = 5;
 
 fn main() -> Result<(), BoxError> {
     match &Vec::from_iter(std::env::args().skip(1))[..] {
-        [brokers, topic] => handover::block_on(produce(brokers, topic)),
+        [brokers, topic, input] => handover::block_on(produce(brokers, topic, input == "stdin")),
         _ => tokio::runtime::Runtime::new()?.block_on(compare()),
     }
 }
 
-/// The library at its cheapest: it reads no input and keeps no receipt.
-async fn produce(brokers: &str, topic: &str) -> Result<(), BoxError> {
+/// The library at its cheapest: it looks for no delimiter and keeps no receipt.
+async fn produce(brokers: &str, topic: &str, reads: bool) -> Result<(), BoxError> {
     let producer = Producer::builder(&Client::connect(brokers).await?).build()?;
-    let topic = producer.topic(topic).await?;
-    for _ in 0..RECORDS {
-        topic.send(Message::new().value(&VALUE)).await?;
+    let (topic, mut lines) = (producer.topic(topic).await?, [[0; VALUE.len() + 1]; 625]);
+    for _ in 0..RECORDS / lines.len() {
+        if reads {
+            std::io::stdin().read_exact(lines.as_flattened_mut())?;
+        }
+        for line in &lines {
+            let value = if reads { &line[..VALUE.len()] } else { &VALUE };
+            topic.send(Message::new().value(value)).await?;
+        }
     }
     Ok(producer.close(PATIENCE).await?)
 }
@@ -43,7 +49,16 @@ async fn compare() -> Result<(), BoxError> {
     let idempotent = "-X enable.idempotence=true -X linger.ms=20 -X batch.num.messages=100000";
     let roomy = "-X fetch.wait.max.ms=10 -X queued.min.messages=10000000 -X queued.max.messages.kbytes=2000000";
     let contenders = [
-        ("Produce, the library", &this, "BROKERS TOPIC".into()),
+        (
+            "Produce, the library with no input",
+            &this,
+            "BROKERS TOPIC none".into(),
+        ),
+        (
+            "Produce, the library on the same file",
+            &this,
+            "BROKERS TOPIC stdin".into(),
+        ),
         (
             "Produce, kcat",
             &kcat,

@@ -52,7 +52,11 @@ async fn long_records_and_delimiters_across_reads_are_cut_as_kcat_cuts_them() {
     let mut random = fastrand::Rng::with_seed(7);
     let mut input = vec![b'x'; 700_000];
     input.extend((0..600_000).map(|_| b"aab"[random.usize(..3)]));
-    assert!(produce_alike("-D abaab -K bb", &input).await > 10_000);
+    let records = produce_alike("-D abaab -K bb", &input).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, input).unwrap();
+    let flags = format!("-D abaab -K bb -l {}", file.path().display());
+    assert!(records > 10_000 && produce_alike(&flags, b"").await == records);
 }
 
 #[tokio::test]

@@ -1,26 +1,20 @@
 //! What `produce` reads, in chunks of whole records.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::task::{Context, Poll};
 use std::thread;
 
-use handover::sync::{Handover, Receiver, Sender};
+use handover::sync::{Handover, Receiver};
 use memchr::memmem::Finder;
 
 use crate::console::Exit;
 
-const READ_BYTES: usize = 256 << 10;
+const READ_BYTES: usize = 64 << 10;
 const MAX_RECORD_MIB: usize = 128;
 const MAX_RECORD_BYTES: usize = MAX_RECORD_MIB << 20;
-
-pub enum Input {
-    /// Records between delimiters, in a file or else on standard input.
-    Delimited(Option<PathBuf>, Vec<u8>),
-    /// One record in each.
-    Files(Vec<PathBuf>),
-}
 
 #[derive(Default)]
 pub struct Chunk {
@@ -45,71 +39,132 @@ pub fn check(path: &Path) -> Result<(), Exit> {
     readable.map_err(|why| Exit::Usage(format!("could not read `{}`: {why}", path.display())))
 }
 
+/// Fills a chunk with the next records. False if there are no more.
+type Fill = Box<dyn FnMut(&mut Chunk) -> io::Result<bool> + Send>;
+
+pub enum Input {
+    /// Regular files, which never keep a reader waiting. Their bytes stay in this core's cache.
+    Here(Fill, Chunk),
+    /// Anything else has a thread of its own, because a read cannot be interrupted.
+    Apart(Receiver<io::Result<Chunk>>),
+}
+
 impl Input {
-    /// Reads on a thread of its own, because a read cannot be interrupted.
-    pub fn read(self) -> Receiver<io::Result<Chunk>> {
+    /// Records between delimiters, in a file or else on standard input.
+    pub fn delimited(path: Option<&PathBuf>, delimiter: &[u8]) -> Self {
+        let is_regular = path.map_or(Path::new("/dev/stdin"), |it| it).is_file();
+        let (path, mut input) = (path.cloned(), None::<Box<dyn Read + Send>>);
+        let (finder, mut rest) = (Finder::new(delimiter).into_owned(), Some(Vec::new()));
+        let fill = move |chunk: &mut Chunk| {
+            let input = match (&mut input, &path) {
+                (Some(input), _) => input,
+                (none, Some(path)) => none.insert(Box::new(File::open(path)?)),
+                (none, None) => none.insert(Box::new(io::stdin())),
+            };
+            split(input, &finder, &mut rest, chunk)
+        };
+        Self::new(Box::new(fill), is_regular)
+    }
+
+    /// One record in each file.
+    pub fn files(paths: Vec<PathBuf>) -> Self {
+        let (are_regular, mut paths) = (paths.iter().all(|it| it.is_file()), paths.into_iter());
+        let fill = move |chunk: &mut Chunk| {
+            let Some(path) = paths.next() else {
+                return Ok(false);
+            };
+            chunk.bytes.clear();
+            let mut file = File::open(path)?.take(MAX_RECORD_BYTES as u64 + 1);
+            let size = file.read_to_end(&mut chunk.bytes)?;
+            chunk.records = Vec::from_iter(Some(0..size));
+            check_size(size).map(|()| true)
+        };
+        Self::new(Box::new(fill), are_regular)
+    }
+
+    fn new(mut fill: Fill, is_regular: bool) -> Self {
+        if is_regular {
+            return Self::Here(fill, Chunk::default());
+        }
         let (mut sender, receiver) = Handover::new().split();
         thread::spawn(move || {
-            if let Err(error) = self.pump(&mut sender) {
-                sender.blocking_produce(Err(error)).ok();
+            while let Some(chunk) = next(&mut fill, Chunk::default()) {
+                let is_last = chunk.is_err();
+                if sender.blocking_produce(chunk).is_err() || is_last {
+                    break;
+                }
             }
             sender.finish();
         });
-        receiver
+        Self::Apart(receiver)
     }
 
-    fn pump(self, sender: &mut Sender<io::Result<Chunk>>) -> io::Result<()> {
-        let mut give = |chunk| match sender.blocking_produce(Ok(chunk)) {
-            Ok(()) => Ok(()),
-            Err(_) => Err(io::ErrorKind::BrokenPipe.into()),
-        };
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Chunk>>> {
         match self {
-            Self::Delimited(None, delimiter) => split(io::stdin(), &delimiter, give),
-            Self::Delimited(Some(path), delimiter) => split(File::open(path)?, &delimiter, give),
-            Self::Files(paths) => paths.iter().try_for_each(|path| {
-                let mut bytes = Vec::new();
-                let mut file = File::open(path)?.take(MAX_RECORD_BYTES as u64 + 1);
-                let size = file.read_to_end(&mut bytes)?;
-                check_size(size)?;
-                let records = Vec::from_iter(Some(0..size));
-                give(Chunk { bytes, records })
-            }),
+            Self::Here(fill, spare) => Poll::Ready(next(fill, std::mem::take(spare))),
+            Self::Apart(receiver) => receiver.poll_take(cx).map(Result::ok),
+        }
+    }
+
+    /// What has been read ahead.
+    pub fn take_waiting(&mut self) -> Option<io::Result<Chunk>> {
+        match self {
+            Self::Here(..) => None,
+            Self::Apart(receiver) => receiver.try_take().ok().flatten(),
+        }
+    }
+
+    pub fn reuse(&mut self, chunk: Chunk) {
+        if let Self::Here(_, spare) = self {
+            *spare = chunk;
         }
     }
 }
 
-/// Gives each record as soon as its delimiter has come.
+fn next(fill: &mut Fill, mut chunk: Chunk) -> Option<io::Result<Chunk>> {
+    fill(&mut chunk)
+        .map(|more| more.then_some(chunk))
+        .transpose()
+}
+
+/// Reads until a delimiter has come. `rest` is what followed the last, or `None` at the end.
 fn split(
-    input: impl Read,
-    delimiter: &[u8],
-    mut give: impl FnMut(Chunk) -> io::Result<()>,
-) -> io::Result<()> {
-    let mut input = BufReader::with_capacity(READ_BYTES, input);
-    let (finder, mut chunk) = (Finder::new(delimiter), Chunk::default());
+    input: &mut impl Read,
+    finder: &Finder<'_>,
+    rest: &mut Option<Vec<u8>>,
+    Chunk { bytes, records }: &mut Chunk,
+) -> io::Result<bool> {
+    let Some(begun) = rest.take() else {
+        return Ok(false);
+    };
+    let (width, mut filled) = (finder.needle().len(), begun.len());
+    bytes.splice(..filled.min(bytes.len()), begun);
+    records.clear();
     loop {
-        // What is left holds no delimiter, but may end in the start of one.
-        let searched = chunk.bytes.len().saturating_sub(delimiter.len() - 1);
+        // What has been read holds no delimiter, but may end in the start of one.
+        let searched = filled.saturating_sub(width - 1);
         check_size(searched)?;
-        let read = input.fill_buf()?;
-        if read.is_empty() {
-            let last = 0..chunk.bytes.len();
-            chunk.records.extend(Some(last).filter(|it| !it.is_empty()));
-            return give(chunk);
+        bytes.resize(bytes.len().max(filled + READ_BYTES), 0);
+        match input.read(&mut bytes[filled..][..READ_BYTES])? {
+            0 => {
+                records.extend((filled > 0).then_some(0..filled));
+                return Ok(true);
+            }
+            read => filled += read,
         }
-        chunk.bytes.extend_from_slice(read);
-        input.consume(input.buffer().len());
         let mut start = 0;
-        for found in finder.find_iter(&chunk.bytes[searched..]) {
-            chunk.records.push(start..searched + found);
-            start = searched + found + delimiter.len();
+        let cut = |found| {
+            records.push(start..searched + found);
+            start = searched + found + width;
+        };
+        match (finder.needle(), &bytes[searched..filled]) {
+            // The general search has more to set up for each record.
+            ([byte], new) => memchr::memchr_iter(*byte, new).for_each(cut),
+            (_, new) => finder.find_iter(new).for_each(cut),
         }
         if start > 0 {
-            let mut next = Chunk {
-                bytes: Vec::with_capacity(READ_BYTES + chunk.bytes.len() - start),
-                records: Vec::with_capacity(chunk.records.len()),
-            };
-            next.bytes.extend_from_slice(&chunk.bytes[start..]);
-            give(std::mem::replace(&mut chunk, next))?;
+            *rest = Some(bytes[start..filled].to_vec());
+            return Ok(true);
         }
     }
 }

@@ -83,24 +83,23 @@ async fn feed(
     ledger: &mut Ledger<'_>,
     interrupt: &Interrupt,
 ) -> Result<(), Exit> {
-    let input = match args.sends_whole_files() {
-        true => Input::Files(args.files.clone()),
-        false => Input::Delimited(args.files.first().cloned(), args.delimiter.to_vec()),
+    let mut input = match args.sends_whole_files() {
+        true => Input::files(args.files.clone()),
+        false => Input::delimited(args.files.first(), &args.delimiter),
     };
-    let mut input = input.read();
     while !ledger.hopeless {
         if Some(ledger.records) == args.count {
             return Ok(());
         }
         let next = poll_fn(|cx| {
             ledger.settle(cx);
-            input.poll_take(cx)
+            input.poll_next(cx)
         });
         match interrupt.or(next).await {
-            Ok(Ok(chunk)) => send(topic, args, codecs, chunk, ledger).await?,
-            Ok(Err(_)) => return Ok(()),
+            Ok(Some(chunk)) => input.reuse(send(topic, args, codecs, chunk, ledger).await?),
+            Ok(None) => return Ok(()),
             Err(interrupted) => {
-                if let Ok(Some(chunk)) = input.try_take() {
+                if let Some(chunk) = input.take_waiting() {
                     send(topic, args, codecs, chunk, ledger).await?;
                 }
                 return Err(interrupted);
@@ -120,7 +119,7 @@ async fn send(
     codecs: &Codecs,
     chunk: io::Result<Chunk>,
     ledger: &mut Ledger<'_>,
-) -> Result<(), Exit> {
+) -> Result<Chunk, Exit> {
     let unreadable = |why| format!("could not read {}: {why}", ledger.name(ledger.read + 1));
     let chunk = chunk.map_err(unreadable).map_err(Exit::Failed)?;
     let headers = args
@@ -154,25 +153,27 @@ async fn send(
         });
         let [key, value] = keyed.unwrap_or([None, Some(record)]);
         let key = key.or(fixed_key);
-        let (mut message, encoded);
-        message = template.optional_key(key).optional_value(value);
-        if !is_plain {
+        let message = || template.optional_key(key);
+        let sent = if is_plain {
+            topic.send(message().optional_value(value)).await
+        } else {
             // A line that ends in CRLF is still a tombstone.
             let value = value.filter(|value| !(args.null && *value == b"\r"));
-            encoded = match codecs.encode(topic.name(), [key, value]).await {
+            let encoded = match codecs.encode(topic.name(), [key, value]).await {
                 Ok(encoded) => encoded,
                 Err(why) => {
                     ledger.refuse(ledger.read, why);
                     continue;
                 }
             };
-            message =
-                (encoded.iter()).fold(message.optional_value(value), |message, it| it.put(message));
-        }
-        match topic.send(message).await {
+            let plain = message().optional_value(value);
+            let message = encoded.iter().fold(plain, |message, it| it.put(message));
+            topic.send(message).await
+        };
+        match sent {
             Ok(receipt) => ledger.pending.push(receipt, ledger.read),
             Err(error) => ledger.fail(ledger.read, &error),
         }
     }
-    Ok(())
+    Ok(chunk)
 }
