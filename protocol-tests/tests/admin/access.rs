@@ -149,8 +149,8 @@ async fn the_tools_flags_make_the_acls_that_kafkas_make_and_removal_shows_its_pl
     tool(&format!("acl add {}", flags(&ours))).await.success();
     let of = async |name: &str| rows(&format!("acl list --principal User:{name}")).await;
     eventually(PATIENCE, async || {
-        let (made, model) = (of(&ours).await, json!(of(&theirs).await));
-        made.len() == 8 && json!(made).to_string() == model.to_string().replace(&theirs, &ours)
+        let (made, model) = (of(&ours).await, json!(of(&theirs).await).to_string());
+        made.len() == 8 && json!(made).to_string().replace(&ours, &theirs) == model
     })
     .await;
 
