@@ -53,9 +53,9 @@ pub use read::{align, source, time};
 pub use stream::{app, shuffle, task};
 
 pub use actors::admin::{
-    Acl, AclOperation, AclResource, Admin, Changes, ConfigEntry, ConfigResource, Election, Feature,
+    Acl, AclOperation, AclResource, Admin, ConfigEntry, ConfigResource, Election, Feature,
     GroupDescription, GroupListing, LogDir, MemberDescription, NewTopic, OpenTransaction,
-    PartitionLag, ProducerState, Quorum, QuotaEntity, Reassignment, TopicConfig,
+    PartitionLag, ProducerState, Quorum, QuotaEntity, Reassignment, SettingChanges, TopicConfig,
     TransactionDescription, TransactionListing,
 };
 pub use actors::fetch::{Event, Events, ResetCause, WakeupHandle};

@@ -101,7 +101,7 @@ impl TopicConfig {
 }
 
 /// Settings by name, each with its new value or with `None` to take it off.
-pub type Changes<'a, V> = &'a [(&'a str, Option<V>)];
+pub type SettingChanges<'a, V> = &'a [(&'a str, Option<V>)];
 
 impl Admin {
     /// Reads a topic's settings.
@@ -182,7 +182,7 @@ impl Admin {
     /// Some or all of the resources may be changed even so.
     pub async fn alter_configs(
         &self,
-        changes: &[(ConfigResource<'_>, Changes<'_, &str>)],
+        changes: &[(ConfigResource<'_>, SettingChanges<'_, &str>)],
     ) -> Vec<Result<()>> {
         let batch = self.batch(changes, |(resource, _)| {
             // Only a broker itself can check its new settings.

@@ -34,7 +34,7 @@ use kafka_protocol::messages::TopicName;
 
 pub use self::aborts::OpenTransaction;
 pub use self::acls::{Acl, AclOperation, AclResource};
-pub use self::configs::{Changes, ConfigEntry, ConfigResource, TopicConfig};
+pub use self::configs::{ConfigEntry, ConfigResource, SettingChanges, TopicConfig};
 pub use self::group_offsets::PartitionLag;
 pub use self::groups::{GroupDescription, GroupListing, MemberDescription};
 pub(crate) use self::internal::InternalTopic;

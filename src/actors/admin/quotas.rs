@@ -8,7 +8,7 @@ use kafka_protocol::messages::{AlterClientQuotasRequest, DescribeClientQuotasReq
 use kafka_protocol::protocol::StrBytes;
 
 use super::batch::{Target, accepted, present};
-use super::{Admin, Changes};
+use super::{Admin, SettingChanges};
 use crate::base::error::Result;
 use crate::protocol::wire;
 
@@ -90,7 +90,7 @@ impl Admin {
     /// Some or all of the entities may be changed even so.
     pub async fn alter_quotas(
         &self,
-        changes: &[(QuotaEntity, Changes<'_, f64>)],
+        changes: &[(QuotaEntity, SettingChanges<'_, f64>)],
     ) -> Vec<Result<()>> {
         let batch = self.batch(changes, |(entity, _)| {
             (Target::Controller, format!("change the quotas of {entity}"))

@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use clap::{Args, Subcommand, ValueEnum};
 use handover::{Acl, AclOperation, AclResource, Admin, Client};
 
-use crate::args::{Connection, Listing};
 use crate::console::Exit;
+use crate::flags::{Connection, Listing};
 use crate::plan::show_and_execute;
 use crate::table::write_listing;
 

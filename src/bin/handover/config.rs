@@ -5,8 +5,8 @@ use std::io;
 use clap::{Args, Subcommand, value_parser};
 use handover::{Admin, Client, ConfigResource};
 
-use crate::args::{Connection, Listing};
 use crate::console::Exit;
+use crate::flags::{Connection, Listing};
 use crate::table::write_listing;
 
 #[derive(Subcommand)]

@@ -9,8 +9,8 @@ use handover::{
 };
 use serde_json::{Value, json};
 
-use crate::args::{Connection, Listing};
 use crate::console::Exit;
+use crate::flags::{Connection, Listing};
 use crate::plan::show_and_execute;
 use crate::selection::{SELECTION, Selection, partitions, selection};
 use crate::table::{object, write_listing};

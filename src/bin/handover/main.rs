@@ -6,6 +6,7 @@ mod args;
 mod config;
 mod console;
 mod consume;
+mod flags;
 mod format;
 mod group;
 mod input;
@@ -32,8 +33,9 @@ use clap::{CommandFactory, Parser};
 use handover::ClientBuilder;
 use tracing::Level;
 
-use crate::args::{Anything, Cli, Command, Connection, Offset};
+use crate::args::{Anything, Cli, Command, Offset};
 use crate::console::Exit;
+use crate::flags::Connection;
 use crate::interrupt::Interrupt;
 
 fn main() -> ExitCode {

@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 
 use handover::{Dialect, Properties};
 
-use crate::args::{self, Connection};
+use crate::args;
 use crate::console::{Exit, note};
+use crate::flags::{self, Connection};
 
 const BROKERS: &str = "bootstrap.servers";
 
 /// The file, then `-X`, then `-b`.
 pub fn properties(args: &Connection) -> Result<Properties, Exit> {
     let dialect = args.dialect.map(|dialect| match dialect {
-        args::Dialect::Java => Dialect::Java,
-        args::Dialect::Librdkafka => Dialect::Librdkafka,
+        flags::Dialect::Java => Dialect::Java,
+        flags::Dialect::Librdkafka => Dialect::Librdkafka,
     });
     let load = |file: &Path| match dialect {
         Some(dialect) => Properties::load_as(file, dialect),

@@ -6,8 +6,8 @@ use clap::{Args, Subcommand};
 use handover::{Admin, Client, OpenTransaction, TopicPartition};
 use serde_json::Value;
 
-use crate::args::{Connection, Listing};
 use crate::console::Exit;
+use crate::flags::{Connection, Listing};
 use crate::plan::show_and_execute;
 use crate::selection::{SELECTION, Selection, partitions, selection};
 use crate::table::write_listing;
