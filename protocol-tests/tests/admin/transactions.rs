@@ -68,6 +68,8 @@ async fn javas_open_transaction_is_found_from_one_partition_and_aborted_in_all()
     read.sort();
     assert_eq!(read, ["behind", "behind", "first", "first"]);
     let unknown = admin.describe_transactions(&[&unique("none"), &id]).await;
+    let kept = unknown[1].as_ref().unwrap().timeout;
+    assert_eq!(Some(kept.as_millis() as u64), timeout.as_u64());
     assert_eq!(
         codes(unknown),
         [ErrorCode::TRANSACTIONAL_ID_NOT_FOUND, DONE]

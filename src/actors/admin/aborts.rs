@@ -7,7 +7,7 @@ use kafka_protocol::messages::{
     InitProducerIdRequest, ListTransactionsRequest, WriteTxnMarkersRequest,
 };
 
-use super::batch::{Target, accepted, present};
+use super::batch::{Target, accepted, only, present};
 use super::{Admin, ProducerState};
 use crate::base::error::{Error, Result};
 use crate::base::types::TopicPartition;
@@ -134,10 +134,11 @@ impl Admin {
             return Err(Error::usage(message).at(partition));
         }
         if let Some(id) = &open.transactional_id {
-            // No transaction is begun with this timeout, and any broker's limit allows it.
+            // The coordinator waits only this long for its own log, and has allowed it before.
+            let timeout = only(self.describe_transactions(&[id]).await)?.timeout;
             let request = InitProducerIdRequest::default()
                 .with_transactional_id(Some(wire::text(id).into()))
-                .with_transaction_timeout_ms(1);
+                .with_transaction_timeout_ms(wire::millis(timeout));
             let route = (Target::Transaction(id), action.as_str());
             return self
                 .ask(route, request, None, |reply| {
