@@ -101,7 +101,7 @@ impl State {
         let who = Claimant {
             member_id: &request.member_id,
             instance_id: request.group_instance_id.as_ref(),
-            generation: request.generation_id,
+            generation: request.generation_id_or_member_epoch,
         };
         self.group(call, &request.group_id)?.may_commit(who, true)
     }

@@ -60,7 +60,7 @@ pub(crate) fn txn_offset_commit(
         return request;
     }
     request
-        .with_generation_id(member.generation)
+        .with_generation_id_or_member_epoch(member.generation)
         .with_member_id(text(&member.member_id))
         .with_group_instance_id(member.instance_id.as_deref().map(text))
 }
