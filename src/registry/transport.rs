@@ -122,6 +122,8 @@ impl Transport {
             200..300 if body.is_object() => Ok(Some(body)),
             404 if is_own => Ok(None),
             408 | 429 | 500.. => return Err(failure(ErrorKind::Network)),
+            // Apicurio's answer to the loser when two register a schema at once. The next try finds it.
+            409 if said.ends_with("already exists.)") => return Err(failure(ErrorKind::Network)),
             401 => {
                 self.tokens.iter().for_each(Renewer::forget);
                 let advice =

@@ -1,6 +1,7 @@
 //! Reaching the registry: its login, its TLS, its outages and its mistakes.
 
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use base64::Engine;
@@ -55,6 +56,24 @@ async fn versions_are_registered_and_found_under_any_name() {
         registry.latest("..").await.unwrap_err().kind(),
         ErrorKind::Usage
     );
+}
+
+#[tokio::test]
+async fn the_loser_of_a_race_to_register_finds_the_schema_and_an_incompatible_one_is_refused() {
+    let (bed, subject) = (Bed::new().await, unique("race"));
+    let refuse_once = |message: &'static str| {
+        let has_refused = AtomicBool::new(false);
+        bed.gate(move |_| {
+            let refusal = page(409, json!({"message": message, "error_code": 409}));
+            (!has_refused.swap(true, Ordering::Relaxed)).then_some(refusal)
+        });
+    };
+    refuse_once("An artifact with ID 'race' in group 'null' already exists.");
+    let registered = bed.registry.register(&subject, &variant(1)).await;
+    assert_eq!(registered.unwrap().version, 1);
+    refuse_once("Schema being registered is incompatible with an earlier schema");
+    let refused = bed.registry.register(&subject, &variant(2)).await;
+    assert_says(refused.unwrap_err(), "keep the schema compatible");
 }
 
 #[tokio::test]
