@@ -8,6 +8,7 @@
 //! | Write records | [`Producer`] |
 //! | Read partitions of your choice | [`Consumer`] |
 //! | Share partitions in a group | [`GroupConsumer`] |
+//! | Take records from a queue, and accept or reject each | [`ShareConsumer`] |
 //! | Handle many records at once, in order for each key | [`Runner`] |
 //! | Read, process and write exactly once | [`Transformer`] |
 //! | Read and write Avro, Protobuf and JSON with a schema registry | `registry`, with a feature for each |
@@ -64,6 +65,7 @@ pub use actors::produce::{
     Delivery, Message, OwnedMessage, PartitionContext, Partitioner, Producer, ProducerBuilder,
     Receipt, Receipts, Topic,
 };
+pub use actors::share::{Acquired, ShareEvent, Verdict};
 pub use base::error::{BoxError, Error, ErrorCode, ErrorKind, Result};
 pub use base::health::Health;
 pub use base::runtime::block_on;
@@ -82,6 +84,7 @@ pub use protocol::record::{Batch, Header, Headers, OwnedRecord, Record, Records,
 pub use protocol::trace::TraceContext;
 pub use read::consumer::{Consumer, ConsumerBuilder};
 pub use read::consumer::{GroupConsumer, GroupConsumerBuilder};
+pub use read::consumer::{ShareConsumer, ShareConsumerBuilder};
 pub use read::runner::{Order, Runner, RunnerBuilder};
 pub use stream::engine::Step;
 pub use stream::transform::{Transformer, TransformerBuilder};

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::client::ClientSettings;
 use crate::base::error::{Error, Result};
 use crate::base::types::{Isolation, OffsetReset};
 
@@ -40,7 +41,7 @@ impl Default for ConsumerSettings {
 }
 
 impl ConsumerSettings {
-    pub fn validate(&self) -> Result<()> {
+    pub fn checked(mut self, client: &ClientSettings) -> Result<Self> {
         let sizes = [
             ("buffer_bytes (buffer.memory)", self.buffer_bytes),
             ("fetch_max_bytes (fetch.max.bytes)", self.fetch_max_bytes),
@@ -51,9 +52,11 @@ impl ConsumerSettings {
             ("max_poll_records (max.poll.records)", self.max_poll_records),
             ("max_decompressed_bytes", self.max_decompressed_bytes),
         ];
+        // Never ask for a reply that the frame cap would refuse. Half is left for the envelope.
+        self.fetch_max_bytes = (self.fetch_max_bytes).min(client.max_reply_bytes.div_ceil(2));
         match sizes.into_iter().find(|(_, size)| *size == 0) {
             Some((name, _)) => Err(Error::config(format!("{name} is 0; it must be at least 1"))),
-            None => Ok(()),
+            None => Ok(self),
         }
     }
 }

@@ -158,6 +158,16 @@ impl History {
         partition.push((place.offset, id));
     }
 
+    /// Notes a record that some member of a share group was given. The group counts as one reader,
+    /// which may get a record more than once, and in any order.
+    pub fn take(&mut self, group: usize, place: Place, id: Id) {
+        let records = self.readers.entry(group).or_default();
+        let partition = records.entry(place.partition).or_default();
+        if let Err(index) = partition.binary_search(&(place.offset, id)) {
+            partition.insert(index, (place.offset, id));
+        }
+    }
+
     /// Every send so far.
     pub fn outcomes(&self) -> impl Iterator<Item = (Id, Outcome)> {
         self.sends.iter().flat_map(|(writer, sends)| {

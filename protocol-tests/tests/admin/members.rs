@@ -115,7 +115,7 @@ async fn a_share_group_is_placed_described_reset_and_deleted_around_javas_consum
     let lag = rows(&format!("lag -G {group}")).await.remove(0);
     assert_eq!(
         [&lag["committed"], &lag["end"], &lag["lag"]],
-        [&json!(2), &json!(3), &Value::Null]
+        [&json!(2), &json!(3), &json!(1)]
     );
     let deleted = admin
         .delete_share_group_offsets(&group, &[&unique("missing"), topic])

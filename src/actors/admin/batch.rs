@@ -50,11 +50,7 @@ pub(super) fn present<T>(found: Option<T>) -> Answer<T> {
 
 impl Refusal {
     fn into_error(self, action: &str) -> Error {
-        let error = Error::broker(ErrorCode::new(self.0), action);
-        match self.1.filter(|detail| !detail.is_empty()) {
-            Some(detail) => error.advise(format_args!("the broker says: {}", detail.as_str())),
-            None => error,
-        }
+        Error::broker(ErrorCode::new(self.0), action).quote(self.1.as_deref())
     }
 }
 

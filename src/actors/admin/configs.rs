@@ -43,8 +43,16 @@ impl ConfigResource<'_> {
         }
     }
 
+    pub(super) fn to_describe(self) -> DescribeConfigsResource {
+        let (kind, name) = self.id();
+        DescribeConfigsResource::default()
+            .with_resource_type(kind)
+            .with_resource_name(name)
+            .with_configuration_keys(None)
+    }
+
     /// Kafka's source for a setting that is made on it.
-    fn own_source(self) -> i8 {
+    pub(super) fn own_source(self) -> i8 {
         match self {
             Self::Topic(_) => 1,
             Self::Broker(_) => 2,
@@ -147,12 +155,7 @@ impl Admin {
         batch
             .send(
                 |resources| {
-                    let resources = resources.iter().map(|it| it.id()).map(|(kind, name)| {
-                        DescribeConfigsResource::default()
-                            .with_resource_type(kind)
-                            .with_resource_name(name)
-                            .with_configuration_keys(None)
-                    });
+                    let resources = resources.iter().map(|it| it.to_describe());
                     DescribeConfigsRequest::default().with_resources(resources.collect())
                 },
                 |reply, resource, _| {

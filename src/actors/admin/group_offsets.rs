@@ -22,7 +22,7 @@ pub struct PartitionLag {
     partition: TopicPartition,
     committed: Option<i64>,
     end: i64,
-    is_shared: bool,
+    lag: Option<u64>,
     client_id: Option<String>,
 }
 
@@ -42,11 +42,10 @@ impl PartitionLag {
         self.end
     }
 
-    /// The offsets between the two. Transaction markers and compacted records count too. `None` for a
-    /// share group, which may be done with any number of them.
+    /// The offsets between the two. Transaction markers and compacted records count too. For a share
+    /// group, the records that it is not done with, which brokers tell from Kafka 4.2.
     pub fn lag(&self) -> Option<u64> {
-        (self.committed.filter(|_| !self.is_shared))
-            .map(|committed| self.end.saturating_sub(committed).max(0) as u64)
+        self.lag
     }
 
     /// The `client.id` of the member that has the partition now.
@@ -243,9 +242,9 @@ impl Admin {
         }
         // Read before the ends, so that a commit in between cannot pass them.
         let committed = match description.is_share_group() {
-            true => self.share_group_offsets(group).await?,
+            true => self.share_standings(group).await?,
             false => (self.group_offsets(group).await?.into_iter())
-                .map(|(partition, checkpoint)| (partition, checkpoint.offset()))
+                .map(|(partition, checkpoint)| (partition, (checkpoint.offset(), None)))
                 .collect(),
         };
         let topics: BTreeSet<_> = owners
@@ -263,12 +262,19 @@ impl Admin {
         let ends = self
             .list_offsets(partitions, Start::Latest, self.isolation())
             .await?;
-        let lag = |(partition, end)| PartitionLag {
-            committed: committed.get(&partition).copied(),
-            client_id: owners.get(&partition).map(|id| id.to_string()),
-            partition,
-            end,
-            is_shared: description.is_share_group(),
+        let lag = |(partition, end): (_, i64)| {
+            let standing = committed.get(&partition);
+            let lag = standing.and_then(|&(offset, told)| match description.is_share_group() {
+                true => told,
+                false => Some(end.saturating_sub(offset).max(0) as u64),
+            });
+            PartitionLag {
+                committed: standing.map(|(offset, _)| *offset),
+                client_id: owners.get(&partition).map(|id| id.to_string()),
+                partition,
+                end,
+                lag,
+            }
         };
         Ok(ends.into_iter().map(lag).collect())
     }

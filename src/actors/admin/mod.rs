@@ -16,6 +16,7 @@ mod aborts;
 mod acls;
 mod batch;
 mod configs;
+mod founding;
 mod group_offsets;
 mod groups;
 mod internal;

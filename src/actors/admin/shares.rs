@@ -24,6 +24,15 @@ impl Admin {
     /// # Cancel safety
     /// Cancel safe: it only reads.
     pub async fn share_group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, i64>> {
+        let standings = self.share_standings(group).await?.into_iter();
+        Ok(standings.map(|(it, (start, _))| (it, start)).collect())
+    }
+
+    /// Each start offset, and the lag if the broker knows it.
+    pub(super) async fn share_standings(
+        &self,
+        group: &str,
+    ) -> Result<BTreeMap<TopicPartition, (i64, Option<u64>)>> {
         let asked = DescribeShareGroupOffsetsRequestGroup::default()
             .with_group_id(wire::text(group).into())
             .with_topics(None);
@@ -38,7 +47,8 @@ impl Admin {
                     accepted(it.error_code, &it.error_message)?;
                     let partition =
                         TopicPartition::new(topic.topic_name.as_str(), it.partition_index);
-                    offsets.extend((it.start_offset >= 0).then_some((partition, it.start_offset)));
+                    let standing = (it.start_offset, it.lag.try_into().ok());
+                    offsets.extend((it.start_offset >= 0).then_some((partition, standing)));
                 }
             }
             Ok(offsets)
@@ -46,7 +56,8 @@ impl Admin {
         .await
     }
 
-    /// Has a share group without members start afresh at these offsets, and creates it if need be.
+    /// Has a share group without members start afresh at these offsets, and creates it if need be,
+    /// with the client's [settings](crate::ShareConsumerBuilder) for readers.
     ///
     /// # Cancel safety
     /// Some or all of the offsets may be set even so.
@@ -55,6 +66,10 @@ impl Admin {
         group: &str,
         offsets: &[(TopicPartition, i64)],
     ) -> Vec<Result<()>> {
+        let settings = &self.client.settings().consumer;
+        if let Err(error) = self.found_share_group(group, settings).await {
+            return vec![Err(error); offsets.len()];
+        }
         let batch = self.batch(offsets, |(partition, _)| {
             (
                 Target::Group(group),

@@ -11,7 +11,7 @@ use crate::base::stats::Counters;
 const FRAMES_PER_BROKER: usize = 3;
 
 #[derive(Debug)]
-pub(super) struct Budget {
+pub(crate) struct Budget {
     total: usize,
     used: AtomicUsize,
     /// The part of `used` that belongs to held partitions.
@@ -73,7 +73,7 @@ impl Budget {
 
 /// Bytes of the budget, returned on drop.
 #[derive(Debug)]
-pub(super) struct Credit {
+pub(crate) struct Credit {
     budget: Arc<Budget>,
     bytes: usize,
     parked: bool,

@@ -23,6 +23,7 @@ mod survey;
 mod tests;
 mod wakeup;
 
+pub(crate) use budget::{Budget, Credit};
 pub use event::{Event, ResetCause};
 pub use events::Events;
 pub(crate) use locate::{locate, resolve};

@@ -51,11 +51,8 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    pub fn new(client: &Client, mut settings: ConsumerSettings) -> Result<Self> {
-        settings.validate()?;
-        // Never ask for a reply that the frame cap would refuse. Half is left for the envelope.
-        let room = client.settings().client.max_reply_bytes.div_ceil(2);
-        settings.fetch_max_bytes = settings.fetch_max_bytes.min(room);
+    pub fn new(client: &Client, settings: ConsumerSettings) -> Result<Self> {
+        let settings = settings.checked(&client.settings().client)?;
         let budget = Budget::new(settings.buffer_bytes, client.counters().clone());
         let (commands, inbox) = mpsc::unbounded_channel();
         let (sender, slot) = Handover::new().split();

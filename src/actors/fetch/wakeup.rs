@@ -13,7 +13,7 @@ use atomic_waker::AtomicWaker;
 pub struct WakeupHandle(Arc<(AtomicBool, AtomicWaker)>);
 
 impl WakeupHandle {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(Arc::default())
     }
 

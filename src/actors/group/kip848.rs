@@ -194,9 +194,7 @@ impl Kip848 {
                     "stay in"
                 },
             );
-            if let Some(detail) = reply.error_message {
-                error = error.advise(format_args!("the broker says: {detail}"));
-            }
+            error = error.quote(reply.error_message.as_deref());
             return match code {
                 ErrorCode::UNRELEASED_INSTANCE_ID | ErrorCode::FENCED_MEMBER_EPOCH
                     if self.epoch == JOIN_EPOCH && !self.evicting =>

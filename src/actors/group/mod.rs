@@ -40,7 +40,7 @@ pub(crate) use placement::{Mailbox, Warmth};
 #[cfg(feature = "unstable")]
 pub(crate) use placement::{Placement, Report};
 pub(crate) use tenure::Tenure;
-pub(crate) use topics::{Outset, Topics};
+pub(crate) use topics::{Outset, TopicWatch, Topics};
 pub(crate) use unacked::Unacked;
 
 /// A name that no other member anywhere has.

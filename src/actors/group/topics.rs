@@ -38,7 +38,7 @@ pub(crate) struct Outset {
 }
 
 /// One look at the cluster's topics.
-pub(super) struct Discovered {
+pub(crate) struct Discovered {
     at: i64,
     topics: Vec<TopicMetadata>,
 }
@@ -70,7 +70,7 @@ impl Topics {
         })
     }
 
-    pub(super) fn has_pattern(&self) -> bool {
+    pub fn has_pattern(&self) -> bool {
         self.pattern.is_some()
     }
 
@@ -80,7 +80,7 @@ impl Topics {
     }
 
     /// Only a pattern makes it list every topic.
-    pub(super) async fn discover(&self, cluster: &Cluster) -> Result<Discovered> {
+    pub async fn discover(&self, cluster: &Cluster) -> Result<Discovered> {
         let (at, named) = (epoch_millis(), Vec::from_iter(self.names.iter().cloned()));
         let metadata = cluster.describe((!self.has_pattern()).then_some(&named));
         let mut topics = metadata.await?.topics;
@@ -97,7 +97,7 @@ impl Topics {
 }
 
 /// Keeps the topics that matter to a member in the client's metadata.
-pub(super) struct TopicWatch {
+pub(crate) struct TopicWatch {
     pub topics: Arc<Topics>,
     pub snapshots: watch::Receiver<Arc<ClusterSnapshot>>,
     cluster: Cluster,

@@ -121,8 +121,13 @@ codes! {
     UNKNOWN_SUBSCRIPTION_ID = 117,
     TELEMETRY_TOO_LARGE = 118,
     TRANSACTION_ABORTABLE = 120,
+    INVALID_RECORD_STATE = 121,
+    SHARE_SESSION_NOT_FOUND = 122,
+    INVALID_SHARE_SESSION_EPOCH = 123,
+    FENCED_STATE_EPOCH = 124,
     INVALID_REGULAR_EXPRESSION = 128,
     REBOOTSTRAP_REQUIRED = 129,
+    SHARE_SESSION_LIMIT_REACHED = 133,
 }
 
 impl ErrorCode {
@@ -209,6 +214,9 @@ impl ErrorCode {
             Self::PRODUCER_FENCED => "another producer now holds this transactional id",
             Self::FENCED_INSTANCE_ID | Self::UNRELEASED_INSTANCE_ID => {
                 "another member holds this group.instance.id: give each its own"
+            }
+            Self::SHARE_SESSION_LIMIT_REACHED => {
+                "run fewer share consumers, or raise the broker's group.share.max.share.sessions"
             }
             Self::NON_EMPTY_GROUP => "stop the group's members first",
             _ => return None,

@@ -56,4 +56,7 @@ pub enum ErrorKind {
     /// The broker can no longer tell whether a prepared transaction was committed, because its
     /// transactional id has expired or has been used again.
     TransactionForgotten,
+    /// A share group's broker did not confirm that records were accepted or rejected, so they may be
+    /// delivered again.
+    AcknowledgementLost,
 }

@@ -137,6 +137,23 @@ impl Error {
         }
     }
 
+    /// As [`check`](Self::check), with what the broker said of it.
+    pub(crate) fn check_said(
+        code: i16,
+        said: Option<&str>,
+        action: impl fmt::Display,
+    ) -> Result<()> {
+        Self::check(code, action).map_err(|error| error.quote(said))
+    }
+
+    /// Adds a broker's own words.
+    pub(crate) fn quote(self, said: Option<&str>) -> Self {
+        match said.filter(|said| !said.is_empty()) {
+            Some(said) => self.advise(format_args!("the broker says: {said}")),
+            None => self,
+        }
+    }
+
     pub(crate) fn config(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Config, message)
     }

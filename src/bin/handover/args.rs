@@ -121,6 +121,10 @@ pub struct Consume {
     /// Read as a member of this group, from its committed offsets, and commit what is printed
     #[arg(short = 'G', long)]
     pub group: Option<String>,
+    /// Read as a member of this share group, and accept what is printed
+    #[arg(long, value_name = "GROUP")]
+    #[arg(conflicts_with_all = ["group", "partition", "offsets", "exit"])]
+    pub share: Option<String>,
     /// beginning, end, stored, N, -N (before the end), s@MS (start time) or e@MS (stop time) [default: beginning]
     #[arg(
         short,

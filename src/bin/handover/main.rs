@@ -17,6 +17,7 @@ mod plan;
 mod printer;
 mod produce;
 mod progress;
+mod queue;
 mod schemas;
 mod selection;
 mod settings;
@@ -95,7 +96,10 @@ async fn run(command: &Command) -> Result<(), Exit> {
         Command::Consume(args) => {
             let interrupt = listen()?;
             let client = interrupt.or(builder.connect()).await??;
-            consume::run(&client, args, stored_by.as_deref(), &interrupt).await
+            match &args.share {
+                Some(group) => queue::run(&client, group, args, &interrupt).await,
+                None => consume::run(&client, args, stored_by.as_deref(), &interrupt).await,
+            }
         }
         Command::Metadata(args) => metadata::show(&builder.connect().await?, args).await,
         Command::Topic(args) => topic::run(&builder.connect().await?, args).await,

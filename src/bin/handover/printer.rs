@@ -44,6 +44,11 @@ impl<'a> Printer<'a> {
         self.left > 0
     }
 
+    /// How many more records `-c` allows, if it was given.
+    pub fn limit(&self) -> Option<usize> {
+        self.args.count.and(self.left.try_into().ok())
+    }
+
     /// Prints and flushes the records. Gives the first offset that it left out, and why unless that was `-c`.
     pub async fn print(
         &mut self,

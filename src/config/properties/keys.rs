@@ -271,7 +271,9 @@ const INERT: &[Property] = keys! {
     ],
     Effect::Ignored("lz4 has one level") => ["compression.lz4.level"],
     Effect::Ignored("`Stop::Latest` reports the end of a partition") => ["enable.partition.eof"],
-    Effect::Ignored("there are no share groups") => ["share.acknowledgement.mode", "share.acquire.mode"],
+    Effect::Ignored("a share consumer's verdicts are explicit, and it takes what it can handle") => [
+        "share.acknowledgement.mode", "share.acquire.mode",
+    ],
     Effect::Ignored("tokens are renewed by their expiry, within `socket.connection.setup.timeout.ms`") => [
         "sasl.login.connect.timeout.ms", "sasl.login.read.timeout.ms",
         "sasl.login.retry.backoff.ms", "sasl.login.retry.backoff.max.ms",

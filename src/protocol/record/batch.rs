@@ -98,6 +98,7 @@ impl Batch {
             bytes: [key, value, record.headers].concat().into(),
             key_len: record.key.map(<[u8]>::len),
             value_len: record.value.map(<[u8]>::len),
+            delivery_count: None,
         }
     }
 
@@ -135,6 +136,14 @@ impl Batch {
         };
         (self.len, self.next_offset) = (n, last_kept + 1);
         Some(rest)
+    }
+
+    /// Keeps the records before `offset` (one at least) and returns the rest, if there are more.
+    pub(crate) fn split_at(&mut self, offset: i64) -> Option<Self> {
+        if offset >= self.next_offset {
+            return None;
+        }
+        self.split_off(self.iter().take_while(|it| it.offset < offset).count())
     }
 
     /// The records with their event times, as the reader's [`EventTime`](crate::time::EventTime) found
@@ -223,6 +232,7 @@ pub struct OwnedRecord {
     bytes: Bytes,
     key_len: Option<usize>,
     value_len: Option<usize>,
+    delivery_count: Option<u16>,
 }
 
 impl OwnedRecord {
@@ -274,6 +284,17 @@ impl OwnedRecord {
     /// See [`Record::headers`].
     pub fn headers(&self) -> Headers<'_> {
         self.as_record().headers()
+    }
+
+    /// From a [runner in a share group](crate::RunnerBuilder::share_group), how often the group has
+    /// given it out, this time included.
+    pub fn delivery_count(&self) -> Option<u16> {
+        self.delivery_count
+    }
+
+    pub(crate) fn delivered(mut self, count: u16) -> Self {
+        self.delivery_count = Some(count);
+        self
     }
 
     /// What to commit once this record and all before it are processed.

@@ -88,14 +88,43 @@ impl BatchStream {
         partition: &TopicPartition,
         range: Range<i64>,
     ) -> Result<Option<Decoded>> {
+        let at = range.start.saturating_add(1);
+        self.take(decoder, partition, range)
+            .map_err(|(error, header)| match header {
+                Some(header) => {
+                    let next = header.next_offset().max(at);
+                    error.advise(format_args!("to skip it, seek to offset {next}"))
+                }
+                None => error.advise(format_args!("to skip it, seek to offset {at} or later")),
+            })
+    }
+
+    /// As `next`, for a reader that cannot seek. A bad batch is taken, and its error comes with the
+    /// offset after it.
+    pub fn next_or_skip(
+        &mut self,
+        decoder: &mut Decoder,
+        partition: &TopicPartition,
+        range: Range<i64>,
+    ) -> Result<Option<Decoded>, (Error, i64)> {
+        self.take(decoder, partition, range)
+            .map_err(|(error, header)| {
+                let whole = (self.bytes.len(), i64::MAX);
+                let (size, next) = header.map_or(whole, |it| (it.size, it.next_offset()));
+                self.bytes.advance(size);
+                (error, next)
+            })
+    }
+
+    fn take(
+        &mut self,
+        decoder: &mut Decoder,
+        partition: &TopicPartition,
+        range: Range<i64>,
+    ) -> Result<Option<Decoded>, (Error, Option<BatchHeader>)> {
         let header = BatchHeader::peek(&self.bytes).map_err(|error| {
-            error
-                .context(format_args!("cannot read {partition}"))
-                .advise(format_args!(
-                    "to skip it, seek to offset {} or later",
-                    range.start.saturating_add(1)
-                ))
-                .at(partition)
+            let error = error.context(format_args!("cannot read {partition}"));
+            (error.at(partition), None)
         })?;
         let Some(header) = header else {
             return Ok(None);
@@ -109,7 +138,7 @@ impl BatchStream {
         if header.base_offset < range.end {
             let visible = self
                 .visible(decoder, &header, &range)
-                .map_err(|fault| describe(fault, &header, partition, range.start))?;
+                .map_err(|fault| (describe(fault, &header, partition), Some(header)))?;
             decoded.batch = visible.map(|visible| Batch {
                 partition: partition.clone(),
                 records: visible.records,
@@ -235,18 +264,15 @@ fn is_abort_marker(mut records: &[u8], header: &BatchHeader) -> Result<bool, Unr
     }
 }
 
-fn describe(fault: Unreadable, header: &BatchHeader, partition: &TopicPartition, at: i64) -> Error {
+fn describe(fault: Unreadable, header: &BatchHeader, partition: &TopicPartition) -> Error {
     let (kind, problem) = match fault {
-        Unreadable::Damaged(why) => (ErrorKind::Corrupt, format!("is corrupt: {why};")),
+        Unreadable::Damaged(why) => (ErrorKind::Corrupt, format!("is corrupt: {why}")),
         Unreadable::OverCap(cap) => (
             ErrorKind::TooLarge,
-            format!("inflates to more than {cap} bytes; raise max_decompressed_bytes, or"),
+            format!("inflates to more than {cap} bytes; raise max_decompressed_bytes"),
         ),
     };
-    let message = format!(
-        "the record batch at offset {} of {partition} {problem} to skip it, seek to offset {}",
-        header.base_offset,
-        header.next_offset().max(at.saturating_add(1)),
-    );
+    let offset = header.base_offset;
+    let message = format!("the record batch at offset {offset} of {partition} {problem}");
     Error::new(kind, message).at(partition)
 }

@@ -91,8 +91,11 @@ apis! {
     DescribeProducersRequest DescribeProducers 0..=0, throttle_time_ms;
     WriteTxnMarkersRequest WriteTxnMarkers 1..=1;
     OffsetDeleteRequest OffsetDelete 0..=0, throttle_time_ms;
+    ShareGroupHeartbeatRequest ShareGroupHeartbeat 1..=1, throttle_time_ms;
+    ShareFetchRequest ShareFetch 1..=2, throttle_time_ms;
+    ShareAcknowledgeRequest ShareAcknowledge 1..=2, throttle_time_ms;
     ShareGroupDescribeRequest ShareGroupDescribe 1..=1, throttle_time_ms;
-    DescribeShareGroupOffsetsRequest DescribeShareGroupOffsets 0..=0, throttle_time_ms;
+    DescribeShareGroupOffsetsRequest DescribeShareGroupOffsets 0..=1, throttle_time_ms;
     AlterShareGroupOffsetsRequest AlterShareGroupOffsets 0..=0, throttle_time_ms;
     DeleteShareGroupOffsetsRequest DeleteShareGroupOffsets 0..=0, throttle_time_ms;
     GetTelemetrySubscriptionsRequest GetTelemetrySubscriptions 0..=0, throttle_time_ms;

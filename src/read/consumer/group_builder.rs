@@ -28,7 +28,7 @@ pub struct GroupConsumerBuilder {
     pub(crate) settings: ConsumerSettings,
     pub(crate) group: GroupSettings,
     pub(crate) time: TimeSettings,
-    stop: Stop,
+    pub(crate) stop: Stop,
     pub(crate) max_unacked: Option<usize>,
 }
 

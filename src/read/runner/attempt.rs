@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::dead_letters::DeadLetters;
 use crate::actors::group::Ack;
+use crate::actors::share::Lock;
 use crate::base::error::{Error, Result};
 use crate::base::types::TopicPartition;
 use crate::protocol::record::OwnedRecord;
@@ -11,11 +12,39 @@ use crate::protocol::record::OwnedRecord;
 /// One record that the runner has taken.
 pub(super) struct Work {
     pub record: OwnedRecord,
-    pub ack: Ack,
+    pub claim: Claim,
     pub attempts: u32,
 }
 
+/// What makes a record this member's to handle.
+pub(super) enum Claim {
+    Offset(Ack),
+    Lock(Lock),
+}
+
 impl Work {
+    pub fn new(record: OwnedRecord, claim: Claim) -> Self {
+        Self {
+            record,
+            claim,
+            attempts: 0,
+        }
+    }
+
+    /// False once the record is to be read again, here or elsewhere.
+    pub fn is_current(&self) -> bool {
+        match &self.claim {
+            Claim::Offset(ack) => ack.is_current(),
+            Claim::Lock(lock) => lock.is_held(),
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        let (record, length) = (&self.record, |it: Option<&[u8]>| it.map_or(0, <[u8]>::len));
+        let headers = (record.headers()).map(|it| it.name_bytes().len() + length(it.value()));
+        length(record.key()) + length(record.value()) + headers.sum::<usize>()
+    }
+
     pub fn place(&self) -> (TopicPartition, i64) {
         (self.record.partition().clone(), self.record.offset())
     }

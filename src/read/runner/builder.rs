@@ -4,15 +4,18 @@ use std::time::Duration;
 
 use super::attempt::Policy;
 use super::dead_letters::DeadLetters;
+use super::input::{Input, Queue};
+use super::room::Room;
 use super::run::Runner;
 use super::schedule::Order;
-use super::shares::Shares;
 use crate::actors::group::Topics;
 use crate::actors::produce::Producer;
+use crate::actors::share::ShareReader;
 use crate::base::error::{Error, Result};
+use crate::base::types::Stop;
 use crate::client::Client;
 use crate::config::{FOR_EVER, GroupSettings};
-use crate::read::consumer::{GroupConsumer, GroupConsumerBuilder, Overrides};
+use crate::read::consumer::{GroupConsumer, GroupConsumerBuilder, Overrides, ShareConsumer};
 
 /// Configures a [`Runner`]. It starts from the client's properties, if it was given any.
 #[derive(Clone, Debug)]
@@ -20,7 +23,8 @@ use crate::read::consumer::{GroupConsumer, GroupConsumerBuilder, Overrides};
 pub struct RunnerBuilder {
     consumer: GroupConsumerBuilder,
     concurrency: usize,
-    order: Order,
+    order: Option<Order>,
+    is_share_group: bool,
     retries: u32,
     backoff: (Duration, Duration),
     dead_letters: Option<String>,
@@ -32,7 +36,8 @@ impl Runner {
         RunnerBuilder {
             consumer: GroupConsumer::builder(client, group),
             concurrency: 16,
-            order: Order::Key,
+            order: None,
+            is_share_group: false,
             retries: 7,
             backoff: (Duration::from_millis(100), Duration::from_secs(10)),
             dead_letters: None,
@@ -56,15 +61,26 @@ impl RunnerBuilder {
         self
     }
 
+    /// Makes the group a share group, as a [`ShareConsumer`] has, so that several runners can work on
+    /// one partition. A record is accepted when it is handled or is a dead letter.
+    ///
+    /// Of the [`consumer`](Self::consumer)'s settings it takes those that a [`ShareConsumer`] has,
+    /// and `drain_timeout` and `max_unacked`.
+    pub fn share_group(mut self) -> Self {
+        self.is_share_group = true;
+        self
+    }
+
     /// How many calls of the handler may be under way. Default 16, and at least 1.
     pub fn concurrency(mut self, handlers: usize) -> Self {
         self.concurrency = handlers.max(1);
         self
     }
 
-    /// Default [`Order::Key`].
+    /// Default [`Order::Key`]. In a share group it is [`Order::Unordered`], and any other holds only
+    /// among the records that this member has at one time.
     pub fn order(mut self, order: Order) -> Self {
-        self.order = order;
+        self.order = Some(order);
         self
     }
 
@@ -115,17 +131,34 @@ impl RunnerBuilder {
         };
         let enough = self.concurrency.saturating_mul(32).max(1024);
         let max_unacked = *consumer.max_unacked.get_or_insert(enough);
-        let overrides = Overrides {
-            whole_batches: true,
-            lists_finished: true,
-            ..Overrides::default()
+        let (drain_timeout, max_bytes) =
+            (consumer.group.drain_timeout, consumer.settings.buffer_bytes);
+        let (input, order) = if self.is_share_group {
+            let queue = Queue {
+                reader: share_reader(consumer)?,
+                concurrency: self.concurrency,
+                max_records: max_unacked,
+                max_bytes,
+                records: 0,
+                bytes: 0,
+            };
+            (Input::Queue(Box::new(queue)), Order::Unordered)
+        } else {
+            let feed = consumer.build_feed(Overrides {
+                whole_batches: true,
+                lists_finished: true,
+                ..Overrides::default()
+            })?;
+            (
+                Input::Group(Box::new(feed), Room::new(max_unacked, max_bytes)),
+                Order::Key,
+            )
         };
         Ok(Runner {
-            shares: Shares::new(max_unacked, consumer.settings.buffer_bytes),
-            drain_timeout: consumer.group.drain_timeout,
-            feed: consumer.build_feed(overrides)?,
+            input,
+            drain_timeout,
             concurrency: self.concurrency,
-            order: self.order,
+            order: self.order.unwrap_or(order),
             policy: Policy {
                 retries: self.retries,
                 backoff: self.backoff,
@@ -133,4 +166,19 @@ impl RunnerBuilder {
             },
         })
     }
+}
+
+fn share_reader(member: GroupConsumerBuilder) -> Result<ShareReader> {
+    if member.stop != Stop::Never {
+        return Err(Error::config(
+            "a share group has no position at which to `stop`; end the run with its wakeup handle",
+        ));
+    }
+    let mut builder = ShareConsumer::builder(&member.client, member.group_id)
+        .topics(member.topics)
+        .max_poll_interval(member.group.max_poll_interval);
+    builder.settings = member.settings;
+    (member.pattern.into_iter())
+        .fold(builder, |builder, pattern| builder.pattern(pattern))
+        .build_reader()
 }

@@ -3,9 +3,10 @@
 mod attempt;
 mod builder;
 mod dead_letters;
+mod input;
+mod room;
 mod run;
 mod schedule;
-mod shares;
 
 pub use self::builder::RunnerBuilder;
 pub(crate) use self::dead_letters::letter_notes;

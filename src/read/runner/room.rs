@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use crate::base::types::TopicPartition;
 
 /// Half of the records are a pool that any partition may fill. Past that each has a share of its own.
-pub(super) struct Shares {
+pub(super) struct Room {
     max_records: usize,
     max_bytes: usize,
     pub partitions: usize,
@@ -15,7 +15,7 @@ pub(super) struct Shares {
     held: HashSet<TopicPartition>,
 }
 
-impl Shares {
+impl Room {
     pub fn new(max_records: usize, max_bytes: usize) -> Self {
         Self {
             max_records,
@@ -87,25 +87,25 @@ mod tests {
 
     #[test]
     fn stuck_partitions_leave_room_for_the_last() {
-        let mut shares = Shares::new(1000, usize::MAX);
-        shares.partitions = 10;
+        let mut room = Room::new(1000, usize::MAX);
+        room.partitions = 10;
         for number in 0..9 {
             let partition = TopicPartition::new("t", number);
-            while !shares.take(&partition, shares.delivery_size(), 0) {}
+            while !room.take(&partition, room.delivery_size(), 0) {}
         }
-        assert!(shares.records + shares.delivery_size() <= 1000);
+        assert!(room.records + room.delivery_size() <= 1000);
         let last = TopicPartition::new("t", 9);
-        assert!(shares.take(&last, shares.delivery_size(), 0) && shares.release().is_empty());
-        shares.give_back(&last, 0);
-        assert_eq!(shares.release(), [last]);
+        assert!(room.take(&last, room.delivery_size(), 0) && room.release().is_empty());
+        room.give_back(&last, 0);
+        assert_eq!(room.release(), [last]);
     }
 
     #[test]
     fn over_the_byte_budget_a_partition_gets_one_record_at_a_time() {
-        let (mut shares, partition) = (Shares::new(1000, 100), TopicPartition::new("t", 0));
-        assert!(shares.take(&partition, 2, 120));
-        assert_eq!((shares.delivery_size(), shares.release()), (1, vec![]));
-        shares.give_back(&partition, 60);
-        assert_eq!(shares.release(), [partition]);
+        let (mut room, partition) = (Room::new(1000, 100), TopicPartition::new("t", 0));
+        assert!(room.take(&partition, 2, 120));
+        assert_eq!((room.delivery_size(), room.release()), (1, vec![]));
+        room.give_back(&partition, 60);
+        assert_eq!(room.release(), [partition]);
     }
 }

@@ -1,6 +1,6 @@
-//! The runner's loop: from the feed, through the schedule, to the handlers.
+//! The runner's loop: from the input, through the schedule, to the handlers.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -12,16 +12,15 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::Sleep;
 
 use super::attempt::{Policy, Work};
+use super::input::{Input, News};
 use super::schedule::{Order, Schedule, Turn};
-use super::shares::Shares;
-use crate::actors::fetch::{Event, Hold, WakeupHandle};
+use crate::actors::fetch::WakeupHandle;
 use crate::actors::group::Finished;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::after;
 use crate::base::types::TopicPartition;
-use crate::protocol::record::{Batch, OwnedRecord};
+use crate::protocol::record::OwnedRecord;
 use crate::protocol::trace::{self, Trace};
-use crate::read::feed::Feed;
 
 /// For the last commit and for leaving, once the handlers are done.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -44,8 +43,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 /// # handover::unstable::sample::run_group("billing", &["orders"], async |c| sample(c.clone()).await);
 /// ```
 pub struct Runner {
-    pub(super) feed: Feed,
-    pub(super) shares: Shares,
+    pub(super) input: Input,
     pub(super) policy: Policy,
     pub(super) concurrency: usize,
     pub(super) order: Order,
@@ -55,7 +53,7 @@ pub struct Runner {
 impl Runner {
     /// A handle with which any thread can make [`run`](Self::run) drain and return.
     pub fn wakeup_handle(&self) -> WakeupHandle {
-        self.feed.wakeup_handle()
+        self.input.wakeup_handle()
     }
 
     /// Calls `handler` for each record, at least once, until there is a wakeup, the consumer's `stop`
@@ -75,9 +73,8 @@ impl Runner {
     {
         let policy = self.policy;
         let mut intake = Intake {
-            retry_timer: Box::pin(self.feed.client().runtime().sleep(Duration::ZERO)),
-            feed: self.feed,
-            shares: self.shares,
+            retry_timer: Box::pin(self.input.client().runtime().sleep(Duration::ZERO)),
+            input: self.input,
             schedule: Schedule::new(self.order, Finished::MAX_GAPS),
             drain_timeout: self.drain_timeout,
             failing: BTreeMap::new(),
@@ -89,7 +86,7 @@ impl Runner {
         // Better refused now than at the first failure, which may be months away.
         let _open = match &policy.dead_letters {
             Some(letters) => {
-                let wakeup = intake.feed.wakeup_handle();
+                let wakeup = intake.input.wakeup_handle();
                 let woken = |cx: &mut Context<'_>| match wakeup.take_or_register(cx) {
                     true => Poll::Ready(()),
                     false => Poll::Pending,
@@ -136,7 +133,7 @@ impl Runner {
                 calls.push(call(turn));
                 busy = true;
             }
-            busy |= intake.release();
+            busy |= intake.input.release();
             if intake.is_over(calls.is_empty() && letters.is_empty(), cx) {
                 return Poll::Ready(());
             }
@@ -149,7 +146,7 @@ impl Runner {
         .await;
         let failure = intake.failure.take().or_else(|| intake.first_failing());
         drop((calls, letters, intake.schedule));
-        match (failure, intake.feed.close(CLOSE_TIMEOUT).await) {
+        match (failure, intake.input.close(CLOSE_TIMEOUT).await) {
             (Some(why), Err(also)) => Err(why.advise(format_args!("closing failed too: {also}"))),
             (failure, closed) => failure.map_or(closed, Err),
         }
@@ -167,8 +164,7 @@ impl fmt::Debug for Runner {
 
 /// All of a run that does not depend on the handler's type.
 struct Intake {
-    feed: Feed,
-    shares: Shares,
+    input: Input,
     schedule: Schedule<Work>,
     drain_timeout: Duration,
     retry_timer: Pin<Box<Sleep>>,
@@ -176,7 +172,7 @@ struct Intake {
     failing: BTreeMap<(TopicPartition, i64), Error>,
     /// The input has reached its stop.
     finished: bool,
-    /// The feed would only repeat a fatal error.
+    /// The input would only repeat a fatal error.
     broken: bool,
     /// The end of the drain, once the run is stopping.
     deadline: Option<Pin<Box<Sleep>>>,
@@ -184,18 +180,15 @@ struct Intake {
 }
 
 impl Intake {
-    /// Takes in what the feed has. True if it should be called again without waiting.
+    /// Takes in what the input has. True if it should be called again without waiting.
     fn poll_input(&mut self, cx: &mut Context<'_>) -> bool {
-        // While it drains, the member still answers rebalances.
-        let records = match self.deadline {
-            _ if self.broken => return false,
-            Some(_) => 0,
-            None => self.shares.delivery_size(),
-        };
-        let Poll::Ready(event) = self.feed.poll_at_most(records, cx) else {
+        if self.broken {
+            return false;
+        }
+        let Poll::Ready(news) = self.input.poll(self.deadline.is_some(), cx) else {
             return false;
         };
-        if let Err(error) = event.and_then(|event| self.handle_event(event)) {
+        if let Err(error) = news.map(|news| self.handle_news(news)) {
             let heals = matches!(
                 error.kind(),
                 ErrorKind::UnknownTopic | ErrorKind::Authorization
@@ -221,68 +214,32 @@ impl Intake {
         })
     }
 
-    /// Lets the partitions that have room again deliver. True if there were any.
-    fn release(&mut self) -> bool {
-        let free = self.shares.release();
-        for partition in &free {
-            self.feed.hold(partition, Hold::Backlog, false);
-        }
-        !free.is_empty()
-    }
-
-    fn handle_event(&mut self, event: Event) -> Result<()> {
-        match event {
-            Event::Records(batch) => self.take(&batch)?,
-            Event::Assigned(gained) => {
+    fn handle_news(&mut self, news: News) {
+        match news {
+            News::Work(work) => {
+                for work in work {
+                    let line = self.schedule.line_of(work.record.key());
+                    (self.schedule).push(&work.record.partition().clone(), line, work);
+                }
+            }
+            News::Gained(gained) => {
                 self.finished &= gained.is_empty();
                 // Another member may have finished those records meanwhile.
                 self.failing
                     .retain(|(partition, _), _| !gained.contains(partition));
-                self.shares.partitions = self.feed.staying().len();
             }
-            Event::Revoking(gone) | Event::Lost(gone) => {
-                let gone = HashSet::<_>::from_iter(gone);
-                self.cut(|partition| gone.contains(partition), None);
-                self.shares.partitions = self.feed.staying().len();
-            }
-            Event::Reset {
-                partition,
-                from,
-                position,
-                cause,
-            } => tracing::warn!(%partition, from, position, ?cause, "the position jumped"),
-            Event::Finished => self.finished = true,
-            Event::Wakeup => self.stop(None),
-            _ => {}
+            News::Gone(gone) => self.cut(|partition| gone.contains(partition), None),
+            News::Finished => self.finished = true,
+            News::Wakeup => self.stop(None),
+            News::Nothing => {}
         }
-        Ok(())
-    }
-
-    fn take(&mut self, batch: &Batch) -> Result<()> {
-        let (partition, mut records, mut bytes) = (batch.partition(), 0, 0);
-        let tracked = batch.iter().zip(self.feed.progress.track(batch)?);
-        // The others were finished by an earlier owner.
-        for (record, ack) in tracked.filter(|(_, ack)| ack.is_current()) {
-            let (line, record) = (self.schedule.line_of(record.key()), batch.own(record));
-            (records, bytes) = (records + 1, bytes + size(&record));
-            let work = Work {
-                record,
-                ack: ack.quiet(),
-                attempts: 0,
-            };
-            self.schedule.push(partition, line, work);
-        }
-        if records > 0 && self.shares.take(partition, records, bytes) {
-            self.feed.hold(partition, Hold::Backlog, true);
-        }
-        Ok(())
     }
 
     /// The next record that is still this member's to handle.
     fn begin(&mut self) -> Option<Turn<Work>> {
         loop {
             let turn = self.schedule.begin()?;
-            if turn.item.ack.is_current() {
+            if turn.item.is_current() {
                 return Some(turn);
             }
             let work = self.schedule.finish(turn);
@@ -294,7 +251,7 @@ impl Intake {
     fn retry(&mut self, turn: Turn<Work>, why: &Error, policy: &Policy) -> Option<Turn<Work>> {
         let work = &turn.item;
         // The next owner has attempts of its own.
-        let left = if work.ack.is_current() {
+        let left = if work.is_current() {
             self.failing.insert(work.place(), work.blame(why.clone()));
             let Some(pause) = policy.pause(work, why) else {
                 return Some(turn);
@@ -317,19 +274,19 @@ impl Intake {
         if !self.failing.is_empty() {
             self.failing.remove(&work.place());
         }
-        self.shares
-            .give_back(work.record.partition(), size(&work.record));
-        work.ack.ack();
+        self.input.finish(work, true);
     }
 
-    /// Begins no more records. Those that have failed get a sixth of the drain for their retries, so
+    /// Takes no more records. Those that have failed get a sixth of the drain for their retries, so
     /// that a passing failure does not fail the run.
     fn stop(&mut self, failure: Option<Error>) {
         self.failure = self.failure.take().or(failure);
         if self.deadline.is_none() {
-            let runtime = self.feed.client().runtime();
+            let runtime = self.input.client().runtime();
             self.deadline = Some(Box::pin(runtime.sleep(self.drain_timeout)));
-            self.cut(|_| true, Some(after(self.drain_timeout / 6)));
+            if !self.input.is_queue() {
+                self.cut(|_| true, Some(after(self.drain_timeout / 6)));
+            }
         }
     }
 
@@ -339,32 +296,28 @@ impl Intake {
     }
 
     fn first_failing(&self) -> Option<Error> {
-        let held = self.feed.staying();
-        let (_, why) = self.failing.iter().find(|((p, _), _)| held.contains(p))?;
+        let (_, why) = self.failing.iter().find(|((p, _), _)| self.input.has(p))?;
         let advice = "the run stopped before it was finished, so the next owner tries it again";
         Some(why.clone().advise(advice))
     }
 
     fn give_back(&mut self, unhandled: impl IntoIterator<Item = Work>) {
-        for Work { record, ack, .. } in unhandled {
-            self.shares.give_back(record.partition(), size(&record));
-            ack.give_back();
+        for work in unhandled {
+            if self.input.is_queue() && !work.is_current() {
+                self.failing.remove(&work.place());
+            }
+            self.input.finish(work, false);
         }
     }
 
     fn is_over(&mut self, idle: bool, cx: &mut Context<'_>) -> bool {
         let idle = idle && self.schedule.next_due().is_none();
         match &mut self.deadline {
-            Some(deadline) => idle || deadline.as_mut().poll(cx).is_ready(),
+            Some(deadline) => {
+                (idle && (self.broken || !self.input.expects_more()))
+                    || deadline.as_mut().poll(cx).is_ready()
+            }
             None => idle && self.finished,
         }
     }
-}
-
-fn size(record: &OwnedRecord) -> usize {
-    let length = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
-    let headers = record
-        .headers()
-        .map(|h| h.name_bytes().len() + length(h.value()));
-    length(record.key()) + length(record.value()) + headers.sum::<usize>()
 }

@@ -129,11 +129,7 @@ impl Outgoing {
 }
 
 pub(super) fn refusal(partition: &TopicPartition, code: ErrorCode, detail: Option<&str>) -> Error {
-    let error = Error::broker(code, format_args!("write to {partition}"));
-    match detail {
-        Some(detail) => error.advise(format_args!("the broker says: {detail}")),
-        None => error,
-    }
+    Error::broker(code, format_args!("write to {partition}")).quote(detail)
 }
 
 /// The error of the records that `halt` keeps from being sent. It must not look like one record's

@@ -697,6 +697,76 @@ layouts! {
             }],
         }],
     }
+    ShareGroupHeartbeat(1..=1, flexible 0) {
+        throttle_time_ms: Int32,
+        error_code: Int16,
+        error_message: String,
+        member_id: String,
+        member_epoch: Int32,
+        heartbeat_interval_ms: Int32,
+        assignment: ({
+            topic_partitions: [{
+                topic_id: Uuid,
+                partitions: [Int32],
+            }],
+        }),
+    }
+    ShareFetch(1..=2, flexible 0) {
+        throttle_time_ms: Int32,
+        error_code: Int16,
+        error_message: String,
+        acquisition_lock_timeout_ms: Int32,
+        responses: [{
+            topic_id: Uuid,
+            partitions: [{
+                partition_index: Int32,
+                error_code: Int16,
+                error_message: String,
+                acknowledge_error_code: Int16,
+                acknowledge_error_message: String,
+                current_leader: {
+                    leader_id: Int32,
+                    leader_epoch: Int32,
+                },
+                records: Bytes,
+                acquired_records: [{
+                    first_offset: Int64,
+                    last_offset: Int64,
+                    delivery_count: Int16,
+                }],
+            }],
+        }],
+        node_endpoints: [{
+            node_id: Int32,
+            host: String,
+            port: Int32,
+            rack: String,
+        }],
+    }
+    ShareAcknowledge(1..=2, flexible 0) {
+        throttle_time_ms: Int32,
+        error_code: Int16,
+        error_message: String,
+        acquisition_lock_timeout_ms(2..): Int32,
+        responses: [{
+            topic_id: Uuid,
+            partitions: [{
+                partition_index: Int32,
+                error_code: Int16,
+                error_message: String,
+                current_leader: {
+                    leader_id: Int32,
+                    leader_epoch: Int32,
+                },
+            }],
+        }],
+        node_endpoints: [{
+            node_id: Int32,
+            host: String,
+            port: Int32,
+            rack: String,
+        }],
+    }
     ShareGroupDescribe(1..=1, flexible 0) {
         throttle_time_ms: Int32,
         groups: [{
@@ -725,7 +795,7 @@ layouts! {
             authorized_operations: Int32,
         }],
     }
-    DescribeShareGroupOffsets(0..=0, flexible 0) {
+    DescribeShareGroupOffsets(0..=1, flexible 0) {
         throttle_time_ms: Int32,
         groups: [{
             group_id: String,
@@ -736,6 +806,7 @@ layouts! {
                     partition_index: Int32,
                     start_offset: Int64,
                     leader_epoch: Int32,
+                    lag(1..): Int64,
                     error_code: Int16,
                     error_message: String,
                 }],
