@@ -54,6 +54,9 @@ mod transactions {}
 #[doc = include_str!("../docs/runner.md")]
 mod runner {}
 
+#[doc = include_str!("../docs/queues.md")]
+mod queues {}
+
 #[doc = include_str!("../docs/operating.md")]
 mod operating {}
 

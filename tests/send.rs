@@ -34,12 +34,13 @@ fn handles<P: Processor>() {
     check!(shareable: Producer, ProducerBuilder, Topic, Receipt, OwnedMessage, WakeupHandle);
     check!(shareable: ConsumerBuilder, GroupConsumerBuilder, RunnerBuilder, TransformerBuilder);
     check!(shareable: Event, Step, Batch, OwnedRecord, Ack, GroupMembership);
+    check!(shareable: ShareConsumerBuilder, ShareEvent, Acquired);
     check!(shareable: Source, SourceBuilder, Snapshot, ReaderSnapshot, SplitUpdate);
     check!(shareable: Sink, SinkBuilder, Prepared);
     check!(shareable: EventTime, Aligner, AlignerBuilder, Monitor, testing::Cluster);
     check!(shareable: ShuffleWriter, ShuffleWriterBuilder, ShuffleTopic, ShuffleEvent);
     check!(shareable: ShuffleStageBuilder, ShuffleReaderBuilder, KeyedReaderBuilder);
-    check!(movable: Consumer, GroupConsumer, Runner, Transformer, Events<'static>);
+    check!(movable: Consumer, GroupConsumer, ShareConsumer, Runner, Transformer, Events<'static>);
     check!(movable: Enumerator, SplitReader, ShuffleStage, ShuffleReader, KeyedReader, Lane);
     check!(movable: Tasks<P>, TasksBuilder<P>, sync::Sender<Batch>, sync::Receiver<Batch>);
 }
@@ -54,6 +55,13 @@ fn connecting(client: &Client) {
 fn handling(transformer: &mut Transformer, partition: &TopicPartition) {
     send(any::<Runner>().run(|_| async { Result::<()>::Ok(()) }));
     send(transformer.seek(partition, any()));
+}
+
+fn queueing(member: &mut ShareConsumer) {
+    send(member.poll());
+    send(member.poll_at_most(1));
+    send(member.commit());
+    send(any::<ShareConsumer>().close(LIMIT));
 }
 
 fn operating(app: &app::App) {

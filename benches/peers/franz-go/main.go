@@ -20,6 +20,7 @@ func main() {
 	debug.SetGCPercent(400)
 	modes := map[string]func(job){
 		"produce": produce, "consume": consume, "transform": transform, "paced": paced, "lifecycle": lifecycle,
+		"queue": queue,
 	}
 	for stdin.Scan() {
 		j := job{}

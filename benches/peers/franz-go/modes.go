@@ -41,6 +41,23 @@ func consume(j job) {
 	})
 }
 
+func queue(j job) {
+	r := reader{connect(append(options(j),
+		kgo.WithPools(&incoming), kgo.ShareGroup(j["group"]), kgo.ShareMaxRecords(10_000))...)}
+	defer r.Close()
+	count := j.number("count")
+	measured(func() string {
+		r.AddConsumeTopics(j["topic"])
+		var t tally
+		for t.count < count {
+			r.poll(background, t.add)
+		}
+		r.MarkAcks(kgo.AckAccept)
+		check(r.FlushAcks(background))
+		return t.findings()
+	})
+}
+
 func transform(j job) {
 	session, err := kgo.NewGroupTransactSession(
 		append(options(j), kgo.ConsumerGroup(j["group"]), kgo.TransactionalID(j["group"]))...)

@@ -42,6 +42,7 @@ public class Bench {
             switch (bench.job.get("mode")) {
                 case "produce" -> bench.produce();
                 case "consume" -> bench.consume();
+                case "queue" -> bench.queue();
                 case "transform" -> bench.transform();
                 case "paced" -> bench.paced();
                 default -> measured(bench::lifecycle);
@@ -82,6 +83,24 @@ public class Bench {
             return findings();
         });
         consumer.close(CLOSE);
+    }
+
+    void queue() throws Exception {
+        var properties = properties();
+        properties.put("group.id", job.get("group"));
+        properties.put("fetch.max.wait.ms", job.get("wait"));
+        properties.put("max.poll.records", "10000");
+        int total = number("count");
+        try (var member = new KafkaShareConsumer<>(properties, new ByteBufferDeserializer(), new ByteBufferDeserializer())) {
+            measured(() -> {
+                member.subscribe(List.of(job.get("topic")));
+                while (count < total) {
+                    for (var record : member.poll(PATIENCE)) add(record);
+                }
+                member.commitSync();
+                return findings();
+            });
+        }
     }
 
     void transform() throws Exception {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use handover::{
-    Client, Consumer, Error, ErrorKind, Event, GroupConsumer, GroupProtocol, Message, OffsetReset,
-    Producer, Sasl, Start, Stop, TopicPartition,
+    Admin, Client, Consumer, Error, ErrorKind, Event, GroupConsumer, GroupProtocol, Message,
+    OffsetReset, Producer, Sasl, ShareConsumer, ShareEvent, Start, Stop, TopicPartition,
 };
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::{CreateAclsRequest, DescribeAclsRequest};
@@ -186,4 +186,47 @@ async fn a_topic_that_is_allowed_late_starts_where_the_setting_says() {
         allow(READ, TOPIC, &late).await;
         assert_eq!(start_of(&late).await, 1);
     }
+}
+
+#[tokio::test]
+async fn a_share_group_is_refused_without_the_right_to_it_and_read_once_an_administrator_has_made_it()
+ {
+    let (topic, group, nobody) = (topic_allowing(READ).await, unique("queue"), nobody().await);
+    let member = || {
+        ShareConsumer::builder(&nobody, &group)
+            .topics([&topic])
+            .build()
+            .unwrap()
+    };
+    assert_refused(
+        async { member().poll().await.unwrap_err() },
+        "group",
+        &group,
+    )
+    .await;
+    allow(READ, GROUP, &group).await;
+    let error = within(PATIENCE, member().poll()).await.unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .contains("DescribeConfigs and AlterConfigs"),
+        "{error}"
+    );
+
+    let root = Client::connect(secured().await.direct_bootstrap())
+        .await
+        .unwrap();
+    let producer = Producer::builder(&root).build().unwrap();
+    producer
+        .send_and_wait(&topic, Message::new().value("a"))
+        .await
+        .unwrap();
+    let start = [(TopicPartition::new(&*topic, 0), 0)];
+    Admin::new(&root)
+        .set_share_group_offsets(&group, &start)
+        .await
+        .remove(0)
+        .unwrap();
+    let event = within(PATIENCE, member().poll()).await.unwrap();
+    assert!(matches!(event, ShareEvent::Records(_)), "{event:?}");
 }

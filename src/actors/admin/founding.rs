@@ -3,13 +3,16 @@
 //! Where a share group starts and whether it sees aborted records are its own settings, which no
 //! request of a member carries. Kafka's defaults skip what a topic already holds, and deliver aborted records.
 
-use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use kafka_protocol::messages::{
+    DescribeConfigsRequest, DescribeConfigsResponse, ShareGroupHeartbeatRequest,
+};
 
 use super::Admin;
 use super::batch::only;
 use super::configs::ConfigResource;
 use crate::base::error::{ErrorCode, ErrorKind, Result};
 use crate::base::types::{Isolation, OffsetReset};
+use crate::client::cluster::Coordinator;
 use crate::config::ConsumerSettings;
 use crate::protocol::wire;
 
@@ -24,6 +27,11 @@ impl Admin {
         group: &str,
         settings: &ConsumerSettings,
     ) -> Result<()> {
+        let coordinator = Coordinator::for_group(self.cluster(), group);
+        let connection = self
+            .cluster()
+            .retry("find a share group", || coordinator.connection());
+        connection.await?.version::<ShareGroupHeartbeatRequest>()?;
         match self.describe_group(group).await {
             Err(error) if error.code() == Some(ErrorCode::GROUP_ID_NOT_FOUND) => {}
             found => return found.map(drop),

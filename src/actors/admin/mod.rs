@@ -29,8 +29,6 @@ mod topics;
 mod transactions;
 mod users;
 
-use std::collections::BTreeMap;
-
 use kafka_protocol::messages::TopicName;
 
 pub use self::aborts::OpenTransaction;
@@ -110,13 +108,8 @@ fn per_topic<'a, P, T>(
     partitions: impl IntoIterator<Item = (&'a TopicPartition, P)>,
     topic: impl Fn(TopicName, Vec<P>) -> T,
 ) -> Vec<T> {
-    let mut topics = BTreeMap::<_, Vec<_>>::new();
-    for (partition, item) in partitions {
-        topics.entry(partition.topic()).or_default().push(item);
-    }
-    Vec::from_iter(
-        topics
-            .into_iter()
-            .map(|(name, items)| topic(wire::topic_name(name), items)),
-    )
+    let mut items = Vec::from_iter(partitions.into_iter().map(|(it, item)| (it.topic(), item)));
+    items.sort_by_key(|(name, _)| *name);
+    let topics = wire::by_topic(items).into_iter();
+    Vec::from_iter(topics.map(|(name, items)| topic(wire::topic_name(name), items)))
 }

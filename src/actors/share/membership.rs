@@ -138,8 +138,6 @@ impl Membership {
             let age = self.client.settings().client.metadata_max_age;
             self.next_discovery = self.topics.topics.has_pattern().then(|| after(age));
         }
-        let connection = self.coordinator.connection().await?;
-        connection.version::<ShareGroupHeartbeatRequest>()?;
         if !self.is_founded {
             let (admin, profile) = (Admin::new(&self.client), &self.profile);
             (admin.found_share_group(&profile.group, &profile.settings)).await?;

@@ -1,9 +1,7 @@
 //! `handover consume`.
 
-use std::collections::BTreeSet;
-
 use handover::{
-    Checkpoint, Client, Consumer, ErrorCode, ErrorKind, Event, GroupConsumer, Start, Stop,
+    Admin, Checkpoint, Client, Consumer, ErrorCode, ErrorKind, Event, GroupConsumer, Start, Stop,
     TopicPartition,
 };
 
@@ -11,6 +9,7 @@ use crate::args::{Consume, Offset};
 use crate::console::Exit;
 use crate::interrupt::{CLOSE_TIMEOUT, Interrupt};
 use crate::printer::Printer;
+use crate::selection::{Selection, partitions};
 use crate::starts::Starts;
 use crate::stored::Stored;
 
@@ -36,10 +35,21 @@ pub async fn run(
         }
         None => {
             let mut consumer = Consumer::builder(client).build()?;
-            let partitions = interrupt.or(partitions(client, args)).await??;
+            let admin = Admin::new(client);
+            let wanted = args
+                .topics
+                .iter()
+                .map(|it| Selection::new(it, args.partition()));
+            let partitions = interrupt
+                .or(partitions(&admin, &Vec::from_iter(wanted)))
+                .await??;
             let stored = stored_by.map(|group| Stored::new(client, group));
-            let firsts = match &stored {
-                Some(stored) => interrupt.or(stored.starts(partitions)).await??,
+            let firsts = match stored_by {
+                Some(group) => {
+                    interrupt
+                        .or(admin.group_starts(group, partitions))
+                        .await??
+                }
                 None => (partitions.into_iter().map(|it| (it, Start::Earliest))).collect(),
             };
             for (partition, first) in firsts {
@@ -74,23 +84,6 @@ async fn store(stored: &mut Stored, printer: &Printer<'_>) -> handover::Result<(
         }
         _ => Err(error),
     })
-}
-
-async fn partitions(client: &Client, args: &Consume) -> Result<BTreeSet<TopicPartition>, Exit> {
-    let topics: Vec<_> = args.topics.iter().map(String::as_str).collect();
-    let mut partitions = BTreeSet::new();
-    for topic in client.metadata(&topics).await?.topics() {
-        Exit::unless_partition_exists(
-            topic.name(),
-            args.partition(),
-            topic.partitions().len() as i32,
-        )?;
-        let wanted = |partition: &TopicPartition| {
-            args.partition().is_none_or(|p| p == partition.partition())
-        };
-        partitions.extend(topic.topic_partitions().filter(wanted));
-    }
-    Ok(partitions)
 }
 
 enum Input {

@@ -15,6 +15,15 @@ pub struct Selection {
     numbers: Vec<i32>,
 }
 
+impl Selection {
+    pub fn new(topic: &str, partition: Option<i32>) -> Self {
+        Self {
+            topic: topic.into(),
+            numbers: Vec::from_iter(partition),
+        }
+    }
+}
+
 pub fn selection(text: &str) -> Result<Selection, &'static str> {
     let (topic, numbers) = text
         .split_once(':')

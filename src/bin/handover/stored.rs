@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use handover::{Admin, Checkpoint, Client, Result, Start, TopicPartition};
+use handover::{Admin, Checkpoint, Client, Result, TopicPartition};
 
 const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -22,13 +22,6 @@ impl Stored {
             printed: BTreeMap::new(),
             committed: Instant::now(),
         }
-    }
-
-    pub async fn starts(
-        &self,
-        partitions: impl IntoIterator<Item = TopicPartition>,
-    ) -> Result<BTreeMap<TopicPartition, Start>> {
-        self.admin.group_starts(&self.group, partitions).await
     }
 
     /// True if it is time to commit.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use handover::{Admin, Client, ConfigResource};
 use protocol_tests::{Cluster, Process, unique};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -50,6 +51,9 @@ impl Kafka {
             .property("ssl.keystore.type", "PEM")
             .property("ssl.keystore.location", store.display())
             .property("group.initial.rebalance.delay.ms", 0)
+            .property("group.share.min.heartbeat.interval.ms", 100)
+            .property("group.share.heartbeat.interval.ms", 100)
+            .property("share.coordinator.state.topic.num.partitions", 3)
             .property("offsets.topic.num.partitions", 3)
             .property("transaction.state.log.num.partitions", 3)
             // Kernel-sized socket buffers, and deleted topics gone before they are written back.
@@ -90,6 +94,22 @@ impl Kafka {
                 .with("bootstrap", self.cluster.listener("TLS"))
                 .with("ca", self.file("ca.pem").display()),
         }
+    }
+
+    /// The name of a new share group that starts at the oldest records.
+    pub async fn share_group(&self) -> Result<String> {
+        let client = Client::connect(self.cluster.direct_bootstrap()).await?;
+        let group = unique("bench");
+        let settings = [
+            ("share.auto.offset.reset", Some("earliest")),
+            ("share.isolation.level", Some("read_committed")),
+        ];
+        let changes = [(ConfigResource::Group(&group), &settings[..])];
+        Admin::new(&client)
+            .alter_configs(&changes)
+            .await
+            .remove(0)?;
+        Ok(group)
     }
 
     /// A new topic without followers. Each broker leads an equal run of its partitions.

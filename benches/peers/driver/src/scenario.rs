@@ -9,6 +9,8 @@ pub enum Kind {
     Produce,
     Consume,
     Group,
+    /// A share group's member, which accepts every record.
+    Queue,
     Transform,
     Latency,
     Idle,
@@ -88,6 +90,7 @@ fn all(scale: f64) -> Vec<Scenario> {
     );
     all.extend(consume.variants());
     all.push(consume.vary("group", "in a group", 1.0, |s| s.kind = Kind::Group));
+    all.push(consume.vary("queue", "in a share group", 1.0, |s| s.kind = Kind::Queue));
     all.extend([
         basic(
             Kind::Transform,
@@ -167,12 +170,13 @@ impl Scenario {
     pub fn measures_throughput(&self) -> bool {
         matches!(
             self.kind,
-            Kind::Produce | Kind::Consume | Kind::Group | Kind::Transform
+            Kind::Produce | Kind::Consume | Kind::Group | Kind::Queue | Kind::Transform
         )
     }
 
     pub fn is_run_by(&self, client: Client) -> bool {
         match client {
+            Client::Released | Client::Rdkafka if self.kind == Kind::Queue => false,
             Client::Handover | Client::Released => true,
             Client::HandoverC => self.codec == "zstd",
             Client::Floor => {
@@ -227,6 +231,7 @@ impl Scenario {
         match self.kind {
             Kind::Produce => job.with("mode", "produce"),
             Kind::Consume | Kind::Group => job.with("mode", "consume"),
+            Kind::Queue => job.with("mode", "queue"),
             Kind::Transform => job.with("mode", "transform"),
             Kind::Latency => paced.with("burst", 10).with("gap", 1),
             // One record ends the wait, and proves that both clients were alive.

@@ -222,6 +222,9 @@ impl<'a> Trial<'a> {
         if matches!(kind, Kind::Group | Kind::Transform) {
             job = job.with("group", unique("bench"));
         }
+        if kind == Kind::Queue {
+            job = job.with("group", self.kafka.share_group().await?);
+        }
         let checked = async {
             let before = self
                 .kafka

@@ -1,8 +1,8 @@
 //! handover as its README teaches it, with default settings apart from those that all clients share.
 
 use handover::{
-    Client, Compression, Consumer, Event, GroupConsumer, Message, Producer, ProducerBuilder, Start,
-    Step, Stop, Tls, Topic, Transformer, block_on,
+    Client, Compression, Consumer, Event, GroupConsumer, Message, Producer, ProducerBuilder,
+    ShareConsumer, ShareEvent, Start, Step, Stop, Tls, Topic, Transformer, block_on,
 };
 use workload::modes::{self, Reader, Writer};
 use workload::{CLOSE_TIMEOUT, COMMIT_INTERVAL, Fields, Input, Result, Tally, measured};
@@ -11,7 +11,10 @@ use workload::{CLOSE_TIMEOUT, COMMIT_INTERVAL, Fields, Input, Result, Tally, mea
 const PARTITION_BYTES: usize = 1 << 20;
 
 pub fn serve() -> Result {
-    workload::serve(|job| modes::run::<Out, In>(job, transform))
+    workload::serve(|job| match job.text("mode") {
+        "queue" => queue(job),
+        _ => modes::run::<Out, In>(job, transform),
+    })
 }
 
 fn connect(job: &Fields) -> Result<Client> {
@@ -126,6 +129,28 @@ impl Reader for In {
         }
         Ok(())
     }
+}
+
+fn queue(job: &Fields) -> Result {
+    let member = ShareConsumer::builder(&connect(job)?, job.text("group"));
+    let member = member
+        .topics([job.text("topic")])
+        .fetch_max_wait(job.millis("wait"));
+    let (mut member, count) = (member.build()?, job.get("count"));
+    measured(|| {
+        let mut tally = Tally::default();
+        while tally.count < count {
+            if let ShareEvent::Records(records) = block_on(member.poll())? {
+                for record in &records {
+                    tally.add(record.key(), record.value().unwrap_or_default());
+                }
+                records.accept();
+            }
+        }
+        block_on(member.commit())?;
+        Ok(tally.findings())
+    })?;
+    Ok(block_on(member.close(CLOSE_TIMEOUT))?)
 }
 
 fn transform(job: &Fields) -> Result {

@@ -17,7 +17,10 @@ use workload::{
 const PATIENCE: Duration = Duration::from_secs(30);
 
 fn main() -> Result {
-    workload::serve(|job| modes::run::<Out, In>(job, transform))
+    workload::serve(|job| match job.text("mode") {
+        "queue" => queue(job),
+        _ => modes::run::<Out, In>(job, transform),
+    })
 }
 
 fn wait<T>(future: impl Future<Output = krafka::Result<T>>) -> Result<T> {
@@ -163,6 +166,32 @@ impl Reader for In {
             }
         })
     }
+}
+
+fn queue(job: &Fields) -> Result {
+    let builder = (connect(job)?.share_consumer(job.text("group")))
+        .fetch_max_wait(job.millis("wait"))
+        .max_poll_records(10_000)
+        .batch_size(10_000)
+        .metrics_push(false);
+    let (member, count) = (wait(builder.build())?, job.get("count"));
+    measured(|| {
+        wait(async {
+            member.subscribe([job.text("topic")]).await?;
+            let mut tally = Tally::default();
+            while tally.count < count {
+                for record in member.poll(PATIENCE).await? {
+                    tally.add(
+                        record.key.as_deref(),
+                        record.value.as_deref().unwrap_or_default(),
+                    );
+                }
+            }
+            member.commit().await?;
+            Ok(tally.findings())
+        })
+    })?;
+    wait(member.close())
 }
 
 fn transform(job: &Fields) -> Result {
