@@ -34,8 +34,6 @@ mod actors;
 mod base;
 mod client;
 mod config;
-#[cfg(doctest)]
-mod doctests;
 mod protocol;
 mod read;
 #[cfg(feature = "registry")]

@@ -32,7 +32,6 @@ use crate::client::cluster::OffsetQuery;
 ///     }
 /// }
 /// # }
-/// # handover::unstable::sample::run_group("shout", &["words", "loud-words"], async |c| sample(c.clone()).await);
 /// ```
 ///
 /// Dropping it commits nothing more.

@@ -7,8 +7,6 @@ pub mod parsers;
 pub mod produce;
 pub mod properties;
 pub mod record;
-#[cfg(feature = "testing")]
-pub mod sample;
 #[cfg(feature = "key-stores")]
 pub mod security;
 pub mod services;

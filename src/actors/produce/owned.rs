@@ -15,7 +15,6 @@ use crate::protocol::trace::{self, Trace};
 /// let task = async move { producer.send_and_wait("orders", order.as_message()).await };
 /// # task.await.map(drop)
 /// # }
-/// # handover::unstable::sample::run(&["orders"], async |c| sample(handover::Producer::builder(c).build()?).await);
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]

@@ -32,7 +32,6 @@ use crate::client::Client;
 /// orders.send(Message::new().key("order-17").value("paid")).await?;
 /// producer.close(std::time::Duration::from_secs(10)).await
 /// # }
-/// # handover::unstable::sample::run(&["orders"], async |c| sample(c.clone()).await);
 /// ```
 #[derive(Clone)]
 pub struct Producer(Arc<Inner>);

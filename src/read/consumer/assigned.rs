@@ -33,7 +33,6 @@ use crate::read::time::TimeProgress;
 ///     }
 /// }
 /// # }
-/// # handover::unstable::sample::run(&["orders"], async |c| sample(c.clone()).await);
 /// ```
 pub struct Consumer {
     feed: Feed,

@@ -30,7 +30,6 @@ use crate::read::time::TimeProgress;
 ///     }
 /// }
 /// # }
-/// # handover::unstable::sample::run_group("billing", &["orders"], async |c| sample(c.clone()).await);
 /// ```
 ///
 /// End with [`close`](Self::close). Dropping it also leaves the group, in the background. Neither

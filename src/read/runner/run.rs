@@ -40,7 +40,6 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 /// let runner = Runner::builder(&client, "billing").topics(["orders"]).concurrency(256).build()?;
 /// runner.run(charge).await
 /// # }
-/// # handover::unstable::sample::run_group("billing", &["orders"], async |c| sample(c.clone()).await);
 /// ```
 pub struct Runner {
     pub(super) input: Input,

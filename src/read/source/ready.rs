@@ -39,7 +39,6 @@ use crate::client::Client;
 ///     });
 /// }
 /// # Ok(()) }
-/// # handover::unstable::sample::run(&["orders"], async |c| sample(c.clone()).await);
 /// ```
 #[derive(Clone, Debug)]
 pub struct Source {

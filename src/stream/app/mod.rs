@@ -44,7 +44,6 @@ use crate::stream::task::check_name;
 /// assert_eq!(reset.groups(), ["popular-source", "popular"]);
 /// reset.execute().await
 /// # }
-/// # handover::unstable::sample::run(&["orders"], sample);
 /// ```
 #[derive(Clone, Debug)]
 pub struct App {

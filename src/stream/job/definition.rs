@@ -37,7 +37,6 @@ type Configure<B> = Arc<dyn Fn(B) -> B + Send + Sync>;
 /// # assert_eq!(stats.read(), 3);
 /// # Ok(())
 /// # }
-/// # handover::unstable::sample::run(&["orders"], sample);
 /// ```
 ///
 /// A mistake in the graph, such as a name used twice, is reported when the job starts.

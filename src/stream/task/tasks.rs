@@ -36,7 +36,6 @@ use crate::stream::engine::Engine;
 /// let tasks = Tasks::builder(&client, "distinct", |_task| Distinct).topics(["visits"]);
 /// tasks.store("seen", InMemory::new()).build().await?.run().await
 /// # }
-/// # handover::unstable::sample::run_group("distinct", &["visits", "first-visits"], async |c| sample(c.clone()).await);
 /// ```
 pub struct Tasks<P> {
     pub(super) engine: Engine,

@@ -1,9 +1,12 @@
-//! Runs the documentation's samples on the in-memory cluster.
+//! Runs the manual's samples on the in-memory cluster.
 
 use std::time::Duration;
 
-use crate::testing::Cluster;
-use crate::{Admin, Client, ClientBuilder, Message, Producer, Properties, Result};
+use handover::testing::Cluster;
+use handover::{Admin, Client, ClientBuilder, Message, Producer, Properties, Result};
+
+#[cfg(doctest)]
+include!(concat!(env!("OUT_DIR"), "/pages.rs"));
 
 const PARTITIONS: i32 = 3;
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -1,23 +1,8 @@
-//! The manual's samples are compiled only if `src/doctests.rs` lists their page.
-
-use std::fs;
-use std::path::Path;
-
-#[test]
-fn every_page_with_a_rust_sample_is_a_doc_test() {
-    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs");
-    for page in docs.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
-        if fs::read_to_string(&page).is_ok_and(|text| text.contains("```rust")) {
-            let name = page.file_name().unwrap().display();
-            let listed = include_str!("../src/doctests.rs").contains(&format!("/docs/{name}\""));
-            assert!(listed, "add docs/{name} to src/doctests.rs");
-        }
-    }
-}
+//! The table of guarantees names a test for each.
 
 #[test]
 fn every_guarantee_names_a_test_that_exists() {
-    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let entries = |path| {
         std::fs::read_dir(path)
             .unwrap()
@@ -26,7 +11,7 @@ fn every_guarantee_names_a_test_that_exists() {
     let files = entries(root.join("protocol-tests/tests")).flat_map(entries);
     let sources = files.filter(|file| file.extension().is_some_and(|ending| ending == "rs"));
     let tests = String::from_iter(sources.map(|file| std::fs::read_to_string(file).unwrap()));
-    let rows = include_str!("../docs/guarantees.md")
+    let rows = include_str!("../../../docs/guarantees.md")
         .lines()
         .filter(|line| line.starts_with("| "));
     for row in rows.filter(|row| !row.starts_with("| Guarantee")) {
