@@ -91,6 +91,9 @@ impl JobArgs {
             _ = stop => Ok(()),
             () = show_progress(&monitor) => Ok(()),
         };
+        if stderr().is_terminal() {
+            eprint!("\x1b[K");
+        }
         let closed = job.close(CLOSE_TIMEOUT).await;
         ended?;
         // This loses nothing: the next owner redoes whatever a last commit left out.
@@ -125,7 +128,7 @@ impl JobArgs {
 /// Keeps a line up to date on a terminal. Never ends.
 async fn show_progress(monitor: &JobMonitor) {
     while stderr().is_terminal() {
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        tokio::time::sleep(Duration::from_millis(200)).await;
         let (stats, tasks) = (monitor.stats(), monitor.tasks());
         let (read, written) = (stats.read(), stats.written());
         let (active, left) = (tasks.active(), tasks.restore_remaining());

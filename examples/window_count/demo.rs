@@ -27,10 +27,9 @@ pub async fn run() -> Result<()> {
     let cluster = Cluster::start()?;
     cluster.create_topic("events", EVENTS.len() as i32)?;
     let client = Client::connect(cluster.bootstrap()).await?;
+    eprintln!("1/3 writing {EVENTS:?} events to three partitions, up to 10 minutes out of order");
     let expected = generate(&client).await?;
-    eprintln!(
-        "wrote {EVENTS:?} events to three partitions, up to 10 minutes out of order; counting them"
-    );
+    eprintln!("2/3 counting them for each sensor and hour");
 
     let state = tempfile::tempdir().map_err(Error::application)?;
     let words = "window_count --app demo --input events --output counts --key-field sensor --disorder 10m --bounded";
@@ -47,6 +46,7 @@ pub async fn run() -> Result<()> {
     .await?;
     let took = began.elapsed();
 
+    eprintln!("3/3 checking the counts");
     let results = Vec::from_iter(read_results(&client, "counts").await?.iter().map(|result| {
         let (key, number) = (result["key"].as_str(), |name| {
             result[name].as_i64().unwrap_or_default()

@@ -60,7 +60,7 @@ def structure(fields: list[Any], shared: dict[str, Any], spoken: range, indent: 
 
 def main() -> None:
     jar = zipfile.ZipFile(sys.argv[1])
-    apis = re.findall(r"^    \w+Request (\w+) (\d+)\.\.=(\d+)", Path(sys.argv[2]).read_text(), re.M)
+    apis = re.findall(r"^    \w+Request \w+Response (\w+) (\d+)\.\.=(\d+)", Path(sys.argv[2]).read_text(), re.M)
     print(HEADER)
     for api, first, last in apis:
         text = jar.read(f"common/message/{api}Response.json").decode()

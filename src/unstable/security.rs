@@ -1,16 +1,19 @@
 //! The fuzz target for key files and for a broker's side of SCRAM. It panics on a fault.
 
-use crate::client::net::{Certificate, Purpose, Role, read_jks, read_pem};
+use rustls::pki_types::UnixTime;
+
+use crate::client::net::{Certificate, Purpose, Role, read_jks, read_pem, read_pkcs12};
 use crate::client::sasl::start_scram;
 use crate::config::{Login, ScramHash};
 
 const PASSWORD: &str = "secret";
 const NONCE: &str = "nonce";
 
-/// Reads the input as a certificate, as a JKS store, as PEM text, and as a SCRAM challenge with a signature on the next line.
+/// Reads the input as a certificate, as a JKS and a PKCS#12 store, as PEM text, and as a SCRAM challenge with a signature on the next line.
 pub fn parse(data: &[u8]) {
     certificate(data);
     key_store(data);
+    pkcs12(data);
     pem_text(&String::from_utf8_lossy(data));
     login(data);
 }
@@ -20,6 +23,7 @@ fn certificate(der: &[u8]) {
     let Ok(original) = Certificate::parse(der) else {
         return;
     };
+    let _ = original.check_for_broker(UnixTime::now());
     let _ = (original.may_issue(), original.covers("b1.kafka.test"));
     for role in [Role::Issuer, Role::Broker(None), Role::Broker(Some("host"))] {
         let Ok(restated) = original.restate(role) else {
@@ -49,11 +53,33 @@ fn key_store(bytes: &[u8]) {
     }
 }
 
-/// No key password: decrypting is not our code, and takes as long as the file says.
+/// A store with no checksum lets mutations reach its bags.
+fn pkcs12(bytes: &[u8]) {
+    let read = |purpose| read_pkcs12(bytes, Some(PASSWORD), purpose);
+    let (trusted, identity) = (
+        read(Purpose::Trust),
+        read(Purpose::Identity { key_password: None }),
+    );
+    assert!(trusted.as_ref().ok().is_none_or(|it| it.key.is_none()));
+    if let Ok(identity) = identity {
+        assert_eq!(identity.key.is_none(), identity.certificates.is_empty());
+        let trusted = trusted
+            .expect("what opens for one purpose opens for the other")
+            .certificates;
+        assert!(
+            identity
+                .certificates
+                .first()
+                .is_none_or(|leaf| trusted.contains(leaf))
+        );
+    }
+}
+
 fn pem_text(text: &str) {
     let trusted = read_pem(text, Purpose::Trust).ok();
     assert!(trusted.as_ref().is_none_or(|found| found.key.is_none()));
-    if let Ok(identity) = read_pem(text, Purpose::Identity { key_password: None }) {
+    let key_password = Some(PASSWORD);
+    if let Ok(identity) = read_pem(text, Purpose::Identity { key_password }) {
         assert_eq!(
             trusted.map(|found| found.certificates),
             Some(identity.certificates)

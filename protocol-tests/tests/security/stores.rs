@@ -48,6 +48,35 @@ async fn stores_from_openssl_and_keytool_serve_for_mutual_tls() {
 }
 
 #[tokio::test]
+async fn every_cipher_checksum_and_kind_of_password_opens() {
+    pki::make(
+        r#"export="openssl pkcs12 -export -in client.pem -inkey client.key -certfile intermediate.pem"
+        for digest in sha1 sha224 sha384 sha512 sha512-224 sha512-256; do
+            $export -macalg $digest -passout env:STORE -out kind.$digest
+        done
+        $export -nomac -certpbe aes-128-cbc -passout env:STORE -out kind.nomac
+        $export -nomaciter -noiter -passout env:STORE -out kind.once
+        $export -keypbe NONE -certpbe NONE -passout env:STORE -out kind.clear
+        $export -keypbe des-ede3-cbc -certpbe PBE-SHA1-3DES -passout env:STORE -out kind.des
+        $export -passout pass: -out kind.empty
+        $export -legacy -passout pass: -out kind.empty-legacy
+        LC_ALL=C.UTF-8 $export -legacy -passout 'pass:pässwörd of more than one block, 鍵 🔑' -out kind.unicode
+        openssl pkcs8 -topk8 -in client.key -passout env:KEY -scrypt -out kind.scrypt"#,
+    );
+    let kinds = "sha1 sha224 sha384 sha512 sha512-224 sha512-256 nomac once clear des";
+    let passwords = kinds.split(' ').map(|kind| (kind, STORE_PASSWORD)).chain([
+        ("empty", ""),
+        ("empty-legacy", ""),
+        ("unicode", "pässwörd of more than one block, 鍵 🔑"),
+    ]);
+    let stores = passwords
+        .map(|(kind, password)| trusting().key_store(file(&format!("kind.{kind}")), password));
+    for tls in stores.chain([encrypted("kind.scrypt").key_password(KEY_PASSWORD)]) {
+        client("MUTUAL").await.tls(tls).connect().await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn aivens_java_file_connects() {
     make_stores();
     vendors::connects(include_str!("vendors/aiven-java.properties"), "MUTUAL").await;

@@ -207,7 +207,7 @@ impl<R: Api> Future for Reply<R> {
         let throttle = Duration::from_millis(ms);
         peer.counters
             .timings
-            .record(Timed::Throttle(R::KEY), throttle);
+            .record(Timed::Throttle(R::API as i16), throttle);
         if ms > 0 {
             tracing::debug!(broker = %peer.address, ms, "throttled by a quota");
             let _ = commands.send(Command::Mute(Instant::now() + throttle));

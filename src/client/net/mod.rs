@@ -18,4 +18,4 @@ pub(crate) use dial::{Dialer, Resolver, Security};
 #[cfg(feature = "oidc")]
 pub(crate) use tls::Encryptor;
 #[cfg(all(feature = "unstable", feature = "key-stores"))]
-pub(crate) use tls::{Certificate, Purpose, Role, read_jks, read_pem};
+pub(crate) use tls::{Certificate, Purpose, Role, read_jks, read_pem, read_pkcs12};

@@ -7,14 +7,17 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::Request;
+use kafka_protocol::protocol::{Decodable, Encodable};
 
 #[cfg(any(test, feature = "unstable"))]
 pub(crate) use self::erased::{AnyApi, negotiable};
 use crate::base::error::{Error, ErrorKind, Result};
 
 /// A request that this client sends.
-pub(crate) trait Api: Request<Response: Send> + Send + 'static {
+///
+/// kafka-protocol's own `Request` trait needs the broker's half of that crate, which is slow to build.
+pub(crate) trait Api: Encodable + Send + 'static {
+    type Response: Decodable + Send;
     const API: ApiKey;
     /// Ours rather than kafka-protocol's, which lists versions that it cannot encode or that
     /// brokers refuse from ordinary users.
@@ -27,8 +30,9 @@ pub(crate) trait Api: Request<Response: Send> + Send + 'static {
 }
 
 macro_rules! apis {
-    ($($request:ident $api:ident $versions:expr $(, $throttle:ident)?;)*) => {$(
+    ($($request:ident $response:ident $api:ident $versions:expr $(, $throttle:ident)?;)*) => {$(
         impl Api for $request {
+            type Response = $response;
             const API: ApiKey = ApiKey::$api;
             const SPOKEN: RangeInclusive<i16> = $versions;
             $(fn throttle_ms(response: &Self::Response) -> i32 {
@@ -43,63 +47,63 @@ macro_rules! apis {
 
 // Where a cap depends on the cluster's finalized features, the sender applies it.
 apis! {
-    ApiVersionsRequest ApiVersions 0..=4, throttle_time_ms;
-    SaslHandshakeRequest SaslHandshake 1..=1;
-    SaslAuthenticateRequest SaslAuthenticate 0..=2;
-    MetadataRequest Metadata 2..=13, throttle_time_ms;
-    ProduceRequest Produce 3..=13, throttle_time_ms;
-    FetchRequest Fetch 4..=17, throttle_time_ms;
-    ListOffsetsRequest ListOffsets 2..=7, throttle_time_ms;
-    OffsetForLeaderEpochRequest OffsetForLeaderEpoch 3..=4, throttle_time_ms;
-    FindCoordinatorRequest FindCoordinator 1..=3, throttle_time_ms;
-    JoinGroupRequest JoinGroup 1..=9, throttle_time_ms;
-    SyncGroupRequest SyncGroup 0..=5, throttle_time_ms;
-    HeartbeatRequest Heartbeat 0..=4, throttle_time_ms;
-    LeaveGroupRequest LeaveGroup 0..=5, throttle_time_ms;
-    ConsumerGroupHeartbeatRequest ConsumerGroupHeartbeat 0..=1, throttle_time_ms;
-    ConsumerGroupDescribeRequest ConsumerGroupDescribe 0..=1, throttle_time_ms;
-    OffsetCommitRequest OffsetCommit 2..=9, throttle_time_ms;
-    OffsetFetchRequest OffsetFetch 2..=9, throttle_time_ms;
-    InitProducerIdRequest InitProducerId 0..=5, throttle_time_ms;
-    AddPartitionsToTxnRequest AddPartitionsToTxn 0..=3, throttle_time_ms;
-    AddOffsetsToTxnRequest AddOffsetsToTxn 0..=4, throttle_time_ms;
-    EndTxnRequest EndTxn 0..=5, throttle_time_ms;
-    TxnOffsetCommitRequest TxnOffsetCommit 0..=5, throttle_time_ms;
-    DescribeTransactionsRequest DescribeTransactions 0..=0, throttle_time_ms;
-    ListTransactionsRequest ListTransactions 0..=1, throttle_time_ms;
-    CreateTopicsRequest CreateTopics 2..=7, throttle_time_ms;
-    DeleteTopicsRequest DeleteTopics 1..=5, throttle_time_ms;
-    CreatePartitionsRequest CreatePartitions 0..=3, throttle_time_ms;
-    DescribeConfigsRequest DescribeConfigs 1..=4, throttle_time_ms;
-    IncrementalAlterConfigsRequest IncrementalAlterConfigs 0..=1, throttle_time_ms;
-    DeleteRecordsRequest DeleteRecords 0..=2, throttle_time_ms;
-    ListGroupsRequest ListGroups 0..=5, throttle_time_ms;
-    DescribeGroupsRequest DescribeGroups 0..=5, throttle_time_ms;
-    DeleteGroupsRequest DeleteGroups 0..=2, throttle_time_ms;
-    DescribeAclsRequest DescribeAcls 1..=3, throttle_time_ms;
-    CreateAclsRequest CreateAcls 1..=3, throttle_time_ms;
-    DeleteAclsRequest DeleteAcls 1..=3, throttle_time_ms;
-    DescribeClientQuotasRequest DescribeClientQuotas 0..=1, throttle_time_ms;
-    AlterClientQuotasRequest AlterClientQuotas 0..=1, throttle_time_ms;
-    DescribeUserScramCredentialsRequest DescribeUserScramCredentials 0..=0, throttle_time_ms;
-    AlterUserScramCredentialsRequest AlterUserScramCredentials 0..=0, throttle_time_ms;
-    AlterPartitionReassignmentsRequest AlterPartitionReassignments 0..=0, throttle_time_ms;
-    ListPartitionReassignmentsRequest ListPartitionReassignments 0..=0, throttle_time_ms;
-    ElectLeadersRequest ElectLeaders 1..=2, throttle_time_ms;
-    DescribeLogDirsRequest DescribeLogDirs 1..=4, throttle_time_ms;
-    DescribeQuorumRequest DescribeQuorum 0..=2;
-    DescribeProducersRequest DescribeProducers 0..=0, throttle_time_ms;
-    WriteTxnMarkersRequest WriteTxnMarkers 1..=1;
-    OffsetDeleteRequest OffsetDelete 0..=0, throttle_time_ms;
-    ShareGroupHeartbeatRequest ShareGroupHeartbeat 1..=1, throttle_time_ms;
-    ShareFetchRequest ShareFetch 1..=2, throttle_time_ms;
-    ShareAcknowledgeRequest ShareAcknowledge 1..=2, throttle_time_ms;
-    ShareGroupDescribeRequest ShareGroupDescribe 1..=1, throttle_time_ms;
-    DescribeShareGroupOffsetsRequest DescribeShareGroupOffsets 0..=1, throttle_time_ms;
-    AlterShareGroupOffsetsRequest AlterShareGroupOffsets 0..=0, throttle_time_ms;
-    DeleteShareGroupOffsetsRequest DeleteShareGroupOffsets 0..=0, throttle_time_ms;
-    GetTelemetrySubscriptionsRequest GetTelemetrySubscriptions 0..=0, throttle_time_ms;
-    PushTelemetryRequest PushTelemetry 0..=0, throttle_time_ms;
+    ApiVersionsRequest ApiVersionsResponse ApiVersions 0..=4, throttle_time_ms;
+    SaslHandshakeRequest SaslHandshakeResponse SaslHandshake 1..=1;
+    SaslAuthenticateRequest SaslAuthenticateResponse SaslAuthenticate 0..=2;
+    MetadataRequest MetadataResponse Metadata 2..=13, throttle_time_ms;
+    ProduceRequest ProduceResponse Produce 3..=13, throttle_time_ms;
+    FetchRequest FetchResponse Fetch 4..=17, throttle_time_ms;
+    ListOffsetsRequest ListOffsetsResponse ListOffsets 2..=7, throttle_time_ms;
+    OffsetForLeaderEpochRequest OffsetForLeaderEpochResponse OffsetForLeaderEpoch 3..=4, throttle_time_ms;
+    FindCoordinatorRequest FindCoordinatorResponse FindCoordinator 1..=3, throttle_time_ms;
+    JoinGroupRequest JoinGroupResponse JoinGroup 1..=9, throttle_time_ms;
+    SyncGroupRequest SyncGroupResponse SyncGroup 0..=5, throttle_time_ms;
+    HeartbeatRequest HeartbeatResponse Heartbeat 0..=4, throttle_time_ms;
+    LeaveGroupRequest LeaveGroupResponse LeaveGroup 0..=5, throttle_time_ms;
+    ConsumerGroupHeartbeatRequest ConsumerGroupHeartbeatResponse ConsumerGroupHeartbeat 0..=1, throttle_time_ms;
+    ConsumerGroupDescribeRequest ConsumerGroupDescribeResponse ConsumerGroupDescribe 0..=1, throttle_time_ms;
+    OffsetCommitRequest OffsetCommitResponse OffsetCommit 2..=9, throttle_time_ms;
+    OffsetFetchRequest OffsetFetchResponse OffsetFetch 2..=9, throttle_time_ms;
+    InitProducerIdRequest InitProducerIdResponse InitProducerId 0..=5, throttle_time_ms;
+    AddPartitionsToTxnRequest AddPartitionsToTxnResponse AddPartitionsToTxn 0..=3, throttle_time_ms;
+    AddOffsetsToTxnRequest AddOffsetsToTxnResponse AddOffsetsToTxn 0..=4, throttle_time_ms;
+    EndTxnRequest EndTxnResponse EndTxn 0..=5, throttle_time_ms;
+    TxnOffsetCommitRequest TxnOffsetCommitResponse TxnOffsetCommit 0..=5, throttle_time_ms;
+    DescribeTransactionsRequest DescribeTransactionsResponse DescribeTransactions 0..=0, throttle_time_ms;
+    ListTransactionsRequest ListTransactionsResponse ListTransactions 0..=1, throttle_time_ms;
+    CreateTopicsRequest CreateTopicsResponse CreateTopics 2..=7, throttle_time_ms;
+    DeleteTopicsRequest DeleteTopicsResponse DeleteTopics 1..=5, throttle_time_ms;
+    CreatePartitionsRequest CreatePartitionsResponse CreatePartitions 0..=3, throttle_time_ms;
+    DescribeConfigsRequest DescribeConfigsResponse DescribeConfigs 1..=4, throttle_time_ms;
+    IncrementalAlterConfigsRequest IncrementalAlterConfigsResponse IncrementalAlterConfigs 0..=1, throttle_time_ms;
+    DeleteRecordsRequest DeleteRecordsResponse DeleteRecords 0..=2, throttle_time_ms;
+    ListGroupsRequest ListGroupsResponse ListGroups 0..=5, throttle_time_ms;
+    DescribeGroupsRequest DescribeGroupsResponse DescribeGroups 0..=5, throttle_time_ms;
+    DeleteGroupsRequest DeleteGroupsResponse DeleteGroups 0..=2, throttle_time_ms;
+    DescribeAclsRequest DescribeAclsResponse DescribeAcls 1..=3, throttle_time_ms;
+    CreateAclsRequest CreateAclsResponse CreateAcls 1..=3, throttle_time_ms;
+    DeleteAclsRequest DeleteAclsResponse DeleteAcls 1..=3, throttle_time_ms;
+    DescribeClientQuotasRequest DescribeClientQuotasResponse DescribeClientQuotas 0..=1, throttle_time_ms;
+    AlterClientQuotasRequest AlterClientQuotasResponse AlterClientQuotas 0..=1, throttle_time_ms;
+    DescribeUserScramCredentialsRequest DescribeUserScramCredentialsResponse DescribeUserScramCredentials 0..=0, throttle_time_ms;
+    AlterUserScramCredentialsRequest AlterUserScramCredentialsResponse AlterUserScramCredentials 0..=0, throttle_time_ms;
+    AlterPartitionReassignmentsRequest AlterPartitionReassignmentsResponse AlterPartitionReassignments 0..=0, throttle_time_ms;
+    ListPartitionReassignmentsRequest ListPartitionReassignmentsResponse ListPartitionReassignments 0..=0, throttle_time_ms;
+    ElectLeadersRequest ElectLeadersResponse ElectLeaders 1..=2, throttle_time_ms;
+    DescribeLogDirsRequest DescribeLogDirsResponse DescribeLogDirs 1..=4, throttle_time_ms;
+    DescribeQuorumRequest DescribeQuorumResponse DescribeQuorum 0..=2;
+    DescribeProducersRequest DescribeProducersResponse DescribeProducers 0..=0, throttle_time_ms;
+    WriteTxnMarkersRequest WriteTxnMarkersResponse WriteTxnMarkers 1..=1;
+    OffsetDeleteRequest OffsetDeleteResponse OffsetDelete 0..=0, throttle_time_ms;
+    ShareGroupHeartbeatRequest ShareGroupHeartbeatResponse ShareGroupHeartbeat 1..=1, throttle_time_ms;
+    ShareFetchRequest ShareFetchResponse ShareFetch 1..=2, throttle_time_ms;
+    ShareAcknowledgeRequest ShareAcknowledgeResponse ShareAcknowledge 1..=2, throttle_time_ms;
+    ShareGroupDescribeRequest ShareGroupDescribeResponse ShareGroupDescribe 1..=1, throttle_time_ms;
+    DescribeShareGroupOffsetsRequest DescribeShareGroupOffsetsResponse DescribeShareGroupOffsets 0..=1, throttle_time_ms;
+    AlterShareGroupOffsetsRequest AlterShareGroupOffsetsResponse AlterShareGroupOffsets 0..=0, throttle_time_ms;
+    DeleteShareGroupOffsetsRequest DeleteShareGroupOffsetsResponse DeleteShareGroupOffsets 0..=0, throttle_time_ms;
+    GetTelemetrySubscriptionsRequest GetTelemetrySubscriptionsResponse GetTelemetrySubscriptions 0..=0, throttle_time_ms;
+    PushTelemetryRequest PushTelemetryResponse PushTelemetry 0..=0, throttle_time_ms;
 }
 
 /// What one broker offers.
@@ -128,7 +132,7 @@ impl Versions {
     /// The highest version that both sides speak, up to `cap`.
     pub fn pick<R: Api>(&self, cap: i16) -> Result<i16> {
         let (api, ours) = (R::API, *R::SPOKEN.start()..=cap.min(*R::SPOKEN.end()));
-        let problem = match self.offered.get(&R::KEY) {
+        let problem = match self.offered.get(&(api as i16)) {
             Some(theirs) => {
                 let highest = *theirs.end().min(ours.end());
                 if ours.contains(&highest) && theirs.contains(&highest) {

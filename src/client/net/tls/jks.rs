@@ -1,9 +1,9 @@
 //! Java's own key store format, version 2: a list of entries and a keyed SHA-1 of them.
 
 use bytes::Buf;
-use pkcs8::der::Decode;
-use pkcs8::der::Reader;
-use pkcs8::der::asn1::AnyRef;
+use der::Decode;
+use der::Reader;
+use der::asn1::AnyRef;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use sha1::{Digest, Sha1};
 

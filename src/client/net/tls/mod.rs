@@ -9,7 +9,11 @@ mod explain;
 #[cfg(feature = "key-stores")]
 mod jks;
 mod material;
+#[cfg(feature = "key-stores")]
+mod passwords;
 mod pem;
+#[cfg(feature = "key-stores")]
+mod pkcs12;
 mod signing;
 #[cfg_attr(not(feature = "key-stores"), path = "no_stores.rs")]
 mod stores;
@@ -32,7 +36,7 @@ pub(super) use self::explain::explain;
 #[cfg(all(feature = "unstable", feature = "key-stores"))]
 pub(crate) use self::{
     certificate::Certificate, certificate::Role, contents::Purpose, jks::read as read_jks,
-    pem::read as read_pem,
+    pem::read as read_pem, stores::read_pkcs12,
 };
 use super::socket::Socket;
 use crate::base::error::{Error, ErrorKind, Result};
