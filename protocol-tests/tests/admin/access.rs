@@ -174,6 +174,21 @@ async fn the_tools_flags_make_the_acls_that_kafkas_make_and_removal_shows_its_pl
             2,
             "Write",
         ),
+        (
+            format!("acl add -t {ours}:0 --allow-principal User:a"),
+            2,
+            "a topic's name",
+        ),
+        (
+            format!("acl add -t {ours} --allow-principal user:a"),
+            2,
+            "User:NAME",
+        ),
+        (
+            format!("acl add -t {ours} --allow-principal User:a --allow-host localhost"),
+            2,
+            "IP address",
+        ),
         (format!("acl add -t {ours}"), 2, "--allow-principal"),
     ] {
         assert_refused(&words, status, cause).await;

@@ -117,6 +117,21 @@ async fn a_share_group_is_placed_described_reset_and_deleted_around_javas_consum
         [&lag["committed"], &lag["end"], &lag["lag"]],
         [&json!(2), &json!(3), &json!(1)]
     );
+    let shifted = tool(&format!("{reset} {topic} --shift-by -1")).await;
+    assert!(
+        shifted.stderr.contains("cannot be shifted"),
+        "{}",
+        shifted.stderr
+    );
+    let misspelt = tool(&format!(
+        "config alter -G {group} --delete-config share.isolation"
+    ))
+    .await;
+    assert!(
+        misspelt.stderr.contains("has no setting"),
+        "{}",
+        misspelt.stderr
+    );
     let deleted = admin
         .delete_share_group_offsets(&group, &[&unique("missing"), topic])
         .await;

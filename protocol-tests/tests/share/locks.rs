@@ -20,10 +20,15 @@ async fn a_record_stays_locked_through_several_terms_while_another_member_waits(
     let renewals = renewals
         .when(|it: &ShareAcknowledgeRequest| it.is_renew_ack)
         .inject(Fault::None);
-    let (mut member, mut other) = (bed.member(), bed.member());
+    let member = bed.builder().max_poll_interval(Duration::from_millis(1500));
+    let (mut member, mut other) = (member.build().unwrap(), bed.member());
     let records = next(&mut member).await;
+    let work = eventually(PATIENCE, async || {
+        records.renew();
+        renewals.hits() >= 7
+    });
     tokio::select! {
-        () = renewals.await_hits(7) => {}
+        () = work => {}
         event = other.poll() => panic!("{event:?}"),
     }
     assert!(records.is_locked());

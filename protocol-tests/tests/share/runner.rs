@@ -127,4 +127,38 @@ async fn a_call_that_is_cancelled_or_outlasts_the_drain_is_not_accepted() {
     assert_eq!(accept(&mut bed.member(), 2).await, [(1, 3), (3, 3)]);
     let bounded = runner(&bed).consumer(|it| it.stop(Stop::Latest)).build();
     assert_eq!(bounded.unwrap_err().kind(), ErrorKind::Config);
+    assert_says(
+        runner(&bed)
+            .order(handover::Order::Key)
+            .build()
+            .unwrap_err(),
+        "keeps no order",
+    );
+}
+
+#[tokio::test]
+async fn an_outage_far_longer_than_max_poll_interval_uses_up_no_attempt() {
+    let (bed, handled) = (Bed::new(1).await, Mutex::new(Vec::new()));
+    bed.configure(&[SHORT_LOCK]).await;
+    bed.write(0, 0..40).await;
+    let renewals = bed.on_api(ApiKey::ShareAcknowledge).inject(Fault::None);
+    let handler = async |record: OwnedRecord| {
+        if renewals.hits() < 7 {
+            assert_eq!(record.delivery_count(), Some(1));
+            return Err("the database is down");
+        }
+        handled.lock().push(seen(&record));
+        Ok(())
+    };
+    let patient = runner(&bed).retries(u32::MAX);
+    let pause = Duration::from_millis(100);
+    let patient = patient
+        .retry_backoff(pause, pause)
+        .consumer(|it| it.max_poll_interval(5 * pause));
+    tokio::select! {
+        ran = patient.build().unwrap().run(&handler) => panic!("{ran:?}"),
+        () = eventually(PATIENCE, async || handled.lock().len() == 40) => {}
+    }
+    handled.lock().sort_unstable();
+    assert_eq!(handled.into_inner(), once(0..40));
 }

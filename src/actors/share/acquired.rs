@@ -57,6 +57,14 @@ impl Acquired {
         self.lock.is_held()
     }
 
+    /// Says that work on these records goes on. Their locks are renewed for
+    /// [`max_poll_interval`](crate::ShareConsumerBuilder::max_poll_interval) from the last verdict or the last
+    /// such call, so only longer work needs it, such as trying again through an outage.
+    pub fn renew(&self) {
+        let mut state = self.lock.shared.state.lock();
+        state.locks.touch(self.lock.grant, Instant::now());
+    }
+
     /// Gives the record at `offset` its verdict. False if it has one already, or is not one of these.
     pub fn settle(&self, offset: i64, verdict: Verdict) -> bool {
         self.lock.offsets.contains(&offset) && self.lock.settle(offset..offset + 1, verdict) > 0
@@ -77,11 +85,12 @@ impl Acquired {
         self.lock.finish(Verdict::Reject);
     }
 
-    /// Each record with a lock of its own.
+    /// Each record with a lock of its own, whose holder reports what it drops.
     pub(crate) fn split(mut self) -> impl Iterator<Item = (OwnedRecord, Lock)> {
         let records = self.batch.iter().map(|record| {
             let offsets = record.offset()..record.offset() + 1;
-            let lock = Lock::new(&self.lock.shared, self.lock.grant, offsets);
+            let mut lock = Lock::new(&self.lock.shared, self.lock.grant, offsets);
+            lock.is_quiet = true;
             (self.batch.own(record).delivered(self.delivery_count), lock)
         });
         let records = Vec::from_iter(records);
@@ -114,6 +123,7 @@ pub(crate) struct Lock {
     shared: Arc<Shared>,
     grant: GrantId,
     offsets: Range<i64>,
+    is_quiet: bool,
 }
 
 impl Lock {
@@ -122,6 +132,7 @@ impl Lock {
             shared: shared.clone(),
             grant,
             offsets,
+            is_quiet: false,
         }
     }
 
@@ -162,7 +173,7 @@ impl Drop for Lock {
     fn drop(&mut self) {
         if !self.offsets.is_empty() {
             let records = self.settle(self.offsets.clone(), Verdict::Release);
-            if records > 0 {
+            if records > 0 && !self.is_quiet {
                 tracing::warn!(
                     records,
                     "released records that were dropped with no verdict"

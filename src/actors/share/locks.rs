@@ -84,7 +84,7 @@ struct Grant {
     due: Option<(u64, Vec<Span>)>,
     sent: Option<(u64, Vec<Span>)>,
     term: Term,
-    /// When the application last settled any of it, or else when it arrived.
+    /// When the application last settled or renewed any of it, or else when it arrived.
     touched: Instant,
     renewal: Renewal,
     /// Why the lock is gone. The grant stays until all of it is settled, to report what is lost.
@@ -165,9 +165,7 @@ impl Locks {
         self.settlements += 1;
         while let Some(run) = take_first(&mut grant.open, &offsets) {
             count += (run.end - run.start) as usize;
-            if now < grant.term.ends() {
-                grant.touched = now;
-            }
+            grant.touch(now);
             match &grant.lost {
                 Some(cause) => report(&mut self.losses, &grant.place, (run, word), cause),
                 None => {
@@ -180,6 +178,13 @@ impl Locks {
             self.grants.remove(&id);
         }
         count
+    }
+
+    /// Notes that work on a grant goes on.
+    pub fn touch(&mut self, id: GrantId, now: Instant) {
+        if let Some(grant) = self.grants.get_mut(&id) {
+            grant.touch(now);
+        }
     }
 
     /// Releases all that is open, and gives the first of it.
@@ -312,7 +317,7 @@ impl Locks {
                          group's share.renew.acknowledge.enable; raise the group's share.record.lock.duration.ms"
                     ),
                     _ if now - grant.touched >= max_hold => format!(
-                        "its lock ended after max_poll_interval ({max_hold:?}) with no progress; raise that"
+                        "its lock ended after max_poll_interval ({max_hold:?}) with no progress; raise that, or call `renew`"
                     ),
                     _ => format!("its lock of {lasts:?} ended before the broker could be reached"),
                 })
@@ -343,6 +348,12 @@ impl Locks {
 }
 
 impl Grant {
+    fn touch(&mut self, now: Instant) {
+        if now < self.term.ends() {
+            self.touched = now;
+        }
+    }
+
     fn is_over(&self) -> bool {
         self.open.is_empty() && self.due.is_none() && self.sent.is_none()
     }

@@ -68,7 +68,7 @@ impl ShareReader {
     /// The member joins at the first poll.
     pub fn new(client: &Client, mut profile: ShareProfile, topics: Topics) -> Result<Self> {
         profile.settings = profile.settings.checked(&client.settings().client)?;
-        let shared = Shared::new(profile.max_poll_interval);
+        let shared = Shared::new(profile.max_hold);
         let (profile, (closing, closed)) = (Arc::new(profile), oneshot::channel());
         let driver = Driver::new(client, &profile, &shared).run(topics, closed);
         let span = tracing::debug_span!(parent: None, "share", group = profile.group);

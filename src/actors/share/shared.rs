@@ -23,6 +23,8 @@ pub(crate) struct ShareProfile {
     pub group: String,
     pub settings: ConsumerSettings,
     pub max_poll_interval: Duration,
+    /// How long locks are renewed with no sign of progress.
+    pub max_hold: Duration,
 }
 
 /// What a waiting poll can take.

@@ -210,7 +210,10 @@ impl ErrorCode {
             Self::INVALID_TRANSACTION_TIMEOUT => {
                 "set transaction.timeout.ms at or below the broker's transaction.max.timeout.ms"
             }
-            Self::INCONSISTENT_GROUP_PROTOCOL => "give all members an assignor in common",
+            Self::INCONSISTENT_GROUP_PROTOCOL => {
+                "give all members an assignor in common or, if it is a share group, read it as one"
+            }
+            Self::GROUP_ID_NOT_FOUND => "no group of that kind has this name",
             Self::PRODUCER_FENCED => "another producer now holds this transactional id",
             Self::FENCED_INSTANCE_ID | Self::UNRELEASED_INSTANCE_ID => {
                 "another member holds this group.instance.id: give each its own"

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::net::IpAddr;
 
 use clap::{Args, Subcommand, ValueEnum};
 use handover::{Acl, AclOperation, AclResource, Admin, Client};
@@ -217,7 +218,27 @@ pub async fn run(client: &Client, command: &Command) -> Result<(), Exit> {
                 if name.is_empty() {
                     return usage("a resource's name cannot be empty; * stands for all");
                 }
+                let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+                if resource == AclResource::Topic && name != "*" && !name.chars().all(is_legal) {
+                    return usage(
+                        "a topic's name has only ASCII letters, digits, dots, dashes and underscores; for a prefix, give --resource-pattern-type prefixed",
+                    );
+                }
                 for (principal, host, operation, allows) in rules.grants() {
+                    let address = host.split_once('/').map_or(host, |(address, _)| address);
+                    if host != "*" && address.parse::<IpAddr>().is_err() {
+                        return usage(
+                            "Kafka matches an ACL's host by address, so give an IP address or *",
+                        );
+                    }
+                    if principal
+                        .get(..5)
+                        .is_some_and(|it| it != "User:" && it.eq_ignore_ascii_case("User:"))
+                    {
+                        return usage(
+                            "Kafka matches a principal's type by case, so write User:NAME",
+                        );
+                    }
                     let mut acl = Acl::allow(principal, operation, resource, name).host(host);
                     (acl.allows, acl.is_prefix) = (allows, rules.on.is_prefix(resource));
                     acls.push(acl);

@@ -227,7 +227,8 @@ pub enum Topic {
         #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
         partitions: Option<i32>,
         /// The number of replicas [default: the broker's]
-        #[arg(long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
+        #[arg(long, visible_alias = "replication-factor", value_name = "N")]
+        #[arg(value_parser = value_parser!(i16).range(1..))]
         replication: Option<i16>,
         /// A topic config (repeatable)
         #[arg(long = "config", value_name = "KEY=VALUE", value_parser = pair)]

@@ -3,9 +3,9 @@
 use std::io;
 
 use clap::{Args, Subcommand, value_parser};
-use handover::{Admin, Client, ConfigResource};
+use handover::{Admin, Client, ConfigResource, SettingChanges};
 
-use crate::console::Exit;
+use crate::console::{Exit, note};
 use crate::flags::{Connection, Listing};
 use crate::table::write_listing;
 
@@ -100,15 +100,42 @@ pub async fn run(client: &Client, command: &Command) -> Result<(), Exit> {
             of,
             add_config,
             delete_config,
-            ..
+            connection,
         } => {
             let mut changes = Vec::from_iter(delete_config.iter().map(|name| (name.trim(), None)));
             for list in add_config {
                 changes.extend(settings(list)?);
             }
+            check_names(&admin, of.get(), &changes, connection.quiet).await?;
             Exit::unless_all_done(admin.alter_configs(&[(of.get(), &changes)]).await)
         }
     }
+}
+
+/// Kafka passes over an unknown name that is taken off, and stores one that is set on a broker.
+async fn check_names(
+    admin: &Admin,
+    of: ConfigResource<'_>,
+    changes: SettingChanges<'_, &str>,
+    quiet: bool,
+) -> Result<(), Exit> {
+    // Who may change settings may also read them, so a failure here shows again in the change.
+    let Some(Ok(known)) = admin.describe_configs(&[of]).await.pop() else {
+        return Ok(());
+    };
+    for (name, value) in changes.iter().filter(|(it, _)| !known.contains_key(*it)) {
+        let name = name.escape_debug();
+        if value.is_none() {
+            return Err(Exit::Failed(format!(
+                "{of} has no setting `{name}`; `handover config describe --all` lists those that it has"
+            )));
+        } else if matches!(of, ConfigResource::Broker(_)) && !quiet {
+            note(format_args!(
+                "warning: {of} does not list `{name}`, so check its spelling"
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Not parsed by clap, which would repeat a wrong argument with any password in it.

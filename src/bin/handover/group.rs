@@ -9,7 +9,7 @@ use handover::{
 };
 use serde_json::{Value, json};
 
-use crate::console::Exit;
+use crate::console::{Exit, note};
 use crate::flags::{Connection, Listing};
 use crate::plan::show_and_execute;
 use crate::selection::{SELECTION, Selection, partitions, selection};
@@ -217,6 +217,17 @@ async fn reset(admin: &Admin, args: &Reset) -> Result<(), Exit> {
         return Err(Exit::Failed(format!(
             "`{group}` is not a share group; leave --share out"
         )));
+    }
+    if idle.is_share_group && args.target.shift_by.is_some() {
+        return Err(Exit::failed(
+            "a share group's stored offset may be far behind what it has finished, so it cannot be shifted; use --to-offset",
+        ));
+    }
+    if !idle.exists && !listing.connection.quiet {
+        note(format_args!(
+            "group `{}` does not exist, and would be created",
+            group.escape_debug()
+        ));
     }
     let partitions = partitions(admin, &args.topics).await?;
     let current = |partition: &TopicPartition| idle.offsets.get(partition).copied();

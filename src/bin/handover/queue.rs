@@ -40,6 +40,12 @@ async fn read(
                     for record in records.iter().take_while(|it| Some(it.offset()) < end) {
                         records.settle(record.offset(), Verdict::Accept);
                     }
+                    if let attempt @ 2.. = records.delivery_count() {
+                        printer.warn(format_args!(
+                            "releasing unprinted records of {} after attempt {attempt}; a share group drops a record after its last",
+                            records.batch().partition()
+                        ));
+                    }
                     records.release();
                     return printed?.1.map_or(Ok(()), Err);
                 };

@@ -163,7 +163,8 @@ impl ShareConsumerBuilder {
         self
     }
 
-    /// How long the locks of a batch are renewed while none of its records gets a verdict. A member
+    /// How long the locks of a batch are renewed while none of its records gets a verdict, unless you
+    /// [`renew`](crate::Acquired::renew) them. A member
     /// that asks for no records for this long also leaves the group, until it asks again. Default 5 minutes.
     pub fn max_poll_interval(mut self, interval: Duration) -> Self {
         self.max_poll_interval = interval;
@@ -174,13 +175,14 @@ impl ShareConsumerBuilder {
 
     /// Checks the settings. The member joins its group at the first poll.
     pub fn build(self) -> Result<ShareConsumer> {
+        let max_hold = self.max_poll_interval;
         Ok(ShareConsumer {
             concurrency: self.concurrency,
-            reader: self.build_reader()?,
+            reader: self.build_reader(max_hold)?,
         })
     }
 
-    pub(crate) fn build_reader(self) -> Result<ShareReader> {
+    pub(crate) fn build_reader(self, max_hold: Duration) -> Result<ShareReader> {
         let topics = Topics::new(&self.topics, self.pattern.as_deref())?;
         if !(1..=i16::MAX as usize).contains(&self.group.len()) {
             return Err(Error::config("a group id must have from 1 to 32,767 bytes"));
@@ -192,6 +194,7 @@ impl ShareConsumerBuilder {
             group: self.group,
             settings: self.settings,
             max_poll_interval: self.max_poll_interval,
+            max_hold,
         };
         ShareReader::new(&self.client, profile, topics)
     }

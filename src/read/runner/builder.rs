@@ -77,8 +77,7 @@ impl RunnerBuilder {
         self
     }
 
-    /// Default [`Order::Key`]. In a share group it is [`Order::Unordered`], and any other holds only
-    /// among the records that this member has at one time.
+    /// Default [`Order::Key`]. A share group keeps no order, and takes only [`Order::Unordered`].
     pub fn order(mut self, order: Order) -> Self {
         self.order = Some(order);
         self
@@ -135,7 +134,7 @@ impl RunnerBuilder {
             (consumer.group.drain_timeout, consumer.settings.buffer_bytes);
         let (input, order) = if self.is_share_group {
             let queue = Queue {
-                reader: share_reader(consumer)?,
+                reader: share_reader(consumer, self.order)?,
                 concurrency: self.concurrency,
                 max_records: max_unacked,
                 max_bytes,
@@ -168,7 +167,13 @@ impl RunnerBuilder {
     }
 }
 
-fn share_reader(member: GroupConsumerBuilder) -> Result<ShareReader> {
+fn share_reader(member: GroupConsumerBuilder, order: Option<Order>) -> Result<ShareReader> {
+    // Records that waited behind a stuck one would also use up their attempts with it, unseen.
+    if order.is_some_and(|order| order != Order::Unordered) {
+        return Err(Error::config(
+            "a share group keeps no order; leave `order` out, or use a consumer group",
+        ));
+    }
     if member.stop != Stop::Never {
         return Err(Error::config(
             "a share group has no position at which to `stop`; end the run with its wakeup handle",
@@ -178,7 +183,8 @@ fn share_reader(member: GroupConsumerBuilder) -> Result<ShareReader> {
         .topics(member.topics)
         .max_poll_interval(member.group.max_poll_interval);
     builder.settings = member.settings;
+    // Whatever it holds is in a call or waits for a retry, and to give that up would cost an attempt.
     (member.pattern.into_iter())
         .fold(builder, |builder, pattern| builder.pattern(pattern))
-        .build_reader()
+        .build_reader(Duration::MAX)
 }

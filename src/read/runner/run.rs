@@ -302,8 +302,11 @@ impl Intake {
 
     fn give_back(&mut self, unhandled: impl IntoIterator<Item = Work>) {
         for work in unhandled {
-            if self.input.is_queue() && !work.is_current() {
-                self.failing.remove(&work.place());
+            if self.input.is_queue()
+                && !work.is_current()
+                && let Some(why) = self.failing.remove(&work.place())
+            {
+                tracing::warn!(%why, "a failing record's lock is gone, and with it one of its attempts");
             }
             self.input.finish(work, false);
         }
