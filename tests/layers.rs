@@ -25,6 +25,9 @@ const LAYERS: &[&str] = &[
 /// client's mistakes.
 const BELOW_TESTING: &[&str] = &["base", "protocol"];
 
+/// It serves no request, and takes the client's own `Message` from tests.
+const TEST_HELPERS: &str = "testing::helpers";
+
 /// The submodules that a path may name from outside their parent. `x::*` is every child of `x`.
 const NAMESPACES: &[&str] = &[
     // A layer's folder only gathers its modules.

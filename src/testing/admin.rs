@@ -17,6 +17,7 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::*;
 
 use super::call::{Call, HOST, Outcome, code, require};
+use super::settings::Settings;
 use super::state::State;
 use super::topics::{Topic, check_name};
 use crate::ErrorCode;
@@ -24,7 +25,9 @@ use crate::protocol::wire::text;
 
 const CLUSTER_ID: &str = "handover-test-cluster0";
 const TOPIC_RESOURCE: i8 = 2;
+const GROUP_RESOURCE: i8 = 32;
 const SOURCE_TOPIC: i8 = 1;
+const SOURCE_GROUP: i8 = 8;
 const SOURCE_DEFAULT: i8 = 5;
 const OPERATION_SET: i8 = 0;
 const OPERATION_DELETE: i8 = 1;
@@ -194,17 +197,18 @@ impl State {
         &mut self,
         resource: &DescribeConfigsResource,
     ) -> Outcome<Vec<DescribeConfigsResourceResult>> {
-        if resource.resource_type != TOPIC_RESOURCE {
-            return Ok(Vec::new());
-        }
+        let name = resource.resource_name.clone();
+        let (settings, own_source) = match resource.resource_type {
+            TOPIC_RESOURCE => (
+                self.topics.get(&TopicName(name))?.settings.clone(),
+                SOURCE_TOPIC,
+            ),
+            GROUP_RESOURCE => (self.settings_of_group(&GroupId(name)), SOURCE_GROUP),
+            _ => return Ok(Vec::new()),
+        };
         let keys = resource.configuration_keys.as_deref().unwrap_or_default();
-        let topic = self
-            .topics
-            .get(&TopicName(resource.resource_name.clone()))?;
-        let wanted = topic
-            .settings
-            .iter()
-            .filter(|(name, ..)| keys.is_empty() || keys.contains(&text(name)));
+        let wanted =
+            (settings.iter()).filter(|(name, ..)| keys.is_empty() || keys.contains(&text(name)));
         let configs = wanted.map(|(name, value, is_default)| {
             DescribeConfigsResourceResult::default()
                 .with_name(text(name))
@@ -212,7 +216,7 @@ impl State {
                 .with_config_source(if is_default {
                     SOURCE_DEFAULT
                 } else {
-                    SOURCE_TOPIC
+                    own_source
                 })
         });
         Ok(configs.collect())
@@ -234,14 +238,15 @@ impl State {
     }
 
     fn alter(&mut self, resource: &AlterConfigsResource, validate_only: bool) -> Outcome {
-        require(
-            resource.resource_type == TOPIC_RESOURCE,
-            ErrorCode::INVALID_REQUEST,
-        )?;
-        let topic = self
-            .topics
-            .get(&TopicName(resource.resource_name.clone()))?;
-        let mut settings = topic.settings.clone();
+        let name = resource.resource_name.clone();
+        let present = match resource.resource_type {
+            TOPIC_RESOURCE => &mut self.topics.get(&TopicName(name))?.settings,
+            GROUP_RESOURCE => {
+                (self.group_settings.entry(GroupId(name))).or_insert_with(Settings::of_group)
+            }
+            _ => return Err(ErrorCode::INVALID_REQUEST),
+        };
+        let mut settings = present.clone();
         for config in &resource.configs {
             match config.config_operation {
                 OPERATION_SET => settings.set(&config.name, config.value.as_deref())?,
@@ -250,7 +255,7 @@ impl State {
             }
         }
         if !validate_only {
-            topic.settings = settings;
+            *present = settings;
         }
         Ok(())
     }

@@ -12,9 +12,12 @@ pub(super) const HOST: &str = "127.0.0.1";
 pub(super) type Outcome<T = ()> = Result<T, ErrorCode>;
 
 /// The circumstances of one request.
+#[derive(Clone)]
 pub(super) struct Call {
     pub broker: i32,
     pub brokers: usize,
+    /// Tells the sockets apart.
+    pub connection: u64,
     pub version: i16,
     pub client_id: StrBytes,
     pub now: Instant,

@@ -10,7 +10,7 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 use kafka_protocol::messages::*;
 
 use super::call::{Call, Outcome, code, require};
-use super::group::Claimant;
+use super::classic::Claimant;
 use super::log::ProducerEpoch;
 use super::offsets::{Commit, GroupOffsets};
 use super::state::State;
@@ -18,6 +18,9 @@ use crate::ErrorCode;
 
 /// Kafka's `offset.metadata.max.bytes`, which in fact counts UTF-16 units.
 const MAX_METADATA: usize = 4096;
+
+/// From this version of TxnOffsetCommit, a commit adds its group to its transaction (KIP-890).
+const FIRST_TO_ENLIST: i16 = 5;
 
 /// Stores each partition of an OffsetCommit or a TxnOffsetCommit, whose types differ only in name.
 macro_rules! store_all {
@@ -95,6 +98,10 @@ impl State {
         producer: ProducerEpoch,
     ) -> Outcome {
         call.coordinates(&request.group_id)?;
+        if call.version >= FIRST_TO_ENLIST {
+            let open = self.enlist(&request.transactional_id, producer, call.now)?;
+            open.groups.insert(request.group_id.clone());
+        }
         self.verify_write(&request.transactional_id, producer, |open| {
             open.groups.contains(&request.group_id)
         })?;

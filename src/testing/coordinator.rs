@@ -1,4 +1,4 @@
-//! Requests about group membership.
+//! Requests about groups as a whole, and about the members of classic ones.
 
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::describe_groups_response::DescribedGroup;
@@ -8,7 +8,8 @@ use kafka_protocol::messages::*;
 use tokio::sync::oneshot::{self, Receiver};
 
 use super::call::{Call, HOST, Outcome, code, require};
-use super::group::{Claimant, Group, join_refusal, sync_refusal};
+use super::classic::{Claimant, Classic, join_refusal, sync_refusal};
+use super::group::{Group, Protocol};
 use super::state::State;
 use crate::ErrorCode;
 use crate::protocol::wire::text;
@@ -21,9 +22,10 @@ impl State {
         Ok(self.groups.entry(id.clone()).or_default())
     }
 
-    fn group_with_members(&mut self, call: &Call, id: &GroupId) -> Outcome<&mut Group> {
+    fn group_with_members(&mut self, call: &Call, id: &GroupId) -> Outcome<&mut Classic> {
         call.coordinates(id)?;
-        self.groups.get_mut(id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
+        let group = self.groups.get_mut(id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID);
+        group.map(|group| &mut group.classic)
     }
 
     pub fn find_coordinator(
@@ -46,8 +48,9 @@ impl State {
         request: JoinGroupRequest,
     ) -> Receiver<JoinGroupResponse> {
         let (reply, response) = oneshot::channel();
-        match self.group(call, &request.group_id) {
-            Ok(group) => group.join(call, request, reply),
+        let group = self.group(call, &request.group_id);
+        match group.and_then(|group| group.adopt(Protocol::Classic).map(|()| group)) {
+            Ok(group) => group.classic.join(call, request, reply),
             Err(error) => drop(reply.send(join_refusal(error))),
         }
         response
@@ -106,10 +109,15 @@ impl State {
         request: DescribeGroupsRequest,
     ) -> DescribeGroupsResponse {
         let groups = request.groups.into_iter().map(|id| {
-            let described = match (call.coordinates(&id), self.groups.get(&id)) {
+            let described = match (
+                call.coordinates(&id),
+                self.groups
+                    .get(&id)
+                    .filter(|it| it.protocol == Protocol::Classic),
+            ) {
                 (Err(error), _) => DescribedGroup::default().with_error_code(error.get()),
                 (Ok(()), None) => DescribedGroup::default().with_group_state(text("Dead")),
-                (Ok(()), Some(group)) => group.describe(),
+                (Ok(()), Some(group)) => group.classic.describe(),
             };
             described.with_group_id(id)
         });
@@ -122,11 +130,16 @@ impl State {
             .iter()
             .filter(|(id, _)| call.coordinates(id).is_ok());
         let listed = own.map(|(id, group)| {
-            let described = group.describe();
+            let (classic, state) = (group.classic.describe(), text(group.roster.state()));
+            let (kind, state) = match group.protocol {
+                Protocol::Classic => (classic.protocol_type, classic.group_state),
+                Protocol::Consumer => (text("consumer"), state),
+                Protocol::Share => (text("share"), state),
+            };
             ListedGroup::default()
                 .with_group_id(id.clone())
-                .with_protocol_type(described.protocol_type)
-                .with_group_state(described.group_state)
+                .with_protocol_type(kind)
+                .with_group_state(state)
         });
         let states = &request.states_filter;
         let wanted = listed.filter(|group| {

@@ -5,10 +5,10 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey};
 use kafka_protocol::messages::{
-    ApiKey, ApiVersionsResponse, FetchRequest, FetchResponse, ProduceRequest, RequestHeader,
-    ResponseHeader,
+    ApiKey, ApiVersionsResponse, FetchRequest, ProduceRequest, RequestHeader, ResponseHeader,
+    ShareFetchRequest,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
@@ -16,11 +16,18 @@ use super::call::{Call, code, require};
 use super::state::{Shared, State};
 use crate::ErrorCode;
 use crate::protocol::wire::guard::requests;
+use crate::protocol::wire::text;
+
+const FEATURES: [(&str, i16); 3] = [
+    ("group.version", 1),
+    ("share.version", 1),
+    ("transaction.version", 2),
+];
 
 /// Returns the framed reply, if the request has one. An error closes the connection.
 pub(super) async fn serve(
     shared: &Shared,
-    broker: i32,
+    (broker, connection): (i32, u64),
     mut frame: Bytes,
 ) -> io::Result<Option<Vec<u8>>> {
     let [a, b, c, d, ..] = *frame else {
@@ -42,16 +49,21 @@ pub(super) async fn serve(
             "a {api:?} v{version} request is malformed"
         )));
     }
-    let call = {
+    let (loses_reply, call) = {
         let mut state = shared.state.lock();
-        Call {
+        if state.is_down {
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
+        let call = Call {
             broker,
+            connection,
             brokers: state.ports.len(),
             version: if known_version { version } else { 0 },
             client_id: header.client_id.unwrap_or_default(),
             now: Instant::now(),
             fault: state.take_fault(key),
-        }
+        };
+        (state.loses_reply(key), call)
     };
     let exchange = Serving {
         shared,
@@ -65,9 +77,23 @@ pub(super) async fn serve(
             let request: ProduceRequest = exchange.request()?;
             let wants_reply = request.acks != 0;
             let response = shared.update(|state| state.produce(&exchange.call, request));
-            return wants_reply.then(|| exchange.reply(&response)).transpose();
+            if !wants_reply && !loses_reply {
+                return Ok(None);
+            }
+            exchange.reply(&response)
         }
-        ApiKey::Fetch => exchange.reply(&exchange.long_poll(&exchange.request()?).await),
+        ApiKey::Fetch => {
+            let request: FetchRequest = exchange.request()?;
+            let fetch = |state: &mut State, call: &Call| state.fetch(call, &request);
+            exchange.reply(&exchange.long_poll(request.max_wait_ms, fetch).await)
+        }
+        ApiKey::ShareFetch => {
+            let request: ShareFetchRequest = exchange.request()?;
+            let answers = shared.update(|state| state.begin_share_fetch(&exchange.call, &request));
+            let fetch =
+                |state: &mut State, call: &Call| state.share_fetch(call, &request, &answers);
+            exchange.reply(&exchange.long_poll(request.max_wait_ms, fetch).await)
+        }
         // A dropped sender means that the member has since asked again on another connection.
         ApiKey::JoinGroup => exchange.reply(
             &exchange
@@ -105,9 +131,19 @@ pub(super) async fn serve(
         ApiKey::IncrementalAlterConfigs => exchange.answer(State::alter_configs),
         ApiKey::DescribeTransactions => exchange.answer(State::describe_transactions),
         ApiKey::ListTransactions => exchange.answer(State::list_transactions),
+        ApiKey::ConsumerGroupHeartbeat => exchange.answer(State::consumer_heartbeat),
+        ApiKey::ConsumerGroupDescribe => exchange.answer(State::describe_consumer_groups),
+        ApiKey::ShareGroupHeartbeat => exchange.answer(State::share_heartbeat),
+        ApiKey::ShareGroupDescribe => exchange.answer(State::describe_share_groups),
+        ApiKey::ShareAcknowledge => exchange.answer(State::share_acknowledge),
+        ApiKey::DescribeShareGroupOffsets => exchange.answer(State::describe_share_offsets),
+        ApiKey::AlterShareGroupOffsets => exchange.answer(State::alter_share_offsets),
         _ => Err(unserved()),
     };
-    reply.map(Some)
+    match loses_reply {
+        true => Err(io::ErrorKind::ConnectionReset.into()),
+        false => reply.map(Some),
+    }
 }
 
 pub(super) fn invalid(cause: impl Display) -> io::Error {
@@ -127,7 +163,15 @@ fn api_versions(known_version: bool) -> ApiVersionsResponse {
             .with_min_version(min)
             .with_max_version(*versions.end())
     });
+    let features = FEATURES.map(|(name, level)| {
+        FinalizedFeatureKey::default()
+            .with_name(text(name))
+            .with_min_version_level(level)
+            .with_max_version_level(level)
+    });
     ApiVersionsResponse::default()
+        .with_finalized_features_epoch(0)
+        .with_finalized_features(features.into())
         .with_error_code(code(require(known_version, ErrorCode::UNSUPPORTED_VERSION)))
         .with_api_keys(keys.collect())
 }
@@ -155,11 +199,16 @@ impl Serving<'_> {
             .update(|state| handler(state, &self.call, request)))
     }
 
-    async fn long_poll(&self, request: &FetchRequest) -> FetchResponse {
-        let deadline = self.call.now + Duration::from_millis(request.max_wait_ms.max(0) as u64);
+    /// `look` gives a response, and whether that is reason enough to stop waiting.
+    async fn long_poll<T>(&self, wait_ms: i32, look: impl Fn(&mut State, &Call) -> (T, bool)) -> T {
+        let deadline = self.call.now + Duration::from_millis(wait_ms.max(0) as u64);
         loop {
             let changed = self.shared.changed.notified();
-            let (response, enough) = self.shared.state.lock().fetch(&self.call, request);
+            let call = Call {
+                now: Instant::now(),
+                ..self.call.clone()
+            };
+            let (response, enough) = look(&mut self.shared.state.lock(), &call);
             if enough || Instant::now() >= deadline {
                 return response;
             }

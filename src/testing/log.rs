@@ -6,7 +6,9 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::call::{Outcome, require};
-use crate::protocol::record::{Batch, BatchHeader, BatchStream, Decoder, control_batch};
+use crate::protocol::record::{
+    Batch, BatchHeader, BatchStream, Decoder, OwnedRecord, control_batch,
+};
 use crate::{ErrorCode, Isolation, TopicPartition};
 
 /// How many of a producer's latest batches a broker recognises when they are sent again.
@@ -81,7 +83,7 @@ impl Incoming {
             header.size as i64 <= rules.max_bytes,
             ErrorCode::MESSAGE_TOO_LARGE,
         )?;
-        let batch = decode(&bytes, 0).ok_or(ErrorCode::CORRUPT_MESSAGE)?;
+        let batch = decode(&bytes, &unnamed(), 0).ok_or(ErrorCode::CORRUPT_MESSAGE)?;
         let dense = header.base_offset == 0 && header.next_offset() == batch.len() as i64;
         require(dense, ErrorCode::INVALID_RECORD)?;
         let allowed = now.saturating_sub(rules.max_behind)..=now.saturating_add(rules.max_ahead);
@@ -220,19 +222,43 @@ impl Log {
 
     /// Whole batches from `offsets` within `limit` bytes, and the offset after them.
     pub fn read(&self, offsets: Range<i64>, limit: usize, at_least_one: bool) -> (Bytes, i64) {
-        let first = self
-            .batches
-            .partition_point(|batch| batch.offsets.end <= offsets.start);
         let (mut bytes, mut next) = (Vec::new(), offsets.start);
-        for batch in self.batches.range(first..) {
-            let fits = bytes.len() + batch.bytes.len() <= limit || at_least_one && bytes.is_empty();
-            if batch.offsets.end > offsets.end || !fits {
+        for (offsets, batch) in self.batches(offsets) {
+            if bytes.len() + batch.len() > limit && !(at_least_one && bytes.is_empty()) {
                 break;
             }
-            bytes.extend_from_slice(&batch.bytes);
-            next = batch.offsets.end;
+            bytes.extend_from_slice(batch);
+            next = offsets.end;
         }
         (bytes.into(), next)
+    }
+
+    /// The offsets and bytes of each batch that reaches into `offsets` and ends within them.
+    pub fn batches(&self, offsets: Range<i64>) -> impl Iterator<Item = (Range<i64>, &Bytes)> {
+        let first = (self.batches).partition_point(|batch| batch.offsets.end <= offsets.start);
+        let within =
+            (self.batches.range(first..)).take_while(move |it| it.offsets.end <= offsets.end);
+        within.map(|batch| (batch.offsets.clone(), &batch.bytes))
+    }
+
+    /// Whether a stored batch has records of an aborted transaction.
+    pub fn is_aborted(&self, batch: &Bytes) -> bool {
+        let header = BatchHeader::peek(batch).ok().flatten();
+        header
+            .filter(|it| it.is_transactional() && !it.is_control())
+            .is_some_and(|it| {
+                let mut aborted = self.aborted_within(it.base_offset..it.next_offset());
+                aborted.any(|(producer, _)| producer == it.producer_id)
+            })
+    }
+
+    pub fn committed(&self, partition: TopicPartition) -> Vec<OwnedRecord> {
+        let kept =
+            (self.batches(self.start..self.stable_end())).filter(|it| !self.is_aborted(it.1));
+        let batches = kept.filter_map(|(_, bytes)| decode(bytes, &partition, self.start));
+        let records =
+            batches.flat_map(|batch| Vec::from_iter(batch.iter().map(|it| batch.own(it))));
+        records.collect()
     }
 
     /// The producer and first offset of each aborted transaction that overlaps `offsets`.
@@ -258,14 +284,16 @@ impl Log {
             .batches
             .iter()
             .filter(|stored| stored.max_timestamp >= time);
-        candidates.find_map(|stored| match decode(&stored.bytes, self.start) {
-            Some(batch) => (batch
-                .iter()
-                .map(|record| (record.offset(), record.timestamp())))
-            .find(|(_, timestamp)| *timestamp >= time),
-            // Kafka counts transaction markers as records here.
-            None => Some((stored.offsets.start, stored.max_timestamp)),
-        })
+        candidates.find_map(
+            |stored| match decode(&stored.bytes, &unnamed(), self.start) {
+                Some(batch) => (batch
+                    .iter()
+                    .map(|record| (record.offset(), record.timestamp())))
+                .find(|(_, timestamp)| *timestamp >= time),
+                // Kafka counts transaction markers as records here.
+                None => Some((stored.offsets.start, stored.max_timestamp)),
+            },
+        )
     }
 
     /// Raises the start of the log, to its end for -1, and returns the new start.
@@ -335,12 +363,16 @@ impl History {
     }
 }
 
+fn unnamed() -> TopicPartition {
+    TopicPartition::new("", 0)
+}
+
 /// A wire batch's records from offset `from`; `None` for a marker or a damaged batch.
-fn decode(bytes: &Bytes, from: i64) -> Option<Batch> {
+fn decode(bytes: &Bytes, partition: &TopicPartition, from: i64) -> Option<Batch> {
     let mut decoder = Decoder::new(Isolation::ReadUncommitted, MAX_DECOMPRESSED_BYTES);
     let mut stream = BatchStream::new(bytes.clone(), Vec::new());
     stream
-        .next(&mut decoder, &TopicPartition::new("", 0), from..i64::MAX)
+        .next(&mut decoder, partition, from..i64::MAX)
         .ok()??
         .batch
 }

@@ -1,34 +1,47 @@
 //! An in-memory Kafka cluster for tests, with no Docker and no JVM.
 //!
 //! A [`Cluster`] speaks Kafka's protocol on loopback, so the code under test is the code that
-//! ships. It serves topics, idempotent produce, fetch, offsets, classic consumer groups and
-//! transactions.
+//! ships. It serves topics, idempotent produce, fetch, offsets, transactions, and groups of all three
+//! kinds. It has no storage, replication, retention, compaction, TLS, SASL, ACLs or quotas.
 //!
-//! It is for tests only. It has no storage, replication, retention, compaction, TLS, SASL, ACLs,
-//! quotas, fetch sessions or KIP-848 groups, and its transactions follow the protocol before
-//! KIP-890.
+//! A test feeds input, injects a fault, runs the code, and awaits its output:
 //!
 //! ```
-//! use handover::ErrorCode;
 //! use handover::testing::{Api, Cluster};
+//! use handover::{Client, Message, Producer};
 //!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> handover::Result<()> {
 //! let cluster = Cluster::start()?;
-//! cluster.create_topic("orders", 3)?;
-//! cluster.fail_next(Api::Produce, ErrorCode::NOT_ENOUGH_REPLICAS);
-//! println!("connect to {}", cluster.bootstrap());
-//! # Ok::<(), handover::Error>(())
+//! cluster.create_topic("orders", 1)?;
+//! cluster.feed("orders", [Message::new().value("tea")])?;
+//! cluster.lose_next_reply(Api::Produce);
+//!
+//! let producer = Producer::builder(&Client::connect(cluster.bootstrap()).await?).build()?;
+//! producer.send_and_wait("orders", Message::new().value("rice")).await?;
+//!
+//! assert_eq!(cluster.await_values("orders", 2).await?, ["tea", "rice"]);
+//! # Ok(()) }
 //! ```
 
 mod admin;
 mod call;
+mod classic;
+mod cluster;
 mod commits;
 mod coordinator;
 mod dispatch;
 mod group;
+mod heartbeats;
+mod helpers;
 mod log;
 mod offsets;
+mod queue;
 mod records;
+mod roster;
 mod server;
+mod settings;
+mod shares;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -36,159 +49,4 @@ mod topics;
 mod transaction;
 mod txn_coordinator;
 
-use std::fmt;
-use std::sync::Arc;
-
-use kafka_protocol::messages::{ApiKey, TopicName};
-
-use self::call::Outcome;
-use self::server::Server;
-use self::state::{Shared, State};
-use self::topics::Topics;
-use self::transaction::Phase;
-use crate::protocol::wire::topic_name;
-use crate::{Error, ErrorCode, ErrorKind, Result};
-
-const MAX_BROKERS: usize = 64;
-
-/// Brokers on loopback that keep everything in memory.
-///
-/// The cluster runs on a thread of its own, so it suits any executor or none. Dropping it stops
-/// the brokers and discards their data.
-pub struct Cluster {
-    server: Server,
-    shared: Arc<Shared>,
-    bootstrap: String,
-}
-
-/// A kind of request that [`Cluster::fail_next`] can fail. The names are Kafka's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Api {
-    /// Writing records.
-    Produce = ApiKey::Produce as isize,
-    /// Reading records.
-    Fetch = ApiKey::Fetch as isize,
-    /// Looking up an offset by time, or an end of a log.
-    ListOffsets = ApiKey::ListOffsets as isize,
-    /// Describing topics.
-    Metadata = ApiKey::Metadata as isize,
-    /// Committing a group's offsets.
-    OffsetCommit = ApiKey::OffsetCommit as isize,
-    /// Reading a group's offsets.
-    OffsetFetch = ApiKey::OffsetFetch as isize,
-    /// Finding the broker in charge of a group or a transactional id.
-    FindCoordinator = ApiKey::FindCoordinator as isize,
-    /// Joining a group.
-    JoinGroup = ApiKey::JoinGroup as isize,
-    /// Staying in a group.
-    Heartbeat = ApiKey::Heartbeat as isize,
-    /// Receiving an assignment.
-    SyncGroup = ApiKey::SyncGroup as isize,
-    /// Creating topics.
-    CreateTopics = ApiKey::CreateTopics as isize,
-    /// Getting a producer id.
-    InitProducerId = ApiKey::InitProducerId as isize,
-    /// Committing or aborting a transaction.
-    EndTxn = ApiKey::EndTxn as isize,
-    /// Committing offsets inside a transaction.
-    TxnOffsetCommit = ApiKey::TxnOffsetCommit as isize,
-}
-
-impl Cluster {
-    /// Starts three brokers on ports that the system chooses.
-    pub fn start() -> Result<Self> {
-        Self::with_brokers(3)
-    }
-
-    /// Starts between 1 and 64 brokers, with ids from 0.
-    pub fn with_brokers(brokers: usize) -> Result<Self> {
-        if !(1..=MAX_BROKERS).contains(&brokers) {
-            return Err(Error::config(format!(
-                "a test cluster has 1 to {MAX_BROKERS} brokers, not {brokers}"
-            )));
-        }
-        let (server, shared) = Server::start(brokers).map_err(|cause| {
-            let message = format!("cannot start a test cluster on loopback: {cause}");
-            Error::new(ErrorKind::Network, message)
-        })?;
-        let addresses: Vec<_> = (shared.state.lock().ports.iter())
-            .map(|port| format!("{}:{port}", call::HOST))
-            .collect();
-        let bootstrap = addresses.join(",");
-        Ok(Self {
-            server,
-            shared,
-            bootstrap,
-        })
-    }
-
-    /// The brokers' addresses, separated by commas, as any Kafka client takes them.
-    pub fn bootstrap(&self) -> &str {
-        &self.bootstrap
-    }
-
-    /// Creates a topic with default settings and its leaders spread over the brokers.
-    pub fn create_topic(&self, topic: &str, partitions: i32) -> Result<()> {
-        self.change("create", topic, |topics, name| {
-            let created = topics.plan(name, partitions, 1)?;
-            topics.insert(name, created);
-            Ok(())
-        })
-    }
-
-    /// Grows a topic to `total` partitions.
-    pub fn add_partitions(&self, topic: &str, total: i32) -> Result<()> {
-        self.change("add partitions to", topic, |topics, name| {
-            topics.grow(name, total, false)
-        })
-    }
-
-    /// Hands a partition to the next broker under a new leader epoch, and returns that broker's id.
-    pub fn move_leader(&self, topic: &str, partition: i32) -> Result<i32> {
-        let action = format!("move the leader of partition {partition} of");
-        self.change(&action, topic, |topics, name| {
-            topics.move_leader(name, partition)
-        })
-    }
-
-    /// Closes every open connection. Requests in flight may have taken effect but get no reply.
-    pub fn drop_connections(&self) {
-        self.server.drop_connections();
-    }
-
-    /// Answers the next request of this kind, from any client, with `code` instead of serving it.
-    ///
-    /// Calls queue up: make three to fail three requests.
-    pub fn fail_next(&self, api: Api, code: ErrorCode) {
-        self.shared.state.lock().faults.push((api as i16, code));
-    }
-
-    /// Forgets every transactional id that has no transaction open, as Kafka does after a week
-    /// without use.
-    pub fn expire_transactional_ids(&self) {
-        let transactions = &mut self.shared.state.lock().transactions;
-        transactions.retain(|_, transaction| matches!(transaction.phase, Phase::Ongoing(_)));
-    }
-
-    fn change<T>(
-        &self,
-        action: &str,
-        topic: &str,
-        change: impl FnOnce(&mut Topics, &TopicName) -> Outcome<T>,
-    ) -> Result<T> {
-        let name = topic_name(topic);
-        let outcome = self
-            .shared
-            .update(|State { topics, .. }| change(topics, &name));
-        outcome.map_err(|code| Error::broker(code, format_args!("{action} topic {topic}")))
-    }
-}
-
-impl fmt::Debug for Cluster {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cluster")
-            .field("bootstrap", &self.bootstrap)
-            .finish_non_exhaustive()
-    }
-}
+pub use self::cluster::{Api, Cluster};

@@ -24,6 +24,8 @@ use crate::ErrorCode;
 use crate::base::clock::epoch_millis;
 
 const READ_COMMITTED: i8 = 1;
+/// From this version of Produce, a write adds its partition to its transaction (KIP-890).
+const FIRST_TO_ENLIST: i16 = 12;
 const ANY_EPOCH: i32 = -1;
 
 impl State {
@@ -57,7 +59,7 @@ impl State {
             ErrorCode::INVALID_REQUIRED_ACKS,
         )?;
         self.topics.led(call, topic, data.index, ANY_EPOCH)?;
-        let rules = self.topics.get(topic)?.settings.rules();
+        let rules = self.topics.get(topic)?.rules();
         let batch = Incoming::check(
             data.records.clone().unwrap_or_default(),
             &rules,
@@ -68,9 +70,13 @@ impl State {
                 .transactional_id
                 .as_ref()
                 .ok_or(ErrorCode::INVALID_TXN_STATE)?;
-            self.verify_write(id, producer, |open| {
-                open.partitions.contains(&(topic.clone(), data.index))
-            })?;
+            let place = (topic.clone(), data.index);
+            if call.version >= FIRST_TO_ENLIST {
+                self.enlist(id, producer, call.now)?
+                    .partitions
+                    .insert(place.clone());
+            }
+            self.verify_write(id, producer, |open| open.partitions.contains(&place))?;
         }
         let log = &mut self.topics.partition(topic, data.index)?.log;
         let receipt = log.append(batch)?;

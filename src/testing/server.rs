@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 use super::call::HOST;
 use super::dispatch;
-use super::state::Shared;
+use super::state::{ShareSession, Shared};
 
 /// Kafka's `socket.request.max.bytes`.
 const MAX_REQUEST_BYTES: u32 = 100 << 20;
@@ -87,6 +87,7 @@ async fn keep_time(shared: &Shared, mut hung_up: watch::Receiver<()>) {
                 .for_each(|group| group.expire(now));
             state.expire_transactions(now);
         });
+        shared.ticked.notify_waiters();
     }
 }
 
@@ -96,7 +97,7 @@ async fn accept(
     listener: TcpListener,
     hung_up: watch::Receiver<()>,
 ) {
-    loop {
+    for connection in 0.. {
         let Ok((socket, _)) = listener.accept().await else {
             // Most likely out of file descriptors, which trying again at once cannot mend.
             tokio::time::sleep(TICK).await;
@@ -108,18 +109,22 @@ async fn accept(
             tokio::select! {
                 biased;
                 _ = hung_up.changed() => {}
-                Err(error) = converse(&shared, broker, socket) => {
+                Err(error) = converse(&shared, (broker, connection), socket) => {
                     if error.kind() == io::ErrorKind::InvalidData {
                         tracing::warn!(broker, %error, "the test cluster closed a connection");
                     }
                 }
             }
+            let is_its = |key: &(_, _, i32), it: &ShareSession| {
+                (key.2, it.connection) == (broker, connection)
+            };
+            shared.update(|state| state.end_share_sessions(is_its));
         });
     }
 }
 
 /// Serves one connection's requests in turn, as a broker does, until it fails.
-async fn converse(shared: &Shared, broker: i32, socket: TcpStream) -> io::Result<()> {
+async fn converse(shared: &Shared, place: (i32, u64), socket: TcpStream) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let mut socket = BufReader::new(socket);
     loop {
@@ -131,7 +136,7 @@ async fn converse(shared: &Shared, broker: i32, socket: TcpStream) -> io::Result
         }
         let mut frame = vec![0; length as usize];
         socket.read_exact(&mut frame).await?;
-        if let Some(reply) = dispatch::serve(shared, broker, frame.into()).await? {
+        if let Some(reply) = dispatch::serve(shared, place, frame.into()).await? {
             socket.write_all(&reply).await?;
         }
     }

@@ -10,10 +10,12 @@ use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProdu
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
-use super::*;
+use super::call::{self, Outcome};
+use super::{Api, Cluster, dispatch};
+use crate::ErrorCode;
 use crate::protocol::record::{BatchEncoder, RecordFields, Stamp};
 use crate::protocol::wire::guard::requests;
-use crate::protocol::wire::text;
+use crate::protocol::wire::{text, topic_name};
 
 struct Socket(TcpStream);
 
@@ -225,6 +227,7 @@ fn well_formed_nonsense_gets_a_reply_at_every_version() {
         let cluster = Cluster::with_brokers(1).unwrap();
         // An error keeps a fetch from waiting for its random timeout.
         cluster.fail_next(Api::Fetch, ErrorCode::KAFKA_STORAGE_ERROR);
+        cluster.fail_next(Api::ShareFetch, ErrorCode::KAFKA_STORAGE_ERROR);
         let mut socket = Socket::to(&cluster, 0);
         socket.send(key, version, &body);
         assert!(socket.receive().is_some(), "{key:?} v{version} {body:?}");
@@ -257,7 +260,7 @@ fn a_huge_count_anywhere_in_a_request_is_survived() {
                 &sound[at..],
             ]
             .concat();
-            let served = dispatch::serve(&cluster.shared, 0, frame.into());
+            let served = dispatch::serve(&cluster.shared, (0, 0), frame.into());
             let outcome =
                 runtime.block_on(async { tokio::time::timeout(Duration::ZERO, served).await });
             refused += usize::from(matches!(outcome, Ok(Err(_))));

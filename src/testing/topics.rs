@@ -1,4 +1,4 @@
-//! Topics, their settings and who leads their partitions.
+//! Topics, and who leads their partitions.
 
 use std::collections::BTreeMap;
 
@@ -7,40 +7,11 @@ use uuid::Uuid;
 
 use super::call::{Call, Outcome, require};
 use super::log::{Log, WriteRules};
+use super::settings::Settings;
 use crate::ErrorCode;
 
 /// Kafka's own limit on the partitions created by one request.
 const MAX_PARTITIONS: i32 = 10_000;
-const NO_LIMIT: &str = "9223372036854775807";
-
-/// Kafka's topic settings with their defaults. Only those in [`WriteRules`] have an effect.
-const SETTINGS: [(&str, &str); 25] = [
-    ("cleanup.policy", "delete"),
-    ("compression.type", "producer"),
-    ("delete.retention.ms", "86400000"),
-    ("file.delete.delay.ms", "60000"),
-    ("flush.messages", NO_LIMIT),
-    ("flush.ms", NO_LIMIT),
-    ("index.interval.bytes", "4096"),
-    ("local.retention.bytes", "-2"),
-    ("local.retention.ms", "-2"),
-    ("max.compaction.lag.ms", NO_LIMIT),
-    ("max.message.bytes", "1048588"),
-    ("message.timestamp.after.max.ms", "3600000"),
-    ("message.timestamp.before.max.ms", NO_LIMIT),
-    ("message.timestamp.type", "CreateTime"),
-    ("min.cleanable.dirty.ratio", "0.5"),
-    ("min.compaction.lag.ms", "0"),
-    ("min.insync.replicas", "1"),
-    ("preallocate", "false"),
-    ("retention.bytes", "-1"),
-    ("retention.ms", "604800000"),
-    ("segment.bytes", "1073741824"),
-    ("segment.index.bytes", "10485760"),
-    ("segment.jitter.ms", "0"),
-    ("segment.ms", "604800000"),
-    ("unclean.leader.election.enable", "false"),
-];
 
 pub(super) struct Topics {
     brokers: i32,
@@ -50,7 +21,7 @@ pub(super) struct Topics {
 pub(super) struct Topic {
     pub id: Uuid,
     pub replication_factor: i16,
-    pub settings: TopicSettings,
+    pub settings: Settings,
     pub partitions: Vec<Partition>,
 }
 
@@ -59,16 +30,16 @@ pub(super) struct Partition {
     pub log: Log,
 }
 
-/// The settings that were set on a topic.
-#[derive(Clone, Default)]
-pub(super) struct TopicSettings(BTreeMap<&'static str, String>);
-
 impl Topics {
     pub fn new(brokers: i32) -> Self {
         Self {
             brokers,
             by_name: BTreeMap::new(),
         }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&TopicName, &Topic)> {
+        self.by_name.iter()
     }
 
     pub fn names(&self) -> Vec<TopicName> {
@@ -138,7 +109,7 @@ impl Topics {
         let mut topic = Topic {
             id: Uuid::from_u128(fastrand::u128(2..)),
             replication_factor,
-            settings: TopicSettings::default(),
+            settings: Settings::of_topic(),
             partitions: Vec::new(),
         };
         topic.grow(partitions, self.brokers);
@@ -176,6 +147,17 @@ impl Topics {
 }
 
 impl Topic {
+    pub fn rules(&self) -> WriteRules {
+        let settings = &self.settings;
+        WriteRules {
+            max_bytes: settings.number("max.message.bytes"),
+            max_ahead: settings.number("message.timestamp.after.max.ms"),
+            max_behind: settings.number("message.timestamp.before.max.ms"),
+            log_append_time: settings.text("message.timestamp.type") == "LogAppendTime",
+            needs_keys: settings.text("cleanup.policy").contains("compact"),
+        }
+    }
+
     fn grow(&mut self, total: i32, brokers: i32) {
         let added = self.partitions.len() as i32..total;
         self.partitions.extend(added.map(|index| Partition {
@@ -193,52 +175,4 @@ pub(super) fn check_name(name: &str) -> Outcome {
         legal && name.len() < 250 && !matches!(name, "" | "." | ".."),
         ErrorCode::INVALID_TOPIC_EXCEPTION,
     )
-}
-
-impl TopicSettings {
-    /// Sets a value, or with `None` restores the default.
-    pub fn set(&mut self, name: &str, value: Option<&str>) -> Outcome {
-        let known = SETTINGS.iter().find(|(known, _)| *known == name);
-        let &(name, default) = known.ok_or(ErrorCode::INVALID_CONFIG)?;
-        let Some(value) = value else {
-            self.0.remove(name);
-            return Ok(());
-        };
-        let valid = match name {
-            "message.timestamp.type" => matches!(value, "CreateTime" | "LogAppendTime"),
-            "cleanup.policy" => value
-                .split(',')
-                .all(|policy| matches!(policy.trim(), "compact" | "delete")),
-            _ => default.parse::<i64>().is_err() || value.parse::<i64>().is_ok(),
-        };
-        require(valid, ErrorCode::INVALID_CONFIG)?;
-        self.0.insert(name, value.to_owned());
-        Ok(())
-    }
-
-    /// Every setting's name and value, and whether that is the default.
-    pub fn iter(&self) -> impl Iterator<Item = (&'static str, &str, bool)> {
-        SETTINGS
-            .iter()
-            .map(|&(name, default)| match self.0.get(name) {
-                Some(value) => (name, value.as_str(), false),
-                None => (name, default, true),
-            })
-    }
-
-    pub fn rules(&self) -> WriteRules {
-        let value = |wanted| {
-            self.iter()
-                .find(|(name, ..)| *name == wanted)
-                .map_or("", |(_, value, _)| value)
-        };
-        let limit = |name| value(name).parse().unwrap_or(i64::MAX);
-        WriteRules {
-            max_bytes: limit("max.message.bytes"),
-            max_ahead: limit("message.timestamp.after.max.ms"),
-            max_behind: limit("message.timestamp.before.max.ms"),
-            log_append_time: value("message.timestamp.type") == "LogAppendTime",
-            needs_keys: value("cleanup.policy").contains("compact"),
-        }
-    }
 }

@@ -15,6 +15,8 @@ pub(super) struct Transaction {
     pub producer: ProducerEpoch,
     /// Who asked for the latest epoch, so that a retry of that request is not fenced.
     pub bumped_by: Option<ProducerEpoch>,
+    /// Who ended the last transaction and got the latest epoch for it, so that a retry gets the same.
+    pub ended_by: Option<ProducerEpoch>,
     pub timeout: Duration,
     pub phase: Phase,
     /// When its latest transaction began, in epoch milliseconds, or -1.

@@ -1,4 +1,4 @@
-//! The transaction coordinator, as it was before KIP-890. Markers are written at once.
+//! The transaction coordinator, in both of its versions. Markers are written at once.
 
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,8 @@ use crate::protocol::wire::{by_topic, millis, text, topic_name};
 
 /// Kafka's `transaction.max.timeout.ms`.
 const MAX_TIMEOUT_MS: i32 = 900_000;
+/// From this version of EndTxn, each transaction has an epoch of its own (KIP-890).
+const FIRST_TO_BUMP: i16 = 5;
 
 impl State {
     pub fn init_producer_id(
@@ -81,6 +83,7 @@ impl State {
             Transaction {
                 producer,
                 bumped_by: caller,
+                ended_by: None,
                 timeout,
                 phase: Phase::Empty,
                 started_ms,
@@ -150,6 +153,14 @@ impl State {
             id: request.producer_id.0,
             epoch: request.producer_epoch,
         };
+        if call.version >= FIRST_TO_BUMP {
+            let next = self.end_and_bump(call, &request, producer);
+            let ProducerEpoch { id, epoch } = next.unwrap_or(ProducerEpoch { id: -1, epoch: -1 });
+            return EndTxnResponse::default()
+                .with_error_code(code(next))
+                .with_producer_id(ProducerId(id))
+                .with_producer_epoch(epoch);
+        }
         let transaction = self.transaction(call, &request.transactional_id, producer);
         let allowed = transaction.and_then(|transaction| match transaction.phase {
             Phase::Ongoing(_) => Ok(()),
@@ -160,6 +171,53 @@ impl State {
             self.complete(&request.transactional_id, request.committed);
         }
         EndTxnResponse::default().with_error_code(code(allowed))
+    }
+
+    /// Gives the producer's id and epoch for its next transaction.
+    fn end_and_bump(
+        &mut self,
+        call: &Call,
+        request: &EndTxnRequest,
+        producer: ProducerEpoch,
+    ) -> Outcome<ProducerEpoch> {
+        let id = &request.transactional_id;
+        call.coordinates(id)?;
+        if let Some(known) = self
+            .transactions
+            .get(id)
+            .filter(|it| it.ended_by == Some(producer))
+            && let Phase::Complete { committed } = known.phase
+        {
+            let is_a_repeat = committed == request.committed;
+            return require(is_a_repeat, ErrorCode::INVALID_TXN_STATE).map(|()| known.producer);
+        }
+        let transaction = self.transaction(call, id, producer)?;
+        // A producer cannot know whether its writes arrived, so it may abort what never began.
+        let is_open = matches!(transaction.phase, Phase::Ongoing(_));
+        require(is_open || !request.committed, ErrorCode::INVALID_TXN_STATE)?;
+        transaction.open(call.now)?;
+        transaction.producer.epoch = producer.epoch.saturating_add(1);
+        (transaction.ended_by, transaction.bumped_by) = (Some(producer), None);
+        let mut next = transaction.producer;
+        self.complete(id, request.committed);
+        if next.epoch == i16::MAX {
+            next = self.new_producer();
+            (self.transactions.entry(id.clone())).and_modify(|it| it.producer = next);
+        }
+        Ok(next)
+    }
+
+    /// The producer's open transaction, which a write begins if need be.
+    pub fn enlist(
+        &mut self,
+        id: &TransactionalId,
+        producer: ProducerEpoch,
+        now: Instant,
+    ) -> Outcome<&mut OpenTransaction> {
+        let transaction = self.transactions.get_mut(id);
+        let transaction = transaction.ok_or(ErrorCode::INVALID_PRODUCER_ID_MAPPING)?;
+        transaction.held_by(producer, ErrorCode::INVALID_PRODUCER_EPOCH)?;
+        transaction.open(now)
     }
 
     pub fn list_transactions(
@@ -244,7 +302,7 @@ impl State {
     fn fence(&mut self, id: &TransactionalId) -> Option<ProducerEpoch> {
         let transaction = self.transactions.get_mut(id)?;
         transaction.producer.epoch = transaction.producer.epoch.saturating_add(1);
-        transaction.bumped_by = None;
+        (transaction.bumped_by, transaction.ended_by) = (None, None);
         let producer = transaction.producer;
         self.complete(id, false);
         Some(producer)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::tree::{Id, Reference, Target, Tree, child, is_within, parent};
-use crate::{BELOW_TESTING, LAYERS};
+use crate::{BELOW_TESTING, LAYERS, TEST_HELPERS};
 
 fn layer_of(module: &str) -> &str {
     module.split("::").next().unwrap_or_default()
@@ -40,7 +40,11 @@ pub fn upward_imports(tree: &Tree) -> Vec<String> {
         to,
     } in tree.references()
     {
-        let from = layer_of(from);
+        let from = if from == TEST_HELPERS {
+            ""
+        } else {
+            layer_of(from)
+        };
         let reached = through.iter().chain([&to.module]).map(|id| layer_of(id));
         // `use crate::*` and `use crate::{self}` import nothing until a name is used.
         let reached = reached.filter(|layer| !layer.is_empty() || to.item.is_some());

@@ -28,7 +28,10 @@ async fn every_example_runs_by_itself_on_the_in_memory_cluster() {
         .collect();
     // `common` is a module, and `timely` is a crate with a test of its own.
     let known = EXAMPLES.iter().map(|(name, ..)| *name);
-    let known = known.chain(["common", "timely"]).map(Into::into).collect();
+    let known = known
+        .chain(["Cargo", "common", "timely"])
+        .map(Into::into)
+        .collect();
     assert_eq!(found, known);
 
     for (name, lines, text) in EXAMPLES {

@@ -1,9 +1,10 @@
-//! Classic consumer groups.
+//! Consumer groups, under both protocols.
 
 use std::time::Duration;
 
 use handover::{
-    Assignor, Checkpoint, ErrorCode, Event, GroupConsumer, GroupConsumerBuilder, TopicPartition,
+    Assignor, Checkpoint, ErrorCode, Event, GroupConsumer, GroupConsumerBuilder, GroupProtocol,
+    TopicPartition,
 };
 use protocol_tests::{PATIENCE, eventually, unique};
 
@@ -14,8 +15,11 @@ on_both! {
     members_share_partitions_and_take_over_from_one_that_leaves,
     a_new_member_resumes_at_the_commit,
     a_silent_member_expires,
+    the_broker_assigns_topics_alike_follows_their_growth_and_keeps_a_static_members_place,
     offsets_in_a_transaction_count_only_if_it_commits,
 }
+
+const PROTOCOLS: [GroupProtocol; 2] = [GroupProtocol::Classic, GroupProtocol::Consumer];
 
 fn member(bed: &Bed, group: &str, topic: &str) -> GroupConsumerBuilder {
     GroupConsumer::builder(&bed.client, group)
@@ -48,10 +52,12 @@ async fn next_value(member: &mut GroupConsumer) -> String {
 
 async fn members_share_partitions_and_take_over_from_one_that_leaves(bed: Bed) {
     let topic = bed.topic(4, &[]).await;
-    for assignor in [Assignor::Range, Assignor::CooperativeSticky] {
+    let assignors = [Assignor::Range, Assignor::CooperativeSticky];
+    for (protocol, assignor) in PROTOCOLS.iter().flat_map(|it| assignors.map(|a| (*it, a))) {
         let group = unique("group");
         let join = || {
             member(&bed, &group, &topic)
+                .protocol(protocol)
                 .assignors([assignor])
                 .build()
                 .unwrap()
@@ -67,13 +73,15 @@ async fn members_share_partitions_and_take_over_from_one_that_leaves(bed: Bed) {
                 .all(|partition| !second.assignment().contains(partition))
         );
 
-        let described = bed.admin.describe_group(&group).await.unwrap();
+        let describe = async || bed.admin.describe_group(&group).await.unwrap();
+        eventually(PATIENCE, async || describe().await.state() == "Stable").await;
+        let described = describe().await;
         let shares: Vec<_> = described
             .members()
             .iter()
             .map(|member| member.assignment().len())
             .collect();
-        assert_eq!((described.state(), shares), ("Stable", vec![2, 2]));
+        assert_eq!((described.protocol(), shares), (protocol, vec![2, 2]));
         let refused = bed.admin.delete_group(&group).await.unwrap_err();
         assert_eq!(refused.code(), Some(ErrorCode::NON_EMPTY_GROUP));
 
@@ -84,9 +92,10 @@ async fn members_share_partitions_and_take_over_from_one_that_leaves(bed: Bed) {
 
 async fn a_new_member_resumes_at_the_commit(bed: Bed) {
     let (topic, group) = (bed.topic(1, &[]).await, unique("group"));
-    write_all(&bed.writer(&topic).await, 0, &["a", "b"]).await;
-    for (offset, expected) in [(1, "a"), (2, "b")] {
+    write_all(&bed.writer(&topic).await, 0, &["a", "b", "c"]).await;
+    for (offset, expected) in [(1, "a"), (2, "b"), (3, "c")] {
         let mut reader = member(&bed, &group, &topic)
+            .protocol(PROTOCOLS[offset as usize % 2])
             .auto_commit(false)
             .build()
             .unwrap();
@@ -112,9 +121,42 @@ async fn a_silent_member_expires(bed: Bed) {
     .await;
 }
 
+async fn the_broker_assigns_topics_alike_follows_their_growth_and_keeps_a_static_members_place(
+    bed: Bed,
+) {
+    let (topics, group) = (
+        [bed.topic(2, &[]).await, bed.topic(2, &[]).await],
+        unique("group"),
+    );
+    let join = |id: &str| {
+        let member = GroupConsumer::builder(&bed.client, &group).topics(&topics);
+        let member = member
+            .protocol(GroupProtocol::Consumer)
+            .remote_assignor("range");
+        member.instance_id(id).build().unwrap()
+    };
+    let (mut first, mut second) = (join("one"), join("two"));
+    settle(&mut [&mut first, &mut second], 2).await;
+    let had = first.assignment();
+    assert_eq!(had[0].partition(), had[1].partition());
+    first.close(PATIENCE).await.unwrap();
+    let mut first = join("one");
+    settle(&mut [&mut first, &mut second], 2).await;
+    assert_eq!(first.assignment(), had);
+    bed.admin.add_partitions(&topics[0], 4).await.unwrap();
+    settle(&mut [&mut first, &mut second], 3).await;
+}
+
 async fn offsets_in_a_transaction_count_only_if_it_commits(bed: Bed) {
+    for protocol in PROTOCOLS {
+        commit_offsets_in_transactions(&bed, protocol).await;
+    }
+}
+
+async fn commit_offsets_in_transactions(bed: &Bed, protocol: GroupProtocol) {
     let (topic, group) = (bed.topic(1, &[]).await, unique("group"));
-    let mut reader = member(&bed, &group, &topic)
+    let mut reader = member(bed, &group, &topic)
+        .protocol(protocol)
         .auto_commit(false)
         .build()
         .unwrap();
@@ -127,7 +169,7 @@ async fn offsets_in_a_transaction_count_only_if_it_commits(bed: Bed) {
         )]
     };
 
-    let (producer, _) = begin(&bed, &unique("transaction"), &topic, 2 * PATIENCE).await;
+    let (producer, _) = begin(bed, &unique("transaction"), &topic, 2 * PATIENCE).await;
     producer
         .send_offsets(&membership, offsets(1))
         .await

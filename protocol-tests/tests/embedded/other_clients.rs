@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use handover::Isolation::ReadCommitted;
+use handover::TopicPartition;
 use protocol_tests::{JavaRecord, PATIENCE, Process, java_class, within};
 
 use crate::bed::{Bed, KAFKA, write_all};
@@ -120,26 +121,37 @@ async fn java_writes_and_reads_transactions() {
 }
 
 #[tokio::test]
-async fn java_joins_a_group_and_commits() {
+async fn java_joins_a_group_of_each_kind_and_commits() {
     let bed = Bed::in_memory().await;
     let topic = bed.topic(2, &[]).await;
     let writer = bed.writer(&topic).await;
     write_all(&writer, 0, &["a", "b"]).await;
     write_all(&writer, 1, &["c"]).await;
-    let mut consumer = java_class("org.apache.kafka.tools.consumer.ConsoleConsumer").await;
-    consumer.args(["--bootstrap-server", &bed.bootstrap, "--topic", &topic]);
-    consumer.args([
-        "--group",
-        "readers",
-        "--from-beginning",
-        "--max-messages",
-        "3",
-    ]);
-    let printed = Process::run(&consumer, "").await.success();
-    let values: Vec<_> = sorted(&printed)
-        .into_iter()
-        .filter(|line| line.len() == 1)
-        .collect();
-    assert_eq!(values, ["a", "b", "c"]);
-    assert_eq!(committed(&bed, "readers").await, 3);
+    let starts = [0, 1].map(|number| (TopicPartition::new(&*topic, number), 0));
+    let placed = bed.admin.set_share_group_offsets("share", &starts).await;
+    placed.into_iter().for_each(Result::unwrap);
+    for (group, tool, more) in [
+        ("classic", "ConsoleConsumer", "--from-beginning"),
+        (
+            "consumer",
+            "ConsoleConsumer",
+            "--from-beginning --command-property group.protocol=consumer",
+        ),
+        ("share", "ConsoleShareConsumer", ""),
+    ] {
+        let mut consumer = java_class(&format!("org.apache.kafka.tools.consumer.{tool}")).await;
+        consumer.args(["--bootstrap-server", &bed.bootstrap, "--topic", &topic]);
+        consumer
+            .args(["--group", group, "--max-messages", "3"])
+            .args(more.split_whitespace());
+        let printed = Process::run(&consumer, "").await.success();
+        let values = sorted(&printed).into_iter().filter(|line| line.len() == 1);
+        assert_eq!(Vec::from_iter(values), ["a", "b", "c"], "{group}");
+        let lags = bed.admin.lag(group).await.unwrap();
+        assert_eq!(
+            Vec::from_iter(lags.iter().map(|it| it.lag())),
+            [Some(0); 2],
+            "{group}"
+        );
+    }
 }

@@ -9,6 +9,7 @@ use protocol_tests::{PATIENCE, eventually, unique};
 use crate::bed::{Bed, on_both, write, write_all};
 
 on_both! {
+    each_transaction_has_its_own_epoch_and_enlists_by_writing,
     read_committed_hides_aborted_records_and_waits_for_open_ones,
     a_successor_aborts_and_fences_its_predecessor,
     a_transaction_that_times_out_is_aborted,
@@ -122,4 +123,24 @@ async fn a_transformer_copies_its_input_after_an_idle_commit(bed: Bed) {
     }
     bed.await_stable_end(&output, 2).await;
     assert_eq!(bed.values(&output, ReadCommitted).await, ["only"]);
+}
+
+async fn each_transaction_has_its_own_epoch_and_enlists_by_writing(bed: Bed) {
+    let (topic, id) = (bed.topic(1, &[]).await, unique("transaction"));
+    let (producer, writer) = begin(&bed, &id, &topic, PATIENCE).await;
+    let mut epochs = Vec::new();
+    for _ in 0..3 {
+        write(&writer, Message::new().value("a")).await.unwrap();
+        let described = bed.admin.describe_transactions(&[&id]).await.remove(0);
+        epochs.push(described.unwrap().producer_epoch);
+        producer.commit_transaction().await.unwrap();
+        producer.begin_transaction().unwrap();
+    }
+    assert_eq!(epochs, [0, 1, 2]);
+    assert!(
+        !bed.client
+            .stats()
+            .latency()
+            .contains_key("AddPartitionsToTxn")
+    );
 }

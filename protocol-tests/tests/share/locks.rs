@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use handover::{Client, ErrorKind, ShareEvent};
-use kafka_protocol::messages::ShareAcknowledgeRequest;
+use kafka_protocol::messages::{ShareAcknowledgeRequest, ShareGroupHeartbeatRequest};
 use protocol_tests::proxy::{ApiKey, Fault};
 use protocol_tests::{PATIENCE, eventually};
 
@@ -146,4 +146,31 @@ async fn the_first_version_of_the_protocol_serves_without_renewals() {
     );
     member.close(CLOSE).await.unwrap();
     bed.await_drained().await;
+}
+
+#[tokio::test]
+async fn a_quiet_spell_longer_than_max_poll_interval_does_not_count_as_absence() {
+    let bed = Bed::new(1).await;
+    let member = bed.builder().max_poll_interval(Duration::from_secs(3));
+    let mut member = member.build().unwrap();
+    let fetches = bed.on_api(ApiKey::ShareFetch).inject(Fault::None);
+    let leaves = bed.on_api(ApiKey::ShareGroupHeartbeat);
+    let leaves = leaves
+        .when(|it: &ShareGroupHeartbeatRequest| it.member_epoch < 0)
+        .inject(Fault::None);
+    tokio::select! {
+        event = member.poll() => panic!("{event:?}"),
+        () = fetches.await_hits(8) => {}
+    }
+    // The record arrives for a poll that was cancelled, so nothing takes it at once.
+    bed.write(0, 0..1).await;
+    let beats = bed.on_api(ApiKey::ShareGroupHeartbeat);
+    let beats = beats
+        .when(|it: &ShareGroupHeartbeatRequest| it.member_epoch >= 0)
+        .inject(Fault::None);
+    beats.await_hits(2).await;
+    assert_eq!(
+        (accept(&mut member, 1).await, leaves.hits()),
+        (once(0..1), 0)
+    );
 }

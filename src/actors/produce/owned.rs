@@ -103,6 +103,20 @@ impl Message<'_> {
         Some(batch.own(batch.iter().next()?))
     }
 
+    /// A batch of just this record as a producer would send it, and its key.
+    #[cfg(feature = "testing")]
+    pub(crate) fn as_batch(&self, now: i64) -> crate::Result<(bytes::Bytes, Option<&[u8]>)> {
+        if self.has_lost_headers() {
+            let advice =
+                "a record was given too many headers one by one; pass them to `Message::headers`";
+            return Err(crate::Error::usage(advice));
+        }
+        let mut encoder = BatchEncoder::default();
+        self.encode(self.timestamp.unwrap_or(now), &mut encoder);
+        let wire = encoder.seal().to_wire(crate::protocol::record::Stamp::NONE);
+        Ok((wire.into(), self.fields.key))
+    }
+
     /// The partition, if one was chosen.
     pub(crate) fn chosen_partition(&self) -> Option<i32> {
         self.partition

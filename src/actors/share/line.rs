@@ -130,7 +130,7 @@ impl Line {
             standings.push((place.clone(), standing));
             let runs = self.lock(place, &part, term, state)?;
             if !runs.is_empty() {
-                state.demand = None;
+                state.end_demand(now);
                 state.arrivals.push_back(Arrival {
                     partition: place.partition.clone(),
                     stream: BatchStream::new(part.records.unwrap_or_default(), Vec::new()),

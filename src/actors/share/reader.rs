@@ -113,7 +113,7 @@ impl ShareReader {
         cx: &Context<'_>,
     ) -> Poll<Result<ShareEvent>> {
         if self.wakeup.take_or_register(cx) {
-            self.shared.state.lock().demand = None;
+            self.shared.state.lock().end_demand(Instant::now());
             return Poll::Ready(Ok(ShareEvent::Wakeup));
         }
         self.shared.application.register(cx.waker());
@@ -139,9 +139,9 @@ impl ShareReader {
             if self.current.is_none() {
                 let (unsettled, recent) = (state.unsettled, state.appetite.recent(now));
                 let records = room(Load { unsettled, recent }).min(most).min(limit);
-                let demand = (records > 0).then_some(Demand { records, limit });
-                if std::mem::replace(&mut state.demand, demand).is_none() && demand.is_some() {
-                    state.polled = Some(now);
+                if records == 0 {
+                    state.end_demand(now);
+                } else if state.demand.replace(Demand { records, limit }).is_none() {
                     self.shared.driver.notify_one();
                 }
                 return Poll::Pending;
@@ -229,7 +229,8 @@ impl ShareReader {
     pub async fn commit(&mut self) -> Result<()> {
         let mark = {
             let mut state = self.shared.state.lock();
-            (state.awaited, state.demand) = (state.locks.settlements(), None);
+            state.end_demand(Instant::now());
+            state.awaited = state.locks.settlements();
             state.awaited
         };
         self.shared.driver.notify_one();

@@ -67,7 +67,7 @@ pub(super) struct State {
     /// A fatal one stays.
     pub errors: VecDeque<Error>,
     pub demand: Option<Demand>,
-    /// When a poll last asked for records or got some.
+    /// When a poll last waited for records or got some.
     pub polled: Option<Instant>,
     pub is_fetching: bool,
     /// A commit waits for the settlements up to this one.
@@ -102,6 +102,13 @@ impl Shared {
 }
 
 impl State {
+    /// The application counts as having polled until now, however long ago it began to wait.
+    pub fn end_demand(&mut self, now: Instant) {
+        if self.demand.take().is_some() {
+            self.polled = Some(now);
+        }
+    }
+
     /// Releases what the application has not been given.
     pub fn release_arrivals(&mut self, now: Instant) {
         for run in self.arrivals.drain(..).flat_map(|arrival| arrival.runs) {

@@ -52,7 +52,7 @@ layouts! {
         auto_create(4..): Bool, cluster_operations(8..=10): Bool,
         topic_operations(8..): Bool,
     }
-    Produce(3..=9, flexible 9) {
+    Produce(3..=12, flexible 9) {
         transactional_id: String, acks: Int16, timeout_ms: Int32,
         topics: [{ name: String, partitions: [{ index: Int32, records: Bytes }] }],
     }
@@ -103,7 +103,7 @@ layouts! {
         group_id: String, member_id(0..=2): String,
         members(3..): [{ member_id: String, instance_id: String, reason(5..): String }],
     }
-    OffsetCommit(2..=8, flexible 8) {
+    OffsetCommit(2..=9, flexible 8) {
         group_id: String, generation: Int32, member_id: String, instance_id(7..): String,
         retention_time_ms(0..=4): Int64,
         topics: [{
@@ -129,10 +129,10 @@ layouts! {
     AddOffsetsToTxn(0..=3, flexible 3) {
         transactional_id: String, producer_id: Int64, epoch: Int16, group_id: String,
     }
-    EndTxn(0..=3, flexible 3) {
+    EndTxn(0..=5, flexible 3) {
         transactional_id: String, producer_id: Int64, epoch: Int16, committed: Bool,
     }
-    TxnOffsetCommit(0..=3, flexible 3) {
+    TxnOffsetCommit(0..=5, flexible 3) {
         transactional_id: String, group_id: String, producer_id: Int64, epoch: Int16,
         generation(3..): Int32, member_id(3..): String, instance_id(3..): String,
         topics: [{
@@ -172,6 +172,99 @@ layouts! {
     ListGroups(0..=4, flexible 3) { states(4..): [String] }
     DescribeGroups(0..=5, flexible 5) { groups: [String], operations(3..): Bool }
     DeleteGroups(0..=2, flexible 2) { groups: [String] }
+    ConsumerGroupHeartbeat(0..=1, flexible 0) {
+        group_id: String,
+        member_id: String,
+        member_epoch: Int32,
+        instance_id: String,
+        rack_id: String,
+        rebalance_timeout_ms: Int32,
+        subscribed_topic_names: [String],
+        subscribed_topic_regex(1..): String,
+        server_assignor: String,
+        topic_partitions: [{
+            topic_id: Uuid,
+            partitions: [Int32],
+        }],
+    }
+    ConsumerGroupDescribe(0..=1, flexible 0) {
+        group_ids: [String],
+        include_authorized_operations: Bool,
+    }
+    ShareGroupHeartbeat(1..=1, flexible 0) {
+        group_id: String,
+        member_id: String,
+        member_epoch: Int32,
+        rack_id: String,
+        subscribed_topic_names: [String],
+    }
+    ShareGroupDescribe(1..=1, flexible 0) {
+        group_ids: [String],
+        include_authorized_operations: Bool,
+    }
+    ShareFetch(1..=2, flexible 0) {
+        group_id: String,
+        member_id: String,
+        share_session_epoch: Int32,
+        max_wait_ms: Int32,
+        min_bytes: Int32,
+        max_bytes: Int32,
+        max_records: Int32,
+        batch_size: Int32,
+        share_acquire_mode(2..): Int8,
+        is_renew_ack(2..): Bool,
+        topics: [{
+            topic_id: Uuid,
+            partitions: [{
+                partition_index: Int32,
+                acknowledgement_batches: [{
+                    first_offset: Int64,
+                    last_offset: Int64,
+                    acknowledge_types: [Int8],
+                }],
+            }],
+        }],
+        forgotten_topics_data: [{
+            topic_id: Uuid,
+            partitions: [Int32],
+        }],
+    }
+    ShareAcknowledge(1..=2, flexible 0) {
+        group_id: String,
+        member_id: String,
+        share_session_epoch: Int32,
+        is_renew_ack(2..): Bool,
+        topics: [{
+            topic_id: Uuid,
+            partitions: [{
+                partition_index: Int32,
+                acknowledgement_batches: [{
+                    first_offset: Int64,
+                    last_offset: Int64,
+                    acknowledge_types: [Int8],
+                }],
+            }],
+        }],
+    }
+    DescribeShareGroupOffsets(0..=1, flexible 0) {
+        groups: [{
+            group_id: String,
+            topics: [{
+                topic_name: String,
+                partitions: [Int32],
+            }],
+        }],
+    }
+    AlterShareGroupOffsets(0..=0, flexible 0) {
+        group_id: String,
+        topics: [{
+            topic_name: String,
+            partitions: [{
+                partition_index: Int32,
+                start_offset: Int64,
+            }],
+        }],
+    }
 }
 
 /// A well-formed request body with random values.
