@@ -18,8 +18,8 @@ pub mod app;
 pub(crate) mod engine;
 mod job;
 pub mod shuffle;
-#[cfg(test)]
-mod simulation;
+#[cfg(any(test, feature = "unstable"))]
+pub(crate) mod simulation;
 pub mod task;
 pub(crate) mod transform;
 
@@ -30,5 +30,7 @@ pub use job::{
 };
 #[cfg(feature = "json")]
 pub use job::{Json, SerdeData};
+#[cfg(feature = "unstable")]
+pub(crate) use job::{fuzz_envelopes, fuzz_outline};
 #[doc(no_inline)]
 pub use task::{Answer, MemoryBudget, TimeDomain};

@@ -3,6 +3,7 @@
 #![allow(missing_debug_implementations)]
 
 pub mod group;
+pub mod job;
 pub mod parsers;
 pub mod produce;
 pub mod properties;

@@ -23,9 +23,21 @@ pub fn batch_of(first_offset: i64, entries: &[Entry]) -> Batch {
     batch.expect("there is an entry")
 }
 
+/// A data frame's time and payload, read apart from the code under test.
+fn as_written(value: &[u8]) -> Option<(Option<i64>, &[u8])> {
+    match value.split_at_checked(2)? {
+        ([0, 0], rest) => {
+            (rest.split_first_chunk()).map(|(time, rest)| (Some(i64::from_be_bytes(*time)), rest))
+        }
+        ([0, 1], payload) => Some((None, payload)),
+        _ => None,
+    }
+}
+
 /// Takes fields that each begin with a length byte: saved text, then the values and headers of
-/// records. Restores a partition at offset 9 and reads them. Panics if a watermark fails to rise, or
-/// if a checkpoint does not restore to itself.
+/// records. Restores a partition at offset 9 and reads them. Panics if a record is invented, changed,
+/// repeated or dropped, if a watermark fails to rise or passes all that was promised, or if a checkpoint
+/// does not restore to itself.
 pub fn read(mut data: &[u8]) {
     let mut field = || {
         let len = usize::from(*data.split_off_first()?);
@@ -49,28 +61,50 @@ pub fn read(mut data: &[u8]) {
         };
         Inbox::new(TopicPartition::new("topic", 0), layout, Some(at))
     };
+    let is_fresh = saved.is_empty();
     let Ok(mut inbox) = open(2, &Checkpoint::new(9).with_metadata(saved)) else {
         return;
     };
     if !entries.is_empty() {
         inbox.push(batch_of(9, &entries));
     }
-    let mut last = i64::MIN;
+    let (mut last, mut delivered, mut is_plain) = (i64::MIN, Vec::new(), is_fresh);
     loop {
         match inbox.next_step() {
             Ok(Some(Portion::Records(batch))) => {
                 assert_eq!(batch.iter().count(), batch.len());
                 for record in batch.iter() {
+                    let written = as_written(&entries[(record.offset() - 9) as usize].0);
+                    let (time, payload) = written.expect("only a data frame is a record");
+                    assert_eq!(record.payload(), payload);
+                    assert!(time.is_none_or(|time| time == record.event_time()));
+                    assert!(delivered.last() < Some(&record.offset()));
+                    delivered.push(record.offset());
                     flink::from_slice::<(Option<String>, Vec<u8>, f64)>(record.payload()).ok();
                 }
             }
             Ok(Some(Portion::Watermark(watermark))) => {
                 assert!(watermark > std::mem::replace(&mut last, watermark));
+                // Without our own headers, a watermark is one that Flink's frames have named.
+                if is_fresh && entries.iter().all(|(_, header)| header.is_none()) {
+                    let names_it =
+                        |(value, _): &Entry| value.get(6..) == Some(&watermark.to_be_bytes());
+                    assert!(entries.iter().any(names_it));
+                }
             }
-            Ok(Some(Portion::NewRun(_))) => last = i64::MIN,
+            Ok(Some(Portion::NewRun(_))) => (last, is_plain) = (i64::MIN, false),
             Ok(None) => break,
-            Err(_) => inbox.skip(),
+            Err(_) => {
+                inbox.skip();
+                is_plain = false;
+            }
         }
+    }
+    if is_plain {
+        let frames = (9..)
+            .zip(&entries)
+            .filter(|(_, (value, _))| as_written(value).is_some());
+        assert_eq!(delivered, Vec::from_iter(frames.map(|(offset, _)| offset)));
     }
     if let Some(checkpoint) = inbox.checkpoint().filter(|_| !inbox.is_rescanning()) {
         assert!(checkpoint.metadata().len() <= 4096);

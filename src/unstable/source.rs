@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
+use crate::actors::group::Finished;
 use crate::read::align::Report;
 use crate::read::source::{
     EnumeratorEvent, Ledger, Listing, ReaderSnapshot, Snapshot, SourceSettings, Split, SplitUpdate,
@@ -36,6 +37,9 @@ pub fn decode(data: &[u8]) {
     if let Some(time) = read_time(String::from_utf8_lossy(data).into_owned()) {
         assert_eq!(read_time(time.write()), Some(time));
     }
+
+    let listed = Checkpoint::new(9).with_metadata(String::from_utf8_lossy(data));
+    let _ = Finished::read(&listed);
 
     let checksummed = [data, &crc32c::crc32c(data).to_be_bytes()].concat();
     for bytes in [data, &checksummed] {

@@ -28,25 +28,16 @@ pub(crate) use varint::{read as read_varint, read_bytes, write as write_varint, 
 pub use view::{Header, Headers, Record, TimestampType};
 
 /// A batch of empty records with these timestamps.
-#[cfg(test)]
+#[cfg(any(test, feature = "unstable"))]
 pub(crate) fn batch_at(
-    partition: &crate::TopicPartition,
+    partition: &crate::base::types::TopicPartition,
     first_offset: i64,
     timestamps: &[i64],
 ) -> Batch {
-    use crate::unstable::record::{Decoder, Encoder};
-
-    let mut encoder = Encoder::new(crate::Compression::None).unwrap();
+    let mut encoder = BatchEncoder::default();
     for timestamp in timestamps {
-        encoder.append(*timestamp, None, None, &[]);
+        encoder.append(*timestamp, &RecordFields::default());
     }
-    let (mut wire, mut batch) = (Vec::new(), None);
-    encoder.finish(first_offset, &mut wire);
-    Decoder::new(crate::Isolation::ReadCommitted, usize::MAX)
-        .decode(wire.into(), Vec::new(), 0..i64::MAX, |b| batch = Some(b))
-        .unwrap();
-    Batch {
-        partition: partition.clone(),
-        ..batch.unwrap()
-    }
+    let batch = encoder.seal().read_back(partition, first_offset);
+    batch.expect("there is a timestamp")
 }

@@ -31,7 +31,7 @@ use tokio::time::Sleep;
 
 pub(crate) use self::agreement::{Agreement, stored_plan};
 use self::commit::Committer;
-#[cfg(test)]
+#[cfg(any(test, feature = "unstable"))]
 pub(crate) use self::cycle::Answer;
 use self::cycle::is_permanent;
 pub(crate) use self::cycle::{Action, Cycle};

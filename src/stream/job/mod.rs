@@ -29,3 +29,5 @@ pub use kafka::{RowQuery, RunningJob, WindowQuery};
 pub use ordered::OrderedKey;
 pub use run::BadRecords;
 pub use stats::{JobMonitor, JobStats};
+#[cfg(feature = "unstable")]
+pub(crate) use {kafka::fuzz_outline, run::fuzz_envelopes};

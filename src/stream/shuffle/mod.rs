@@ -49,7 +49,7 @@ pub use topic::ShuffleTopic;
 pub use writer::{Lane, ShuffleWriter, ShuffleWriterBuilder};
 #[cfg(feature = "unstable")]
 pub(crate) use {marker::HEADER_NAME, outbox::Promise};
-#[cfg(test)]
+#[cfg(any(test, feature = "unstable"))]
 pub(crate) use {
     marker::{Header as MarkerHeader, LaneState, Marker},
     merge::Merge,

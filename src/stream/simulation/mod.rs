@@ -5,6 +5,8 @@
 
 mod copy;
 mod kafka;
+#[cfg(test)]
+mod tests;
 
 use std::time::{Duration, Instant};
 
@@ -43,6 +45,7 @@ const FAULTS: [Fault; 8] = [
 
 /// One for each invariant, in order.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(not(test), expect(dead_code, reason = "only tests plant them"))]
 enum Bug {
     ClosingFinishesTheBatch,
     StateSurvivesARewind,
@@ -103,52 +106,26 @@ fn simulate(
     Ok(stormy_ticks)
 }
 
-fn storm(seed: u64, bug: Option<Bug>) -> Result<usize, Broken> {
-    let mut rng = fastrand::Rng::with_seed(!seed);
-    simulate(seed, 12, bug, |_, _| {
-        rng.choice(FAULTS).filter(|_| rng.u8(..80) == 0)
-    })
-}
-
-#[test]
-fn the_invariants_hold_through_each_fault_at_every_step() {
-    for seed in 0..2 {
-        let ticks = simulate(seed, 3, None, |_, _| None).unwrap();
-        for (at, fault) in (0..ticks).flat_map(|at| FAULTS.map(|fault| (at, fault))) {
-            let outcome = simulate(seed, 3, None, |tick, copy| {
-                (tick == at && copy == 0).then_some(fault)
-            });
-            assert!(
-                outcome.is_ok(),
-                "seed {seed}, {fault:?} at tick {at}: {outcome:?}"
-            );
-        }
+/// For a fuzzer: the input is a seed, and then pairs of a pause in ticks and a fault with its copy.
+#[cfg(feature = "unstable")]
+pub(crate) fn strike_as_told(data: &[u8]) {
+    let Some((seed, strikes)) = data.split_first_chunk() else {
+        return;
+    };
+    let (mut plan, mut at) = (std::collections::HashMap::new(), 0);
+    for [pause, choice] in strikes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|pair| pair.map(usize::from))
+    {
+        at += pause % 64;
+        plan.insert((at, choice % 2), FAULTS[choice / 2 % FAULTS.len()]);
     }
-}
-
-#[test]
-fn the_invariants_hold_through_random_faults_slow_records_and_a_quota() {
-    for seed in 0..150 {
-        let outcome = storm(seed, None);
-        assert!(outcome.is_ok(), "seed {seed}: {outcome:?}");
-    }
-}
-
-#[test]
-fn a_bug_planted_against_each_invariant_is_caught_by_that_one() {
-    let bugs = [
-        Bug::ClosingFinishesTheBatch,
-        Bug::StateSurvivesARewind,
-        Bug::DeliveriesAreNotCut,
-        Bug::IdlenessIsTakenOnTrust,
-        Bug::ClosingWaitsForAnAnswer,
-    ];
-    for (invariant, bug) in (1..).zip(bugs) {
-        let caught = (0..150).find_map(|seed| storm(seed, Some(bug)).err());
-        assert_eq!(
-            caught.as_ref().map(|(by, _)| *by),
-            Some(invariant),
-            "{bug:?}: {caught:?}"
-        );
-    }
+    let seed = u16::from_be_bytes(*seed);
+    let bursts = [3, 6][usize::from(seed % 2)];
+    let outcome = simulate(seed.into(), bursts, None, |tick, copy| {
+        plan.remove(&(tick, copy))
+    });
+    assert!(outcome.is_ok(), "{outcome:?}");
 }

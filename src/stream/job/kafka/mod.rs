@@ -14,5 +14,7 @@ mod start;
 mod tasks;
 
 pub(crate) use outline::StoredOutline;
+#[cfg(feature = "unstable")]
+pub(crate) use outline::fuzz_outline;
 pub use queries::{RowQuery, WindowQuery};
 pub use running::RunningJob;

@@ -199,6 +199,16 @@ fn apply(stored: &mut Outline, record: &[u8]) -> Result<()> {
     Ok(())
 }
 
+/// What is read is written back, and agrees with itself.
+#[cfg(feature = "unstable")]
+pub(crate) fn fuzz_outline(record: &[u8]) {
+    let (mut stored, mut again) = (Outline::new(), Outline::new());
+    if apply(&mut stored, record).is_ok() {
+        assert!(apply(&mut again, &encode(&stored)).is_ok() && again == stored);
+        let _ = compare("job", &stored, &Outline::new(), &[]);
+    }
+}
+
 /// The name of a step or a shuffle. Nothing else can be retired.
 fn own_name(entry: &str) -> Option<&str> {
     entry

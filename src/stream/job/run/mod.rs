@@ -19,3 +19,22 @@ pub use rules::BadRecords;
 pub(super) use rules::{Fault, Flow, Keying, Reason, Rules, Sink};
 pub(super) use scope::{DATA, Finish, HELD, Host, Local, Scope, WINDOWS, data_key};
 pub(super) use stateful::{Contents, Form, Manner, Operator, Site, Stateful, Upstream};
+
+/// Reads the input as a packed envelope, a trail, a bundle and an original. What is read survives a
+/// round trip.
+#[cfg(feature = "unstable")]
+pub(crate) fn fuzz_envelopes(data: &[u8]) {
+    let alone = [
+        Envelope::unpack(data),
+        Envelope::new(0, b"", b"").with_trail(data),
+    ];
+    for envelope in alone
+        .into_iter()
+        .chain(scope::unbundle(data).take(1000))
+        .flatten()
+    {
+        assert_eq!(Envelope::unpack(&envelope.pack()), Some(envelope));
+        let original = envelope.original.and_then(envelope::Original::unpack);
+        assert!(original.is_none_or(|it| it.headers().count() == it.headers.len()));
+    }
+}
