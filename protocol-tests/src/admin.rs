@@ -418,7 +418,7 @@ impl Cluster {
         broker: i32,
         topics: &[&str],
     ) -> io::Result<MetadataResponse> {
-        self.try_call(broker, 12, &metadata_request(topics)).await
+        self.try_call(broker, 11, &metadata_request(topics)).await
     }
 }
 

@@ -15,6 +15,8 @@ pub enum KafkaVersion {
     V4_4,
     /// 3.9.1, which has neither KIP-848 groups nor KIP-890 transactions.
     V3_9,
+    /// 2.8.2, with ZooKeeper.
+    V2_8,
 }
 
 impl KafkaVersion {
@@ -23,7 +25,8 @@ impl KafkaVersion {
         match env::var("HANDOVER_KAFKA").as_deref() {
             Err(_) | Ok("4.4.0") => Self::V4_4,
             Ok("3.9.1") => Self::V3_9,
-            Ok(other) => panic!("HANDOVER_KAFKA is {other}, but must be 4.4.0 or 3.9.1"),
+            Ok("2.8.2") => Self::V2_8,
+            Ok(other) => panic!("HANDOVER_KAFKA is {other}, but must be 4.4.0, 3.9.1 or 2.8.2"),
         }
     }
 }
@@ -33,6 +36,7 @@ impl fmt::Display for KafkaVersion {
         f.write_str(match self {
             Self::V4_4 => "4.4.0",
             Self::V3_9 => "3.9.1",
+            Self::V2_8 => "2.8.2",
         })
     }
 }

@@ -214,11 +214,16 @@ impl Cluster {
     }
 
     fn controller(&self) -> i32 {
-        if self.spec.brokers == 1 {
+        if self.spec.brokers == 1 && !self.has_zookeeper() {
             1
         } else {
             CONTROLLER
         }
+    }
+
+    /// ZooKeeper then stands in the controller's place.
+    fn has_zookeeper(&self) -> bool {
+        self.version == KafkaVersion::V2_8
     }
 
     fn spawn(&self, node: i32) {
@@ -235,11 +240,16 @@ impl Cluster {
             })
             .collect();
         fs::write(&file, lines).expect("write a node's properties");
-        let mut java = self.jvm.command("Node");
-        java.arg(&file).args(["format", "--ignore-formatted"]);
-        java.args(["-t", &self.id, "-c"]).arg(&file);
-        for feature in &self.spec.features {
-            java.args(["--feature", feature]);
+        let mut java = self.jvm.command(match (self.has_zookeeper(), node) {
+            (true, CONTROLLER) => "org.apache.zookeeper.server.ZooKeeperServerMain",
+            (true, _) => "kafka.Kafka",
+            (false, _) => "Node",
+        });
+        java.arg(&file);
+        if !self.has_zookeeper() {
+            java.args(["format", "--ignore-formatted", "-t", &self.id, "-c"])
+                .arg(&file);
+            java.args(self.spec.features.iter().flat_map(|it| ["--feature", it]));
         }
         let process = Process::spawn_logged(&java, &self.log_file(node));
         let earlier = self.running.lock().insert(node, Arc::new(process));
@@ -250,6 +260,15 @@ impl Cluster {
     }
 
     fn properties(&self, node: i32) -> BTreeMap<String, String> {
+        if self.has_zookeeper() && node == CONTROLLER {
+            let own = [
+                ("dataDir", self.data_dir(node).display().to_string()),
+                ("clientPortAddress", "127.0.0.1".into()),
+                ("clientPort", self.controller_port.number().to_string()),
+                ("admin.enableServer", "false".into()),
+            ];
+            return own.map(|(name, value)| (name.into(), value)).into();
+        }
         let (mut roles, mut bound, mut advertised) = (vec![], vec![], vec![]);
         let mut protocols = vec!["CONTROLLER:PLAINTEXT".to_string()];
         if node != CONTROLLER {
@@ -270,15 +289,23 @@ impl Cluster {
             bound.push(format!("CONTROLLER://{}", self.controller_port));
         }
         let voter = format!("{}@{}", self.controller(), self.controller_port);
-        let mut own = vec![
-            ("node.id", node.to_string()),
-            ("process.roles", roles.join(",")),
-            ("controller.quorum.voters", voter),
-            ("controller.listener.names", "CONTROLLER".into()),
+        let mut own = match self.has_zookeeper() {
+            true => vec![
+                ("broker.id", node.to_string()),
+                ("zookeeper.connect", self.controller_port.to_string()),
+            ],
+            false => vec![
+                ("node.id", node.to_string()),
+                ("process.roles", roles.join(",")),
+                ("controller.quorum.voters", voter),
+                ("controller.listener.names", "CONTROLLER".into()),
+            ],
+        };
+        own.extend([
             ("listeners", bound.join(",")),
             ("listener.security.protocol.map", protocols.join(",")),
             ("log.dirs", self.data_dir(node).display().to_string()),
-        ];
+        ]);
         if node != CONTROLLER {
             own.push(("advertised.listeners", advertised.join(",")));
             own.push(("inter.broker.listener.name", "DIRECT".into()));

@@ -78,7 +78,11 @@ impl Jvm {
 pub async fn kafka_jars(version: KafkaVersion) -> String {
     maven_classpath(&[
         format!("org.apache.kafka:kafka_2.13:{version}"),
-        format!("org.apache.kafka:kafka-tools:{version}"),
+        match version {
+            // Its tools would bring a second logger, and the tests use the newest release's.
+            KafkaVersion::V2_8 => format!("org.apache.kafka:kafka-clients:{version}"),
+            _ => format!("org.apache.kafka:kafka-tools:{version}"),
+        },
         "org.slf4j:slf4j-simple:1.7.36".into(),
     ])
     .await

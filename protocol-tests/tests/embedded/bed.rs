@@ -4,7 +4,7 @@ use handover::{
     Admin, Client, Consumer, Event, Isolation, Message, NewTopic, OwnedRecord, Producer, Start,
     Stop, Topic, TopicPartition, testing,
 };
-use protocol_tests::{Cluster, PATIENCE, Shared, eventually, unique};
+use protocol_tests::{Cluster, Fake, PATIENCE, Shared, eventually, unique};
 
 pub static KAFKA: Shared = Shared::new(|kafka| kafka.brokers(3));
 
@@ -41,6 +41,7 @@ pub struct Bed {
 enum Brokers {
     InMemory(testing::Cluster),
     Kafka(&'static Cluster),
+    Fake { _running: Fake },
 }
 
 impl Bed {
@@ -49,7 +50,16 @@ impl Bed {
         Self::new(cluster.bootstrap().into(), Brokers::InMemory(cluster)).await
     }
 
+    /// Or on the stand-in that `HANDOVER_FAKE` names.
     pub async fn on_kafka() -> Self {
+        if let Ok(name) = std::env::var("HANDOVER_FAKE") {
+            let fake = match name.as_str() {
+                "kfake" => Fake::kfake().await,
+                "mock" => Fake::mock().await,
+                _ => panic!("HANDOVER_FAKE is {name}, but must be kfake or mock"),
+            };
+            return Self::new(fake.bootstrap.clone(), Brokers::Fake { _running: fake }).await;
+        }
         let kafka = KAFKA.get().await;
         Self::new(kafka.bootstrap(), Brokers::Kafka(kafka)).await
     }
@@ -84,6 +94,7 @@ impl Bed {
     pub async fn move_leader(&self, topic: &str, partition: i32) {
         match &self.brokers {
             Brokers::InMemory(cluster) => drop(cluster.move_leader(topic, partition).unwrap()),
+            Brokers::Fake { .. } => panic!("the harness cannot move this cluster's leaders"),
             Brokers::Kafka(kafka) => {
                 let next = kafka.leader(topic, partition).await % 3 + 1;
                 kafka.move_leader(topic, partition, next).await;
@@ -94,6 +105,7 @@ impl Bed {
     pub fn drop_connections(&self) {
         match &self.brokers {
             Brokers::InMemory(cluster) => cluster.drop_connections(),
+            Brokers::Fake { .. } => panic!("the harness cannot cut this cluster's connections"),
             Brokers::Kafka(kafka) => kafka.proxy().cut(&self.client_id, None),
         }
     }

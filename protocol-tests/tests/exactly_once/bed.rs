@@ -29,7 +29,7 @@ pub fn quick_groups(kafka: ClusterBuilder) -> ClusterBuilder {
 pub async fn kafka(protocol: GroupProtocol) -> &'static Cluster {
     static OLDER: Shared = Shared::new(|kafka| match KafkaVersion::from_env() {
         KafkaVersion::V4_4 => kafka.feature("transaction.version", 1),
-        KafkaVersion::V3_9 => kafka,
+        _ => kafka,
     });
     static NEWER: Shared = Shared::new(quick_groups);
     if protocol == GroupProtocol::Classic {

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use handover::{Client, Event, GroupConsumer, GroupProtocol};
-use protocol_tests::{PATIENCE, Process, eventually_some, init_tracing, python, within};
+use protocol_tests::{Fake, PATIENCE, Process, init_tracing, python, within};
 
 use crate::bed::{hold, next_batch};
 
@@ -32,18 +32,8 @@ async fn write(address: &str, value: &str) {
 /// One member reads and commits, a second takes half, and then all of it from those commits.
 async fn a_group_works(mock: &Command, protocol: GroupProtocol) {
     init_tracing();
-    let mock = Process::spawn(mock);
-    let address = &eventually_some(PATIENCE, async || {
-        let log = mock.stderr();
-        Some(
-            log.split_once("replaced with ")?
-                .1
-                .split_once('\n')?
-                .0
-                .to_owned(),
-        )
-    })
-    .await;
+    let mock = Fake::mock_in(mock).await;
+    let address = &mock.bootstrap;
     write(address, "first").await;
     let client = Client::connect(address).await.unwrap();
     // Each rebalance on the mock takes a second less than the session timeout.
