@@ -9,6 +9,15 @@ use super::{AwsIam, BoxedMechanism, Kerberos, Oidc, SaslMechanism, Secret, Suppl
 /// A SASL mechanism with its credentials. `Debug` hides the secrets.
 ///
 /// PLAIN, OAUTHBEARER and MSK's mechanism send what others could use again, so combine them with [`Tls`](crate::Tls).
+///
+/// ```
+/// use handover::{Client, Sasl, Tls};
+///
+/// async fn connect(password: String) -> handover::Result<Client> {
+///     let builder = Client::builder("kafka.example.com:9093").tls(Tls::new());
+///     builder.sasl(Sasl::scram_sha_512("billing", password)).connect().await
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Sasl(pub(crate) Mechanism);

@@ -1,7 +1,8 @@
 //! Makes a module with doc tests of each page of the manual.
 //!
 //! A forge shows the lines that rustdoc hides. So what runs a sample stands in a comment that starts
-//! with `<!-- run:` on the line after it, and is moved into the sample here.
+//! with `<!-- run:` on the line after it, and is moved into the sample here. A sample that follows
+//! `<!-- continued -->` gets the code of the one before it, and its tests become plain functions.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -15,7 +16,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     println!("cargo::rerun-if-changed=../../docs\ncargo::rerun-if-changed=../../README.md");
     for page in pages {
-        let text = fs::read_to_string(&page)?;
+        let text = with_earlier_code(&fs::read_to_string(&page)?);
         let mut parts = text.split("```\n<!-- run:");
         let mut tested = parts.next().unwrap_or_default().to_owned();
         for part in parts {
@@ -28,4 +29,20 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     let out = Path::new(&env::var("OUT_DIR")?).join("pages.rs");
     Ok(fs::write(out, modules)?)
+}
+
+fn with_earlier_code(page: &str) -> String {
+    const FENCE: &str = "```rust";
+    let mut parts = page.split(FENCE);
+    let (mut whole, mut code) = (parts.next().unwrap_or_default().to_owned(), String::new());
+    for part in parts {
+        let (attributes, rest) = part.split_once('\n').unwrap_or_default();
+        let (own, rest) = rest.split_once("```").unwrap_or_default();
+        if !whole.ends_with("<!-- continued -->\n") {
+            code.clear();
+        }
+        code += &own.replace("#[tokio::test]\n", "");
+        whole += &format!("{FENCE}{attributes}\n{code}```{rest}");
+    }
+    whole
 }

@@ -52,6 +52,19 @@ use crate::protocol::wire::{self, Api};
 ///
 /// Every call retries what is worth retrying, up to the client's API timeout. A call that takes a
 /// slice of items gives a result for each, in their order, and retries only those that need it.
+///
+/// ```
+/// use handover::{Admin, Client, NewTopic};
+///
+/// async fn prepare(client: &Client) -> handover::Result<()> {
+///     let admin = Admin::new(client);
+///     admin.create_topic(NewTopic::new("orders").partitions(6)).await?;
+///     for partition in admin.lag("billing").await? {
+///         println!("{} is {:?} behind", partition.partition(), partition.lag());
+///     }
+///     Ok(())
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Admin {
     client: Client,

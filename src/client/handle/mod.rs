@@ -19,6 +19,16 @@ use crate::config::Settings;
 ///
 /// Clones share all of that. It shuts down, without blocking, when the last clone and everything
 /// built from it have been dropped.
+///
+/// ```
+/// use handover::{Client, Producer};
+///
+/// async fn connect() -> handover::Result<Producer> {
+///     let client = Client::builder("localhost:9092").client_id("billing").connect().await?;
+///     println!("{} brokers", client.all_metadata().await?.brokers().len());
+///     Producer::builder(&client).build()
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Client(Arc<Inner>);
 

@@ -18,6 +18,39 @@ use crate::read::time::{NO_WATERMARK, millis};
 /// A partition is held, with its prefetched data, while its watermark is more than the drift ahead of
 /// the slowest active partition's. Alignment only paces; it never moves a watermark. Clones are the
 /// same aligner.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use handover::align::Aligner;
+/// use handover::time::{EventTime, RecordTime};
+/// use handover::{Client, Event, GroupConsumer};
+///
+/// async fn run(client: &Client) -> handover::Result<()> {
+///     let event_time = EventTime::kafka_timestamp()
+///         .disorder(Duration::from_secs(5))
+///         .idle_timeout(Duration::from_secs(10))
+///         .max_future(Duration::from_secs(3600));
+///     let mut consumer = GroupConsumer::builder(client, "sessions")
+///         .topics(["clicks", "orders"])
+///         .event_time(event_time)
+///         .aligner(&Aligner::new(Duration::from_secs(600)))
+///         .build()?;
+///     loop {
+///         match consumer.poll().await? {
+///             Event::Records(batch) => {
+///                 for (record, time) in batch.timed() {
+///                     if let RecordTime::OnTime(millis) = time {
+///                         println!("{millis}: {:?}", record.key());
+///                     }
+///                 }
+///             }
+///             Event::Watermark(millis) => println!("close the windows up to {millis}"),
+///             _ => {}
+///         }
+///     }
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Aligner {
     pub(super) table: Arc<Mutex<Table>>,

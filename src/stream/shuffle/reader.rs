@@ -31,6 +31,26 @@ const TICK: Duration = Duration::from_millis(250);
 /// In a group, an event counts as processed when you poll again, and only what is processed is
 /// committed. For exactly-once output, turn `auto_commit` off and put [`checkpoints`](Self::checkpoints)
 /// in your transactions.
+///
+/// ```
+/// use handover::shuffle::{ShuffleEvent, ShuffleReader, ShuffleTopic};
+/// use handover::{Client, GroupConsumer};
+///
+/// async fn read(client: &Client) -> handover::Result<()> {
+///     let mut reader = ShuffleReader::builder(client, ShuffleTopic::new("clicks-shuffle", 12)?)
+///         .group(GroupConsumer::builder(client, "clicks-read"))
+///         .build()
+///         .await?;
+///     loop {
+///         match reader.poll().await? {
+///             ShuffleEvent::Records(batch) => batch.iter().for_each(|r| println!("{:?} {}", r.key(), r.is_late())),
+///             ShuffleEvent::PartitionWatermark { partition, watermark, .. } => println!("{partition} is at {watermark}"),
+///             ShuffleEvent::Finished => return reader.close(std::time::Duration::from_secs(30)).await,
+///             _ => {}
+///         }
+///     }
+/// }
+/// ```
 pub struct ShuffleReader {
     feed: Feed,
     auto_commit: bool,

@@ -22,6 +22,26 @@ use crate::stream::engine::Engine;
 ///
 /// Copies with the same group share the input, and may be started, stopped or killed at any time.
 /// Each lane's watermark is committed with its input offset, and moves with the partition.
+///
+/// ```
+/// use std::time::Duration;
+/// use handover::Client;
+/// use handover::shuffle::{ShuffleStage, ShuffleTopic};
+/// use handover::time::EventTime;
+///
+/// async fn write(client: &Client) -> handover::Result<()> {
+///     let mut stage = ShuffleStage::builder(client, "clicks-write", ShuffleTopic::new("clicks-shuffle", 12)?)
+///         .topics(["clicks"])
+///         .event_time(EventTime::kafka_timestamp().disorder(Duration::from_secs(5)))
+///         .bounded(true)
+///         .build()
+///         .await?;
+///     stage.run(|click, out| out.emit(click.value().unwrap_or_default(), b"")).await?;
+///     let stats = stage.close(Duration::from_secs(30)).await?;
+///     println!("{} late, {} far in the future, {} skipped", stats.late(), stats.far_future(), stats.skipped());
+///     Ok(())
+/// }
+/// ```
 pub struct ShuffleStage {
     engine: Engine,
     router: Router,

@@ -19,6 +19,30 @@ use crate::client::Client;
 ///
 /// After a record has failed, no token is given out any more. [`close`](Self::close) the sink, and
 /// restore the job from its latest complete checkpoint.
+///
+/// ```
+/// use handover::sink::{Prepared, Sink};
+/// use handover::{Client, Message};
+///
+/// async fn write(client: &Client) -> handover::Result<()> {
+///     let mut sink = Sink::builder(client, "totals").build().await?;
+///     let totals = sink.topic("totals").await?;
+///     totals.send(Message::new().value("17")).await?;
+///
+///     // The token goes into the checkpoint, and writing goes on in a new transaction.
+///     let token = sink.prepare().await?;
+///     let stored = token.to_bytes();
+///     totals.send(Message::new().value("18")).await?;
+///
+///     // The checkpoint is complete, and the process dies before `sink.commit(&token)`.
+///     drop((sink, totals));
+///
+///     // Its successor commits 17, and aborts 18 so that it can be written again.
+///     let tokens = [Prepared::from_bytes(&stored)?];
+///     let sink = Sink::builder(client, "totals").restore(tokens).build().await?;
+///     sink.close(std::time::Duration::from_secs(10)).await
+/// }
+/// ```
 pub struct Sink {
     client: Client,
     producer: Producer,

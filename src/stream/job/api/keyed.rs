@@ -19,6 +19,17 @@ use crate::stream::job::steps::Deduplication;
 /// With event time, a stateful step takes its records in time order, each once the watermark has
 /// reached it. That is what makes its results the same in every run. Without event time it takes
 /// them as they arrive.
+///
+/// ```
+/// use handover::stream::{Binary, Job, Text};
+///
+/// let job = Job::new("word-count");
+/// job.source("lines", Text)
+///     .flat_map(|line| Vec::from_iter(line.split_whitespace().map(str::to_owned)))
+///     .key_by("by-word", |word| word.clone())
+///     .count("counts")
+///     .sink("word-counts", Text, Binary::new());
+/// ```
 #[must_use = "a stream does nothing until it ends in a sink"]
 pub struct Keyed<'j, K, V> {
     /// The envelopes hold the keys and values.

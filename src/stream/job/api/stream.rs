@@ -17,6 +17,16 @@ pub(super) type TimeOf<T> = Arc<OnceLock<Box<dyn Fn(&T) -> i64 + Send + Sync>>>;
 ///
 /// Steps up to the next [`key_by`](Self::key_by) are plain calls, one after the other. Input is read
 /// again after a failure, so a function may see a value twice; only one of its results is committed.
+///
+/// ```
+/// use handover::stream::{Job, Text};
+///
+/// let job = Job::new("errors");
+/// job.source("logs", Text)
+///     .filter(|line| line.contains("ERROR"))
+///     .map(|line| line.to_lowercase())
+///     .sink("errors", Text);
+/// ```
 #[must_use = "a stream does nothing until it ends in a sink"]
 pub struct Stream<'j, T> {
     pub(super) graph: &'j Mutex<Graph>,

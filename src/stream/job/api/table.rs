@@ -11,6 +11,20 @@ use crate::stream::job::run::Form;
 use crate::stream::job::steps::{Fold, Rows, Running};
 
 /// The latest value of each key. A row stays until a tombstone deletes it.
+///
+/// ```
+/// use handover::stream::{Inner, Job, Text};
+///
+/// let job = Job::new("shipping");
+/// let addresses = job.keyed_source("addresses", Text, Text).table("address-book");
+/// job.keyed_source("orders", Text, Text)
+///     .flat_map(|(customer, order)| Some((customer, order?)))
+///     .keyed("orders-by-customer")
+///     .join_table("addressed", Inner, addresses)
+///     .values()
+///     .map(|(order, address)| format!("{order} goes to {address}"))
+///     .sink("shipments", Text);
+/// ```
 #[must_use = "a table does nothing until it is joined or ends in a sink"]
 pub struct Table<'j, K, V> {
     pub(super) changes: Keyed<'j, K, Option<V>>,

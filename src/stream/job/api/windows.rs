@@ -15,6 +15,20 @@ use crate::stream::job::steps::{Fold, Grid, Sessions, Span, WindowFold};
 const MOST_OVERLAP: i64 = 10_000;
 
 /// How [`Keyed::window`] divides event time. Lengths count in whole milliseconds.
+///
+/// ```
+/// use std::time::Duration;
+/// use handover::stream::{Job, Text, Windows};
+///
+/// let job = Job::new("visits");
+/// job.source("clicks", Text)
+///     .kafka_time(Duration::from_secs(5))
+///     .key_by("by-user", |user| user.clone())
+///     .window("visits", Windows::sessions(Duration::from_secs(1800)))
+///     .count()
+///     .map(|visit| format!("{} clicks by {}", visit.value, visit.key))
+///     .sink("visits", Text);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Windows {
