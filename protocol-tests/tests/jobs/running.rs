@@ -164,6 +164,24 @@ async fn time_passes_idle_partitions_through_every_shuffle_and_a_topic_can_grow(
 }
 
 #[tokio::test]
+async fn an_idle_source_keeps_its_disorder_beside_one_that_has_less() {
+    let (bed, quiet) = (Bed::new(1).await, kafka().await.topic(1).await);
+    let job = bed.job().idle_timeout(ms(500));
+    let straggling = job.source_with(&quiet, |_| Ok(900));
+    let straggling = straggling.event_time(|time| *time, ms(1000));
+    count_twice(times(&job, &bed.input).merge(straggling), &bed.output);
+    let mut job = job.start(&bed.client).await.unwrap();
+    bed.write(0, [1, 2, 1500]).await;
+    assert_eq!(bed.run_until(&mut job, 1).await, ["2 at 0"]);
+
+    write(&quiet, [JavaRecord::value("900")]).await;
+    bed.write(0, [3000, 5000]).await;
+    let results = bed.run_until(&mut job, 3).await;
+    assert!(results.contains(&"1 at 900".into()), "{results:?}");
+    assert_eq!(job.close(PATIENCE).await.unwrap().late(), 0);
+}
+
+#[tokio::test]
 async fn a_timer_of_the_wall_clock_that_came_due_during_downtime_fires_once_at_the_next_start() {
     let bed = Bed::new(1).await;
     let start = async || {

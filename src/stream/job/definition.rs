@@ -148,9 +148,12 @@ impl Job {
         self
     }
 
-    /// Lets event time pass a partition that has been caught up and quiet for this long. Older records
-    /// that it gets afterwards are late. Default: never, so results wait for every partition; or
-    /// 5 s in a job without event time, where nothing is late.
+    /// Lets event time pass a partition that has been caught up and quiet for this long. A record that
+    /// it gets afterwards is late if it trails the job's other partitions by more than the disorder,
+    /// which is then the largest that any source states.
+    ///
+    /// Default: never, so results wait for every partition; or 5 s in a job without event time, where
+    /// nothing is late.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.settings.idle_timeout = Some(timeout);
         self

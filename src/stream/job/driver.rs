@@ -59,8 +59,12 @@ impl TestDriver {
     /// Checks the job's graph.
     pub fn new(job: Job) -> Result<Self> {
         let (settings, graph) = (job.settings, job.graph.into_inner());
-        let (mut job, _) =
-            graph.compile(&settings.name, settings.partitions, settings.bad_records)?;
+        let (mut job, _) = graph.compile(
+            &settings.name,
+            settings.partitions,
+            settings.bad_records,
+            settings.idle_timeout.is_some(),
+        )?;
         for sink in &mut job.rules.sinks {
             (sink.takes_event_time, sink.largest) = (Some(i64::MAX), Some(STOCK_MESSAGE_BYTES));
         }
@@ -85,7 +89,7 @@ impl TestDriver {
     }
 
     /// Adds a record to a source or a global table, in partition 0 unless it names another. It is
-    /// processed by the next call that runs the job.
+    /// processed by the next call that runs the job. Without a timestamp it gets the wall clock's time.
     pub fn send(&mut self, topic: &str, message: Message<'_>) -> Result<()> {
         self.world.send(topic, message)
     }

@@ -141,6 +141,7 @@ impl Graph {
         job: &str,
         partitions: u32,
         bad_records: BadRecords,
+        may_idle: bool,
     ) -> Result<(Blueprint, Outline)> {
         check_name(job)?;
         if !(1..=32_768).contains(&partitions) {
@@ -151,6 +152,11 @@ impl Graph {
         self.problem.take().map_or(Ok(()), Err)?;
         let is_timed = self.check_time()?;
         self.check_topics(job, &bad_records)?;
+        if may_idle {
+            // While one source is idle the others move time, and must not take it past that one's disorder.
+            let largest = self.inlets.iter().filter_map(|inlet| inlet.disorder).max();
+            (self.inlets.iter_mut()).for_each(|inlet| inlet.disorder = largest);
+        }
         // One placement for all, so that a key is in the same task in every shuffle.
         let shuffle = |pipe: &Pipe| {
             let topic = ShuffleTopic::new(format!("{job}-{}", pipe.name), partitions)?;

@@ -106,6 +106,13 @@ impl World {
                 Ok(())
             }
             None if is_global => Ok(()),
+            None if !self.job.inlets.iter().any(|inlet| *inlet.topic == *topic) => {
+                let sources = Vec::from_iter(self.job.inlets.iter().map(|inlet| &*inlet.topic));
+                Err(Error::usage(format!(
+                    "the job has no source `{topic}`; it has `{}`",
+                    sources.join("`, `")
+                )))
+            }
             None => Err(Error::usage(format!(
                 "the job does not read {partition}; a source has one partition unless `TestDriver::partitions` gives it more"
             ))),

@@ -58,6 +58,7 @@ impl Job {
             &settings.name,
             settings.partitions,
             settings.bad_records.clone(),
+            settings.idle_timeout.is_some(),
         )?;
         stored.insert(
             "input".into(),

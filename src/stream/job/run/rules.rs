@@ -104,7 +104,7 @@ impl Fault {
     pub fn late(time: i64) -> Self {
         Self::Bad(
             Reason::Late,
-            format!("its time {time} is behind results that are final").into(),
+            format!("its time {time} is behind results that are final; raise the source's disorder, or `idle_timeout` if its partition was quiet").into(),
         )
     }
 }
