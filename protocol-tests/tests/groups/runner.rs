@@ -176,6 +176,28 @@ async fn a_record_that_keeps_failing_ends_the_run_and_is_not_passed() {
 }
 
 #[tokio::test]
+async fn an_error_that_cannot_pass_is_not_tried_again() {
+    let bed = Bed::new(GroupProtocol::Classic, 1).await;
+    let letters = bed.kafka.topic(1).await;
+    write(&bed, 0..2, 1).await;
+    let calls = Mutex::new(Vec::new());
+    let builder = bounded(&bed).await.retries(2).dead_letters(&letters);
+    let runner = builder.retry_if(|error| error.is::<io::Error>());
+    let run = runner.build().unwrap().run(|record| {
+        calls.lock().push(number(&record));
+        let error: Box<dyn std::error::Error + Send + Sync> = match number(&record) {
+            0 => "unreadable".into(),
+            _ => io::Error::other("down").into(),
+        };
+        async { Err(error) }
+    });
+    within(PATIENCE, run).await.unwrap();
+    assert_eq!(calls.into_inner(), [0, 1, 1, 1]);
+    let written = bed.kafka.end_offsets(&letters, Isolation::ReadCommitted);
+    assert_eq!(written.await, [2]);
+}
+
+#[tokio::test]
 async fn a_dead_letter_is_written_before_its_record_is_committed() {
     let bed = Bed::new(GroupProtocol::Classic, 1).await;
     let letters = bed.kafka.topic(1).await;

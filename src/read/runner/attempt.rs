@@ -1,5 +1,6 @@
 //! What happens to one record between two visits to the schedule.
 
+use std::error::Error as _;
 use std::time::Duration;
 
 use super::dead_letters::DeadLetters;
@@ -60,9 +61,13 @@ impl Work {
     }
 }
 
+/// Says of a handler's error whether another attempt may succeed.
+pub(super) type RetryIf = fn(&(dyn std::error::Error + 'static)) -> bool;
+
 /// What to do about a handler's failure.
 pub(super) struct Policy {
     pub retries: u32,
+    pub retry_if: RetryIf,
     pub backoff: (Duration, Duration),
     pub dead_letters: Option<DeadLetters>,
 }
@@ -71,7 +76,10 @@ impl Policy {
     /// The pause before the record's next attempt, if it has one.
     pub fn pause(&self, work: &Work, why: &Error) -> Option<Duration> {
         let (partition, offset) = (work.record.partition(), work.record.offset());
-        let attempts = Some(work.attempts).filter(|attempts| *attempts <= self.retries)?;
+        let attempts = work.attempts;
+        if attempts > self.retries || !why.source().is_none_or(self.retry_if) {
+            return None;
+        }
         // Endless retries are heard of, ever more rarely.
         match attempts >= 8 && attempts.is_power_of_two() {
             true => tracing::warn!(%partition, offset, attempts, %why, "a handler keeps failing"),

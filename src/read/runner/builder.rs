@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::attempt::Policy;
+use super::attempt::{Policy, RetryIf};
 use super::dead_letters::DeadLetters;
 use super::input::{Input, Queue};
 use super::room::Room;
@@ -26,6 +26,7 @@ pub struct RunnerBuilder {
     order: Option<Order>,
     is_share_group: bool,
     retries: u32,
+    retry_if: RetryIf,
     backoff: (Duration, Duration),
     dead_letters: Option<String>,
 }
@@ -39,6 +40,7 @@ impl Runner {
             order: None,
             is_share_group: false,
             retries: 7,
+            retry_if: |_| true,
             backoff: (Duration::from_millis(100), Duration::from_secs(10)),
             dead_letters: None,
         }
@@ -86,6 +88,19 @@ impl RunnerBuilder {
     /// How often a record is tried again after its first failure. Default 7; `u32::MAX` never gives up.
     pub fn retries(mut self, retries: u32) -> Self {
         self.retries = retries;
+        self
+    }
+
+    /// Says which of the handler's errors are worth another attempt. After any other, the attempt was
+    /// the record's last. By default all are.
+    ///
+    /// ```
+    /// # fn sample(runner: handover::RunnerBuilder) -> handover::RunnerBuilder {
+    /// runner.retry_if(|error| !error.is::<std::str::Utf8Error>())
+    /// # }
+    /// ```
+    pub fn retry_if(mut self, may_pass: fn(&(dyn std::error::Error + 'static)) -> bool) -> Self {
+        self.retry_if = may_pass;
         self
     }
 
@@ -160,6 +175,7 @@ impl RunnerBuilder {
             order: self.order.unwrap_or(order),
             policy: Policy {
                 retries: self.retries,
+                retry_if: self.retry_if,
                 backoff: self.backoff,
                 dead_letters,
             },
