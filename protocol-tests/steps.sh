@@ -19,7 +19,7 @@ beside() {
   mkdir -p target
   "$1" >"$log" 2>&1 &
   background=$!
-  "${@:2}" || status=$?
+  ("${@:2}") || status=$?
   wait "$background" || status=$?
   cat "$log"
   return "$status"

@@ -34,7 +34,13 @@ impl Cluster {
     }
 
     async fn call_any<R: Request>(&self, version: i16, request: &R) -> R::Response {
-        self.call(self.live_brokers()[0], version, request).await
+        let mut broker = self.live_brokers()[0];
+        // Under ZooKeeper, brokers pass nothing on to the controller.
+        if self.has_zookeeper() {
+            let metadata = self.metadata_from(broker, &[]).await;
+            broker = metadata.expect("metadata").controller_id.0;
+        }
+        self.call(broker, version, request).await
     }
 
     /// Creates a topic with a fresh name and up to three replicas.

@@ -222,7 +222,7 @@ impl Cluster {
     }
 
     /// ZooKeeper then stands in the controller's place.
-    fn has_zookeeper(&self) -> bool {
+    pub(crate) fn has_zookeeper(&self) -> bool {
         self.version == KafkaVersion::V2_8
     }
 

@@ -1,10 +1,10 @@
 //! One interface over the two clusters, so that a scenario cannot tell which it has.
 
 use handover::{
-    Admin, Client, Consumer, Event, Isolation, Message, NewTopic, OwnedRecord, Producer, Start,
-    Stop, Topic, TopicPartition, testing,
+    Admin, Client, Consumer, ErrorKind, Event, Isolation, Message, NewTopic, OwnedRecord, Producer,
+    Start, Stop, Topic, TopicPartition, testing,
 };
-use protocol_tests::{Cluster, Fake, PATIENCE, Shared, eventually, unique};
+use protocol_tests::{Cluster, Fake, PATIENCE, Shared, eventually, metadata_request, raw, unique};
 
 pub static KAFKA: Shared = Shared::new(|kafka| kafka.brokers(3));
 
@@ -87,7 +87,15 @@ impl Bed {
         let topic = configs
             .iter()
             .fold(topic, |topic, (name, value)| topic.config(*name, *value));
-        self.admin.create_topic(topic).await.unwrap();
+        match self.admin.create_topic(topic).await {
+            // The mock has no admin calls, but makes a topic of four partitions when asked for one.
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                let request = metadata_request(&[&name]).with_allow_auto_topic_creation(true);
+                let broker = self.bootstrap.split(',').next().unwrap();
+                raw::call(broker, "bed", 4, &request).await.unwrap();
+            }
+            created => drop(created.unwrap()),
+        }
         name
     }
 

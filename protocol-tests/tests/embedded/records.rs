@@ -34,7 +34,7 @@ async fn every_codec_keeps_keys_values_and_headers(bed: Bed) {
             .unwrap();
         let (key, headers) = (format!("{codec:?}"), [Header::new("trace", "7")]);
         let message = Message::new().key(&key).value(&value).headers(&headers);
-        write(&producer.topic(&name).await.unwrap(), message)
+        write(&producer.topic(&name).await.unwrap(), message.partition(0))
             .await
             .unwrap();
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use handover::{Client, ErrorCode};
 use kafka_protocol::messages::MetadataRequest;
@@ -47,11 +47,11 @@ async fn the_client_idles_through_an_outage_and_finds_moved_brokers_through_its_
     let outage = async {
         // Six doublings take each backoff to its cap. From there on, the metadata worker tries two
         // addresses about once a second, and the producer and the consumer one each.
-        tokio::time::sleep(Duration::from_secs(4)).await;
+        eventually(PATIENCE, async || attempts.load(SeqCst) - before >= 26).await;
         kafka.restart(1).await;
         let made = attempts.load(SeqCst) - before;
         let allowed = 4 * (6 + 2 * began.elapsed().as_secs() as usize);
-        assert!((4..allowed).contains(&made), "{made} attempts to connect");
+        assert!(made < allowed, "{made} attempts to connect");
         kafka.door(&front, 1)
     };
     let ((), _door) = tokio::join!(write(&producer, &topic, 10..20), outage);

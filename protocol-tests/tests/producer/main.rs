@@ -17,7 +17,9 @@ use std::time::Duration;
 use handover::Isolation::ReadUncommitted;
 use handover::{Client, ClientBuilder, Message, Producer, ProducerBuilder, Receipt, Topic};
 use protocol_tests::proxy::{ApiKey, Scope};
-use protocol_tests::{Cluster, JavaRecord, PATIENCE, Shared, init_tracing, unique, within};
+use protocol_tests::{
+    Cluster, JavaRecord, KafkaVersion, PATIENCE, Shared, init_tracing, unique, within,
+};
 
 static KAFKA: Shared = Shared::new(|kafka| kafka.brokers(2));
 

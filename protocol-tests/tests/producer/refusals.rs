@@ -6,10 +6,13 @@ use protocol_tests::proxy::{Fault, OLD_VERSIONS, old_versions_for_all};
 
 use super::*;
 
-const STRICT: &[(&str, &str)] = &[
-    ("cleanup.policy", "compact"),
-    ("message.timestamp.before.max.ms", "3600000"),
-];
+fn strict() -> [(&'static str, &'static str); 2] {
+    let max_age = match KafkaVersion::from_env() {
+        KafkaVersion::V2_8 => "message.timestamp.difference.max.ms",
+        _ => "message.timestamp.before.max.ms",
+    };
+    [("cleanup.policy", "compact"), (max_age, "3600000")]
+}
 
 /// Sends the numbers below `end`. The topic refuses those that have no key or a time in 1970.
 async fn send_flawed(topic: &Topic, end: u32, keyless: &[u32], ancient: &[u32]) -> Vec<Receipt> {
@@ -44,7 +47,7 @@ async fn each_refused_record_fails_with_its_own_cause_and_the_rest_keep_their_or
         (Compression::Lz4, false, 1 << 19, false),
         (Compression::Gzip, true, 1 << 19, true),
     ] {
-        let bench = Bench::with(1, STRICT, |c| c).await;
+        let bench = Bench::with(1, &strict(), |c| c).await;
         if old {
             bench.kafka.proxy().offer(&bench.id, OLD_VERSIONS);
         }
@@ -79,7 +82,7 @@ async fn each_refused_record_fails_with_its_own_cause_and_the_rest_keep_their_or
 
 #[tokio::test]
 async fn a_refusal_after_a_lost_reply_costs_no_other_record() {
-    let bench = Bench::with(1, STRICT, |c| c).await;
+    let bench = Bench::with(1, &strict(), |c| c).await;
     let (producer, topic) = bench.start(|p| patient(p).batch_bytes(700)).await;
     let _cut = bench.on_produce().skip(1).times(1).inject(Fault::CutAfter);
     let receipts = send_flawed(&topic, 40, &[7], &[]).await;
@@ -105,7 +108,7 @@ async fn a_batch_that_was_written_before_the_topic_grew_strict_is_not_repeated()
     let receipts = send_flawed(&topic, 5, &[], &[2]).await;
     let (flushed, ()) = tokio::join!(producer.flush(), async {
         held.await_hits(1).await;
-        let (name, value) = STRICT[1];
+        let (name, value) = strict()[1];
         let kafka = bench.kafka;
         kafka.set_topic_config(&bench.topic, name, value).await;
         kafka.proxy().cut(&bench.id, None);
@@ -119,7 +122,7 @@ async fn a_batch_that_was_written_before_the_topic_grew_strict_is_not_repeated()
 
 #[tokio::test]
 async fn a_producer_that_stops_writes_up_to_the_refused_record_and_blames_no_other() {
-    let bench = Bench::with(1, STRICT, |c| c).await;
+    let bench = Bench::with(1, &strict(), |c| c).await;
     let (producer, topic) = bench.start(|p| patient(p).stop_on_failure(true)).await;
     let receipts = send_flawed(&topic, 6, &[3], &[]).await;
     let error = within(PATIENCE, producer.flush()).await.unwrap_err();
@@ -133,7 +136,7 @@ async fn a_producer_that_stops_writes_up_to_the_refused_record_and_blames_no_oth
 
 #[tokio::test]
 async fn in_a_transaction_only_the_refused_record_is_blamed_and_the_next_one_commits() {
-    let bench = Bench::with(1, STRICT, |c| c).await;
+    let bench = Bench::with(1, &strict(), |c| c).await;
     bench.kafka.transaction_coordinator(&bench.id).await;
     let transactional = |p| patient(p).transactional_id(&bench.id);
     let (producer, topic) = bench.start(transactional).await;

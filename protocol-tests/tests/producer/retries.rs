@@ -61,7 +61,8 @@ async fn a_leader_hint_is_followed_without_metadata() {
     flush(&producer).await;
     // Old versions carry no hint, so there the producer must manage by metadata.
     let hinted = bench.kafka.proxy().requests(&bench.id, ApiKey::Produce)[0].version >= 10;
-    assert_eq!(hinted, !old_versions_for_all());
+    let is_old = old_versions_for_all() || KafkaVersion::from_env() == KafkaVersion::V2_8;
+    assert_eq!(hinted, !is_old);
     let metadata = bench.kafka.proxy().on(&bench.id).api(ApiKey::Metadata);
     let _blind = hinted.then(|| metadata.inject(Fault::HoldReply));
     bench.kafka.move_leader(&bench.topic, 0, 2).await;
@@ -135,9 +136,8 @@ async fn expiry_in_one_partition_is_unknown_and_never_duplicates_another() {
     let swallow = |broker| bench.on_produce().broker(broker).inject(Fault::CutAfter);
     let (first, second) = (swallow(1), swallow(2));
     let doomed = send(&topic, 0, [0]).await.remove(0);
-    first.await_hits(1).await;
     // The second partition's record must be young enough to outlive the first's.
-    tokio::time::sleep(Duration::from_secs(8)).await;
+    first.await_hits(60).await;
     send(&topic, 1, [0]).await;
     second.await_hits(1).await;
     let error = within(PATIENCE, doomed).await.unwrap_err();
