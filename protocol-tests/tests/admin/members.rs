@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 
 use handover::Checkpoint;
 use protocol_tests::JavaRecord;
+use protocol_tests::proxy::{ApiKey, Fault};
 
 use crate::*;
 
@@ -59,6 +60,28 @@ async fn dead_members_are_removed_and_only_offsets_that_nobody_reads_are_deleted
             [ErrorCode::UNKNOWN_MEMBER_ID; 2]
         );
     }
+}
+
+#[tokio::test]
+async fn a_group_that_changes_its_protocol_while_it_is_described_is_found() {
+    let ((kafka, slow, id), (_, admin, _)) = (admin().await, admin().await);
+    let (group, partition) = (unique("group"), three_records().await);
+    let offsets = [(partition.clone(), Checkpoint::new(1))];
+    admin.set_group_offsets(&group, offsets).await.unwrap();
+    let as_classic = kafka.proxy().on(&id).api(ApiKey::DescribeGroups);
+    let held = as_classic.inject(Fault::HoldRequest);
+    let mut member = handover_cli().await;
+    member.args(["consume", "-b", &kafka.bootstrap(), "-t", partition.topic()]);
+    member.args(["-G", &group, "-Xgroup.protocol=consumer"]);
+    let change = async {
+        held.await_hits(1).await;
+        let member = Process::spawn(&member);
+        member.line_with("c").await;
+        drop(held);
+        member
+    };
+    let (described, _member) = tokio::join!(slow.describe_group(&group), change);
+    assert_eq!(described.unwrap().members().len(), 1);
 }
 
 #[tokio::test]

@@ -154,7 +154,12 @@ impl Admin {
                 Err(error) if is_not_this_kind(&error) => error,
                 described => return described,
             };
-            let described = describe_share(&coordinator, id.clone()).await;
+            match describe_share(&coordinator, id.clone()).await {
+                Err(error) if is_not_this_kind(&error) => {}
+                described => return described,
+            }
+            // A classic group may have changed its protocol between the first two questions.
+            let described = describe_modern(&coordinator, id.clone()).await;
             described.map_err(|error| {
                 if is_not_this_kind(&error) {
                     missing
