@@ -15,7 +15,10 @@ libfuzzer_sys::fuzz_target!(|steps: &[u8]| {
             (0, Some(sender), _) => sender.finish(),
             (1, Some(sender), _) => sender.report_error(handover::Error::application("failed")),
             (2, Some(sender), _) => sender.close(),
-            (3, _, Some(receiver)) => receiver.close(),
+            (3, _, Some(receiver)) => {
+                receiver.close();
+                slot = None;
+            }
             (4, ..) => sender = None,
             (5, ..) => receiver = None,
             (6..12, ..) => waker.wake(),
