@@ -98,14 +98,17 @@ impl Roster {
         if self.basis.as_ref() == Some(&basis) {
             return;
         }
-        let choices = Vec::from_iter(basis.1.values());
-        let before = self.seats.values().map(|seat| &seat.target);
+        // A static member comes back under a new id, and must keep its place in a range.
+        let mut seats = Vec::from_iter(self.seats.values_mut().zip(basis.1.values()));
+        seats.sort_by_key(|(seat, _)| (seat.instance_id.is_none(), seat.instance_id.clone()));
+        let (seats, choices): (Vec<_>, Vec<_>) = seats.into_iter().unzip();
+        let before = seats.iter().map(|seat| &seat.target);
         let targets = match basis.0 {
             Assignor::Uniform => uniform(&choices, before),
             Assignor::Range => range(&choices),
             Assignor::Shared => choices.into_iter().cloned().collect(),
         };
-        for (seat, target) in self.seats.values_mut().zip(targets) {
+        for (seat, target) in seats.into_iter().zip(targets) {
             seat.target = target;
         }
         (self.epoch, self.basis) = (self.epoch + 1, Some(basis));

@@ -139,10 +139,13 @@ async fn the_broker_assigns_topics_alike_follows_their_growth_and_keeps_a_static
     settle(&mut [&mut first, &mut second], 2).await;
     let had = first.assignment();
     assert_eq!(had[0].partition(), had[1].partition());
-    first.close(PATIENCE).await.unwrap();
-    let mut first = join("one");
-    settle(&mut [&mut first, &mut second], 2).await;
-    assert_eq!(first.assignment(), had);
+    // Each return has a random member id, which must not matter.
+    for _ in 0..6 {
+        first.close(PATIENCE).await.unwrap();
+        first = join("one");
+        settle(&mut [&mut first, &mut second], 2).await;
+        assert_eq!(first.assignment(), had);
+    }
     bed.admin.add_partitions(&topics[0], 4).await.unwrap();
     settle(&mut [&mut first, &mut second], 3).await;
 }
