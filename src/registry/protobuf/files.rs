@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use prost::Message;
-use prost_reflect::FileDescriptor;
-use prost_reflect::prost_types::FileDescriptorProto;
+use prost_reflect::prost_types::{FileDescriptorProto, UninterpretedOption};
+use prost_reflect::{FileDescriptor, ReflectMessage, Value};
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
 use crate::base::error::BoxError;
@@ -15,6 +15,7 @@ use crate::registry::format::Bundle;
 /// A schema has no file name, and this is what Confluent's registry calls it.
 pub(super) const ROOT: &str = "default";
 pub(super) const DEEPEST: usize = 64;
+const MOST_OPTION_PARTS: usize = 96;
 
 /// Confluent's registry knows these, so schemas import them with no reference.
 const BUILT_IN: [(&str, &str); 6] = [
@@ -52,20 +53,37 @@ const BUILT_IN: [(&str, &str); 6] = [
 
 /// Registries hand a schema back in the form that it came in: as text, or as a descriptor in base64.
 pub(super) fn parse(name: &str, text: &str) -> Result<File, BoxError> {
-    if let Ok(bytes) = BASE64.decode(text.trim()) {
-        let mut file = FileDescriptorProto::decode(&*bytes)?;
-        file.name = Some(name.into());
-        return Ok(File::from_file_descriptor_proto(file));
+    let file = match BASE64.decode(text.trim()) {
+        Ok(bytes) => {
+            let mut file = FileDescriptorProto::decode(&*bytes)?;
+            file.name = Some(name.into());
+            File::from_file_descriptor_proto(file)
+        }
+        Err(_) => File::from_source(name, text).map_err(explain)?,
+    };
+    check_options(&Value::Message(
+        file.file_descriptor_proto().transcode_to_dynamic(),
+    ))?;
+    Ok(file)
+}
+
+/// The parsers limit how deep messages nest, but the value of an option is read by recursion with no limit.
+/// Counting every bracket bounds its depth whatever its strings and comments hold.
+fn check_options(value: &Value) -> Result<(), BoxError> {
+    match value {
+        Value::Message(it) if it.descriptor().name() == "UninterpretedOption" => {
+            let option: UninterpretedOption = it.transcode_to()?;
+            match option.name.len() + option.aggregate_value().matches(['{', '<']).count() {
+                ..=MOST_OPTION_PARTS => Ok(()),
+                _ => Err(format!(
+                    "one of its options has more than {MOST_OPTION_PARTS} messages in it; set its fields in separate options"
+                ).into()),
+            }
+        }
+        Value::Message(it) => it.fields().try_for_each(|(_, value)| check_options(value)),
+        Value::List(items) => items.iter().try_for_each(check_options),
+        _ => Ok(()),
     }
-    // The parser recurses, with no limit of its own.
-    let mut depths = text.bytes().scan(0_usize, |depth, byte| {
-        *depth = depth.saturating_add_signed(isize::from(byte == b'{') - isize::from(byte == b'}'));
-        Some(*depth)
-    });
-    if depths.any(|depth| depth > DEEPEST) {
-        return Err(format!("it is nested more than {DEEPEST} deep").into());
-    }
-    File::from_source(name, text).map_err(explain)
 }
 
 pub(super) fn compile(bundle: &Bundle) -> Result<FileDescriptor, BoxError> {
@@ -106,6 +124,44 @@ impl FileResolver for Files {
                 File::from_source(name, &format!("syntax = \"proto3\"; {text}"))
             }
             _ => GoogleFileResolver::new().open_file(name),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::registry::Schema;
+
+    fn compiled(text: String) -> Result<FileDescriptor, BoxError> {
+        let (schema, imports) = (Schema::protobuf(text), Vec::new());
+        compile(&Bundle { schema, imports })
+    }
+
+    #[test]
+    fn no_nesting_overflows_the_stack() {
+        let head = r#"import "google/protobuf/descriptor.proto"; message M { optional M m = 1; }
+            extend google.protobuf.FileOptions { optional M m = 5000; }"#;
+        let option = |open: &str, close: &str, depth| {
+            format!(
+                "{head} option (m) = {{ {}{} }};",
+                open.repeat(depth),
+                close.repeat(depth)
+            )
+        };
+        let in_base64 = |text: &str| {
+            let file = File::from_source(ROOT, text).unwrap();
+            BASE64.encode(file.file_descriptor_proto().encode_to_vec())
+        };
+        compiled(option("m <", ">", MOST_OPTION_PARTS - 1)).unwrap();
+        for text in [
+            option("m <", ">", 20_000),
+            option("m { // }\n", "}", 20_000),
+            in_base64(&option("m {", "}", 20_000)),
+            format!("{head} option (m){} = {{}};", ".m".repeat(20_000)),
+            "message M { // }\n".repeat(20_000) + &"}".repeat(20_000),
+        ] {
+            compiled(text).unwrap_err();
         }
     }
 }
