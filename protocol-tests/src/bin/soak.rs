@@ -1,5 +1,6 @@
 //! Runs every kind of client for a long time, and checks that memory, threads and files stay flat.
 
+use std::alloc::System;
 use std::convert::Infallible;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
@@ -11,7 +12,12 @@ use handover::{
     ShareEvent,
 };
 use protocol_tests::{Cluster, Process};
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 use tokio::time::{sleep, timeout};
+
+/// Resident memory also holds what the allocator keeps for later, which can hide a small leak or look like one.
+#[global_allocator]
+static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 const TOPIC: &str = "events";
 /// A member of each kind is replaced this often, and its client with it.
@@ -49,30 +55,31 @@ async fn watch(duration: Duration) -> ExitCode {
     let mut command = Command::new(std::env::current_exe().expect("this program"));
     let worker = Process::spawn(command.args(["--work", &kafka.direct_bootstrap()]));
     println!(
-        "| Minutes | Heap and stacks, KiB | Threads | Open files | Records read |\n|---|---|---|---|---|"
+        "| Minutes | Resident, KiB | Allocated, KiB | Threads | Open files | Records read |\n|---|---|---|---|---|---|"
     );
     let (began, mut medians) = (Instant::now(), Vec::new());
     for period in 1..=PERIODS {
-        let mut samples = Vec::new();
+        let (mut samples, mut read) = (Vec::new(), 0);
         while began.elapsed() < duration * period / PERIODS {
             sleep(SAMPLE).await;
-            let Some(sample) = sample(worker.id()).filter(|_| worker.status().is_none()) else {
+            let Some([resident, threads, files]) =
+                sample(worker.id()).filter(|_| worker.status().is_none())
+            else {
                 eprintln!("the watched process ended: {}", worker.stderr());
                 return ExitCode::FAILURE;
             };
-            samples.push(sample);
+            let report = worker.lines().pop().unwrap_or_default();
+            let mut figures = report.split(' ').map(|it| it.parse().unwrap_or(0_u64));
+            read = figures.next().unwrap_or(0);
+            samples.push([resident, figures.next().unwrap_or(0), threads, files]);
         }
-        let median = [0, 1, 2].map(|figure| {
-            samples.sort_by_key(|sample: &[u64; 3]| sample[figure]);
+        let median = [0, 1, 2, 3].map(|figure| {
+            samples.sort_by_key(|sample: &[u64; 4]| sample[figure]);
             samples[samples.len() / 2][figure]
         });
-        let read = worker
-            .lines()
-            .pop()
-            .and_then(|line| line.parse().ok())
-            .unwrap_or(0_u64);
-        let ([memory, threads, files], minutes) = (median, began.elapsed().as_secs() / 60);
-        println!("| {minutes} | {memory} | {threads} | {files} | {read} |");
+        let [resident, allocated, threads, files] = median;
+        let minutes = began.elapsed().as_secs() / 60;
+        println!("| {minutes} | {resident} | {allocated} | {threads} | {files} | {read} |");
         medians.push((median, read));
         if period < PERIODS {
             kafka.kill(1);
@@ -81,8 +88,8 @@ async fn watch(duration: Duration) -> ExitCode {
     }
     // The first period fills pools and caches.
     let (early, late) = (medians[1].0, medians[medians.len() - 1].0);
-    let is_flat =
-        late[0] <= early[0] + early[0] / 10 && late[1] <= early[1] + 1 && late[2] <= early[2] + 4;
+    let room = [early[0] / 10, early[1] / 20, 1, 4];
+    let is_flat = (0..4).all(|figure| late[figure] <= early[figure] + room[figure]);
     match is_flat && medians.is_sorted_by(|a, b| a.1 < b.1) {
         true => ExitCode::SUCCESS,
         false => {
@@ -178,6 +185,8 @@ async fn come_and_go(bootstrap: &str, lasting: &Client) -> Result<Infallible> {
         timeout(TURN, read).await.unwrap_or(Result::<()>::Ok(()))?;
         // These fail when the broker is down, which loses nothing.
         let _ = tokio::join!(classic.close(CLOSE), newer.close(CLOSE), queue.close(CLOSE));
-        println!("{}", lasting.stats().records_consumed());
+        let heap = HEAP.stats();
+        let allocated = heap.bytes_allocated.saturating_sub(heap.bytes_deallocated) >> 10;
+        println!("{} {allocated}", lasting.stats().records_consumed());
     }
 }
