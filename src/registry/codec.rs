@@ -218,6 +218,26 @@ fn unframe<'a>(bytes: &'a [u8], header: Option<&'a [u8]>) -> Option<(Id, Data<'a
     Some((id, Data { after_id, bytes }))
 }
 
+/// Reads `record` with `schema`. Panics if it reads differently with its id and indexes in a header.
+#[cfg(all(feature = "unstable", feature = "protobuf"))]
+pub(crate) fn exercise_protobuf(schema: &str, record: &[u8]) {
+    let (schema, imports) = (super::Schema::protobuf(schema), Vec::new());
+    let Ok(reader) = super::protobuf::json_reader(&super::format::Bundle { schema, imports })
+    else {
+        return;
+    };
+    let read = |bytes, header| {
+        let (id, data) = unframe(bytes, header)?;
+        // A map's entries come out in any order.
+        Some((id, reader(data).ok()?.len()))
+    };
+    if let Some(prefixed) = read(record, None) {
+        let apart = |at| read(&record[at..], Some(&record[..at]));
+        assert_eq!((0..=record.len()).find_map(apart), Some(prefixed));
+    }
+    let _ = read(&[], record.get(1..));
+}
+
 impl<T> Clone for SchemaCodec<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())

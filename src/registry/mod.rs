@@ -23,6 +23,8 @@ mod transport;
 pub(crate) use self::avro::exercise_avro;
 pub use self::builder::RegistryBuilder;
 pub use self::calls::Registry;
+#[cfg(all(feature = "unstable", feature = "protobuf"))]
+pub(crate) use self::codec::exercise_protobuf;
 #[cfg(any(feature = "avro", feature = "protobuf", feature = "json-schema"))]
 pub use self::codec::{Encoded, SchemaCodec};
 pub use self::schema::{Reference, Registered, Schema, SchemaKind};

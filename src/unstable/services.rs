@@ -25,3 +25,26 @@ pub fn avro(data: &[u8]) {
     let schemas = [part(), part()].map(|text| str::from_utf8(text).unwrap_or_default());
     crate::registry::exercise_avro(schemas, part());
 }
+
+/// Reads a Protobuf schema up to a zero byte, and then a record that is framed for a registry. Also reads
+/// the input as a service's URL and as a bootstrap list.
+#[cfg(feature = "protobuf")]
+pub fn registry(data: &[u8]) {
+    use crate::client::net::Address;
+    use crate::client::services::Url;
+
+    let schema = data.split(|byte| *byte == 0).next().unwrap_or_default();
+    let text = String::from_utf8_lossy(schema);
+    crate::registry::exercise_protobuf(&text, &data[schema.len()..]);
+
+    const SECRET: &str = "hunter2";
+    if let Ok(url) = Url::parse(&format!("https://user:{SECRET}{text}"), "the setting") {
+        assert!(!url.to_string().contains(SECRET) || text.contains(SECRET));
+    }
+    for address in Address::parse_list(&text).unwrap_or_default() {
+        assert_eq!(
+            Address::parse_list(&address.to_string()).ok(),
+            Some(vec![address])
+        );
+    }
+}

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use crate::actors::group::Finished;
 use crate::read::align::Report;
+use crate::read::feed::Origin;
 use crate::read::source::{
     EnumeratorEvent, Ledger, Listing, ReaderSnapshot, Snapshot, SourceSettings, Split, SplitUpdate,
     Subscription, Work,
@@ -28,7 +29,7 @@ fn plan(readers: NonZeroUsize) -> Result<SourceSettings> {
 
 /// Gives `data` to the decoder of each stored format, as it is and with a right checksum appended.
 /// Whatever is accepted must be written back byte for byte, and a snapshot must restore.
-/// A task's saved time is text with many spellings, so only its meaning must survive.
+/// A task's saved time and an origin stamp are text with many spellings, so only their meaning must survive.
 pub fn decode(data: &[u8]) {
     let read_time = |text: String| {
         let checkpoint = Checkpoint::new(0).with_metadata(text);
@@ -40,6 +41,9 @@ pub fn decode(data: &[u8]) {
 
     let listed = Checkpoint::new(9).with_metadata(String::from_utf8_lossy(data));
     let _ = Finished::read(&listed);
+    if let Some(origin) = Origin::parse(listed.metadata()) {
+        assert_eq!(Origin::parse(&origin.to_string()), Some(origin));
+    }
 
     let checksummed = [data, &crc32c::crc32c(data).to_be_bytes()].concat();
     for bytes in [data, &checksummed] {

@@ -1,8 +1,7 @@
-//! What `produce` reads, in chunks of whole records.
+//! Where `produce` reads from: files or standard input.
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::task::{Context, Poll};
 use std::thread;
@@ -10,23 +9,8 @@ use std::thread;
 use handover::sync::{Handover, Receiver};
 use memchr::memmem::Finder;
 
+use crate::chunk::{Chunk, split};
 use crate::console::Exit;
-
-const READ_BYTES: usize = 64 << 10;
-const MAX_RECORD_MIB: usize = 128;
-const MAX_RECORD_BYTES: usize = MAX_RECORD_MIB << 20;
-
-#[derive(Default)]
-pub struct Chunk {
-    bytes: Vec<u8>,
-    records: Vec<Range<usize>>,
-}
-
-impl Chunk {
-    pub fn records(&self) -> impl Iterator<Item = &[u8]> {
-        self.records.iter().map(|at| &self.bytes[at.clone()])
-    }
-}
 
 /// Refuses a file that cannot be read, before any other has been sent.
 pub fn check(path: &Path) -> Result<(), Exit> {
@@ -73,11 +57,7 @@ impl Input {
             let Some(path) = paths.next() else {
                 return Ok(false);
             };
-            chunk.bytes.clear();
-            let mut file = File::open(path)?.take(MAX_RECORD_BYTES as u64 + 1);
-            let size = file.read_to_end(&mut chunk.bytes)?;
-            chunk.records = Vec::from_iter(Some(0..size));
-            check_size(size).map(|()| true)
+            chunk.read_whole(File::open(path)?).map(|()| true)
         };
         Self::new(Box::new(fill), are_regular)
     }
@@ -125,55 +105,4 @@ fn next(fill: &mut Fill, mut chunk: Chunk) -> Option<io::Result<Chunk>> {
     fill(&mut chunk)
         .map(|more| more.then_some(chunk))
         .transpose()
-}
-
-/// Reads until a delimiter has come. `rest` is what followed the last, or `None` at the end.
-fn split(
-    input: &mut impl Read,
-    finder: &Finder<'_>,
-    rest: &mut Option<Vec<u8>>,
-    Chunk { bytes, records }: &mut Chunk,
-) -> io::Result<bool> {
-    let Some(begun) = rest.take() else {
-        return Ok(false);
-    };
-    let (width, mut filled) = (finder.needle().len(), begun.len());
-    bytes.splice(..filled.min(bytes.len()), begun);
-    records.clear();
-    loop {
-        // What has been read holds no delimiter, but may end in the start of one.
-        let searched = filled.saturating_sub(width - 1);
-        check_size(searched)?;
-        bytes.resize(bytes.len().max(filled + READ_BYTES), 0);
-        match input.read(&mut bytes[filled..][..READ_BYTES])? {
-            0 => {
-                records.extend((filled > 0).then_some(0..filled));
-                return Ok(true);
-            }
-            read => filled += read,
-        }
-        let mut start = 0;
-        let cut = |found| {
-            records.push(start..searched + found);
-            start = searched + found + width;
-        };
-        match (finder.needle(), &bytes[searched..filled]) {
-            // The general search has more to set up for each record.
-            ([byte], new) => memchr::memchr_iter(*byte, new).for_each(cut),
-            (_, new) => finder.find_iter(new).for_each(cut),
-        }
-        if start > 0 {
-            *rest = Some(bytes[start..filled].to_vec());
-            return Ok(true);
-        }
-    }
-}
-
-fn check_size(size: usize) -> io::Result<()> {
-    match size > MAX_RECORD_BYTES {
-        true => Err(io::Error::other(format!(
-            "it is longer than {MAX_RECORD_MIB} MiB"
-        ))),
-        false => Ok(()),
-    }
 }

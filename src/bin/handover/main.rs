@@ -3,6 +3,7 @@
 mod acl;
 mod app;
 mod args;
+mod chunk;
 mod config;
 mod console;
 mod consume;

@@ -7,8 +7,9 @@ use handover::{Client, Header, Message, Producer, Properties, Topic};
 use memchr::memmem::Finder;
 
 use crate::args::Produce;
+use crate::chunk::Chunk;
 use crate::console::{Exit, note};
-use crate::input::{self, Chunk, Input};
+use crate::input::{self, Input};
 use crate::interrupt::{CLOSE_TIMEOUT, Interrupt};
 use crate::ledger::Ledger;
 use crate::schemas::Codecs;

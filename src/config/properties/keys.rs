@@ -380,6 +380,8 @@ pub(super) fn guess(name: &str) -> Guess {
     let distance = |known: &str| match name.strip_suffix(known) {
         // A framework's prefix, as in `spring.kafka.client.id`.
         Some(prefix) if prefix.ends_with('.') => 1,
+        // With its comparisons traced, measuring every key takes nine tenths of a fuzzer's time.
+        _ if cfg!(fuzzing) && name.len() != known.len() => usize::MAX,
         _ => strsim::osa_distance(&name, known),
     };
     let names = all().flat_map(|key| key.names.iter().map(move |known| (*known, key)));

@@ -17,6 +17,8 @@ pub(crate) use self::clock::{TimeSettings, time_setters};
 use self::group::Group;
 pub(crate) use self::group::GroupLink;
 pub(crate) use self::idle::{Ends, IdleCheck};
+#[cfg(feature = "unstable")]
+pub(crate) use self::origin::Origin;
 pub(crate) use self::pace::Pace;
 pub(crate) use self::progress::Progress;
 pub(crate) use self::starts::{LookUp, Starts, group_offsets};

@@ -25,7 +25,7 @@ const BRIEFLY: Duration = Duration::from_secs(5);
 
 /// How a group found one topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Origin {
+pub(crate) struct Origin {
     /// The digest of a subscription, and since when the group has had it, in epoch milliseconds.
     subscription: u32,
     since: i64,
@@ -41,7 +41,7 @@ impl Origin {
         partition.partition() >= self.partitions
     }
 
-    fn parse(stamp: &str) -> Option<Self> {
+    pub fn parse(stamp: &str) -> Option<Self> {
         let mut fields = stamp
             .strip_prefix(STAMP_TAG)?
             .strip_prefix("1:")?
