@@ -128,6 +128,20 @@ async fn offsets_are_set_read_reset_and_deleted() {
 }
 
 #[tokio::test]
+async fn a_group_whose_deletion_gets_no_reply_counts_as_deleted() {
+    let (kafka, admin, id) = admin().await;
+    let (topic, group) = (kafka.topic(1).await, unique("doomed"));
+    let offsets = [(TopicPartition::new(topic.as_str(), 0), Checkpoint::new(0))];
+    admin.set_group_offsets(&group, offsets).await.unwrap();
+    let calls = kafka.proxy().on(&id).api(ApiKey::DeleteGroups);
+    let cut = calls.times(1).inject(Fault::CutAfter);
+    admin.delete_group(&group).await.unwrap();
+    assert_eq!(cut.hits(), 1);
+    let again = admin.delete_group(&group).await.unwrap_err();
+    assert_eq!(again.code(), Some(ErrorCode::GROUP_ID_NOT_FOUND));
+}
+
+#[tokio::test]
 async fn an_error_is_never_taken_for_a_missing_offset() {
     let (kafka, admin, id) = admin().await;
     let (topic, group) = (kafka.topic(1).await, unique("errors"));
