@@ -217,21 +217,22 @@ impl Admin {
             .await
     }
 
-    /// Deletes a group that has no members, with its committed offsets.
+    /// Deletes a group that has no members, with its committed offsets. If there is none, the error's
+    /// code is [`ErrorCode::GROUP_ID_NOT_FOUND`].
     ///
     /// # Cancel safety
     /// The group may be deleted even so.
     pub async fn delete_group(&self, group: &str) -> Result<()> {
-        let coordinator = Coordinator::for_group(self.cluster(), group);
         let request =
             DeleteGroupsRequest::default().with_groups_names(vec![GroupId(wire::text(group))]);
-        let attempt = || async {
-            let result = coordinator.call(|_| request.clone()).await?.results.pop();
-            coordinator.check(result.ok_or_else(omitted)?.error_code, "delete the state")
-        };
-        self.cluster()
-            .retry(&format!("delete group `{group}`"), attempt)
-            .await
+        let action = format!("delete group `{group}`");
+        self.ask(
+            (Target::Group(group), &action),
+            request,
+            Some(ErrorCode::GROUP_ID_NOT_FOUND),
+            |reply| accepted(present(reply.results.first())?.error_code, &None),
+        )
+        .await
     }
 }
 
