@@ -1,5 +1,7 @@
 //! Finding and ending the transactions that hold a partition's readers back.
 
+use std::time::Duration;
+
 use kafka_protocol::messages::write_txn_markers_request::{
     WritableTxnMarker, WritableTxnMarkerTopic,
 };
@@ -7,7 +9,7 @@ use kafka_protocol::messages::{
     InitProducerIdRequest, ListTransactionsRequest, WriteTxnMarkersRequest,
 };
 
-use super::batch::{Target, accepted, only, present};
+use super::batch::{Target, accepted, present};
 use super::{Admin, ProducerState};
 use crate::base::error::{Error, Result};
 use crate::base::types::TopicPartition;
@@ -46,51 +48,62 @@ impl Admin {
         &self,
         partitions: &[TopicPartition],
     ) -> Result<Vec<OpenTransaction>> {
+        let found = self.open_with_timeouts(partitions).await?;
+        Ok(found.into_iter().map(|(open, _)| open).collect())
+    }
+
+    /// The timeout is zero for a transaction that no coordinator knows.
+    async fn open_with_timeouts(
+        &self,
+        partitions: &[TopicPartition],
+    ) -> Result<Vec<(OpenTransaction, Duration)>> {
         let mut open = Vec::new();
         for (partition, producers) in partitions
             .iter()
             .zip(self.describe_producers(partitions).await)
         {
             open.extend(producers?.into_iter().filter_map(|producer| {
-                Some(OpenTransaction {
+                let open = OpenTransaction {
                     partition: partition.clone(),
                     first_offset: producer.open_since?,
                     producer,
                     transactional_id: None,
                     is_ending: false,
-                })
+                };
+                Some((open, Duration::ZERO))
             }));
         }
         if open.is_empty() {
             return Ok(open);
         }
-        let producers = open.iter().map(|it| it.producer.producer_id.into());
+        let producers = open.iter().map(|(it, _)| it.producer.producer_id.into());
         let request =
             ListTransactionsRequest::default().with_producer_id_filters(producers.collect());
         let listed = self.find_transactions(request).await?;
         let ids = Vec::from_iter(listed.iter().map(|it| it.id.as_str()));
         for (id, found) in ids.iter().zip(self.describe_transactions(&ids).await) {
             let found = found?;
-            for open in open.iter_mut().filter(|it| {
+            for (open, timeout) in open.iter_mut().filter(|(it, _)| {
                 it.producer.producer_id == found.producer_id
                     && found.partitions.binary_search(&it.partition).is_ok()
             }) {
                 open.transactional_id = Some(id.to_string());
                 open.is_ending = found.state != "Ongoing";
+                *timeout = found.timeout;
             }
         }
         // One that ended while its coordinator was asked must not pass for hanging.
-        let partitions = Vec::from_iter(open.iter().map(|it| it.partition.clone()));
+        let partitions = Vec::from_iter(open.iter().map(|(it, _)| it.partition.clone()));
         let mut lasting = Vec::new();
-        for (open, producers) in open
+        for ((open, timeout), producers) in open
             .into_iter()
             .zip(self.describe_producers(&partitions).await)
         {
             if producers?.iter().any(|producer| open.is_of(producer)) {
-                lasting.push(open);
+                lasting.push((open, timeout));
             }
         }
-        lasting.sort_by(|a, b| (&a.partition, a.first_offset).cmp(&(&b.partition, b.first_offset)));
+        lasting.sort_by_key(|(it, _)| (it.partition.clone(), it.first_offset));
         Ok(lasting)
     }
 
@@ -123,19 +136,19 @@ impl Admin {
         } = open;
         let action = format!("abort the transaction at offset {first_offset} of {partition}");
         let now = self
-            .open_transactions(std::slice::from_ref(partition))
+            .open_with_timeouts(std::slice::from_ref(partition))
             .await?;
-        if !now.iter().any(|now| {
+        let Some((_, timeout)) = now.into_iter().find(|(now, _)| {
             open.is_of(&now.producer)
                 && now.transactional_id == open.transactional_id
                 && !now.is_ending
-        }) {
+        }) else {
             let message = format!("could not {action}: it has ended, or is ending, by itself");
             return Err(Error::usage(message).at(partition));
-        }
+        };
         if let Some(id) = &open.transactional_id {
-            // The coordinator waits only this long for its own log, and has allowed it before.
-            let timeout = only(self.describe_transactions(&[id]).await)?.timeout;
+            // The coordinator waits for its own log only as long as the request's timeout, so
+            // this gives the one that it has allowed before.
             let request = InitProducerIdRequest::default()
                 .with_transactional_id(Some(wire::text(id).into()))
                 .with_transaction_timeout_ms(wire::millis(timeout));
