@@ -32,9 +32,8 @@ impl Admin {
             .cluster()
             .retry("find a share group", || coordinator.connection());
         connection.await?.version::<ShareGroupHeartbeatRequest>()?;
-        match self.describe_group(group).await {
-            Err(error) if error.code() == Some(ErrorCode::GROUP_ID_NOT_FOUND) => {}
-            found => return found.map(drop),
+        if self.find_group(group).await?.is_some() {
+            return Ok(());
         }
         let start = match settings.offset_reset {
             OffsetReset::Latest => "latest".into(),
@@ -52,13 +51,13 @@ impl Admin {
         }
         let made = self.set_unless_set(ConfigResource::Group(group), values);
         made.await.map_err(|error| match error.kind() {
-        ErrorKind::Authorization => error.advise(
-            "a new share group would skip existing records and read aborted ones, so whoever creates it sets \
-             share.auto.offset.reset and share.isolation.level; allow DescribeConfigs and AlterConfigs on the group, \
-             or have an administrator create it, or ask for Kafka's defaults with `offset_reset` Latest and `isolation` ReadUncommitted",
-        ),
-        _ => error,
-    })
+            ErrorKind::Authorization => error.advise(
+                "a new share group would skip existing records and read aborted ones, so whoever creates it sets \
+                 share.auto.offset.reset and share.isolation.level; allow DescribeConfigs and AlterConfigs on the group, \
+                 or have an administrator create it, or ask for Kafka's defaults with `offset_reset` Latest and `isolation` ReadUncommitted",
+            ),
+            _ => error,
+        })
     }
 
     async fn set_unless_set(&self, group: ConfigResource<'_>, values: [&str; 2]) -> Result<()> {

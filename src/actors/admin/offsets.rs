@@ -9,11 +9,10 @@ use kafka_protocol::messages::delete_records_request::{
 
 use super::Admin;
 use super::batch::{Target, accepted, present};
-use crate::actors::fetch::locate;
+use crate::actors::fetch::{locate, resolve};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::types::{Isolation, Start, TopicPartition};
-use crate::client::cluster::OffsetQuery;
-use crate::config::{ConsumerSettings, Settings};
+use crate::config::ConsumerSettings;
 use crate::protocol::wire;
 
 impl Admin {
@@ -28,40 +27,26 @@ impl Admin {
         start: Start,
         isolation: Isolation,
     ) -> Result<BTreeMap<TopicPartition, i64>> {
-        let partitions: Vec<_> = partitions.into_iter().collect();
-        let ask = |query| {
-            let queries: Vec<_> = partitions
-                .iter()
-                .map(|partition| (partition.clone(), query))
-                .collect();
-            self.cluster().list_offsets(queries, isolation)
+        let (client, partitions) = (&self.client, Vec::from_iter(partitions));
+        let settings = ConsumerSettings {
+            isolation,
+            ..client.settings().consumer.clone()
         };
-        match start {
-            Start::Earliest => ask(OffsetQuery::Earliest).await,
-            Start::Latest => ask(OffsetQuery::Latest).await,
-            Start::Offset(offset) => Ok(partitions.iter().map(|p| (p.clone(), offset)).collect()),
-            Start::Timestamp(time) => {
-                // The ends come first, so that a record written in between is not passed over.
-                let ends = ask(OffsetQuery::Latest).await?;
-                let Settings {
-                    client, consumer, ..
-                } = self.client.settings();
-                let settings = ConsumerSettings {
-                    isolation,
-                    ..consumer.clone()
-                };
-                let located = locate(&self.client, settings, ends, time);
-                let located = self
-                    .client
-                    .runtime()
-                    .timeout(client.api_timeout, located)
-                    .await;
-                located.unwrap_or_else(|| {
-                    let message = format!("could not read the records at time {time} within default.api.timeout.ms ({:?})", client.api_timeout);
-                    Err(Error::new(ErrorKind::Timeout, message).retriable(true))
-                })
-            }
-        }
+        let Start::Timestamp(time) = start else {
+            return resolve(client, settings, partitions, start).await;
+        };
+        // Reading records has no time limit of its own. The ends come first, so that a record
+        // written in between is not passed over.
+        let ends = resolve(client, settings.clone(), partitions, Start::Latest).await?;
+        let limit = client.settings().client.api_timeout;
+        let located = locate(client, settings, ends, time);
+        let located = client.runtime().timeout(limit, located).await;
+        located.unwrap_or_else(|| {
+            let message = format!(
+                "could not read the records at time {time} within default.api.timeout.ms ({limit:?})"
+            );
+            Err(Error::new(ErrorKind::Timeout, message))
+        })
     }
 
     /// Deletes a partition's records below offset `before`, and returns where its log now starts.
