@@ -125,30 +125,11 @@ pub fn plan(out: &mut impl Write, plan: &Removal) -> io::Result<()> {
 
 /// Epoch milliseconds, and the same in UTC.
 fn time(millis: Option<i64>) -> String {
-    const YEAR_10000: i64 = 253_402_300_800_000;
     match millis {
         None => "none".into(),
         Some(i64::MAX) => "end".into(),
-        Some(millis @ 0..YEAR_10000) => {
-            let (mut day, second) = (millis / 86_400_000, millis / 1000 % 86_400);
-            let is_leap = |year: i64| year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
-            let (mut year, mut month) = (1970, 1);
-            loop {
-                let length = match month {
-                    2 => 28 + i64::from(is_leap(year)),
-                    4 | 6 | 9 | 11 => 30,
-                    _ => 31,
-                };
-                if day < length {
-                    break;
-                }
-                (day, year, month) = (day - length, year + month / 12, month % 12 + 1);
-            }
-            let (hour, minute, second) = (second / 3600, second / 60 % 60, second % 60);
-            format!(
-                "{millis} ({year}-{month:02}-{:02}T{hour:02}:{minute:02}:{second:02}Z)",
-                day + 1
-            )
+        Some(millis @ 0..) if let Ok(utc) = jiff::Timestamp::from_second(millis / 1000) => {
+            format!("{millis} ({utc})")
         }
         Some(millis) => millis.to_string(),
     }
