@@ -32,7 +32,7 @@ func options(j job) []kgo.Opt {
 		kgo.ProducerBatchCompression(codec),
 		kgo.ProducerLinger(j.millis("linger")),
 		kgo.ProducerBatchMaxBytes(int32(j.number("batch"))),
-		// The same 32 MiB as the others, counted in records because that is cheaper.
+		// At most the 32 MiB of rdkafka and krafka, counted in records because that is cheaper.
 		kgo.MaxBufferedRecords(min(100_000, 32<<20/j.number("size"))),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.FetchMaxWait(j.millis("wait")),

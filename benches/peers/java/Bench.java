@@ -228,7 +228,7 @@ public class Bench {
         properties.put("compression.type", job.get("codec"));
         properties.put("linger.ms", job.get("linger"));
         properties.put("batch.size", job.get("batch"));
-        // Every open batch takes its full size from this, so the others' 32 MiB would starve it.
+        // Every open batch takes its full size from this, so the other peers' 32 MiB would starve it.
         properties.put("buffer.memory", String.valueOf(128 << 20));
         return properties;
     }

@@ -154,8 +154,9 @@ impl Admin {
     /// Moves a group that has no members to `start` in each partition, and returns the new offsets.
     /// The metadata committed with the old ones is lost.
     ///
-    /// An offset outside a log becomes that log's nearer end, with a warning. A log ends where the
-    /// client's `isolation.level` says: by default, before its oldest open transaction.
+    /// An offset below a log's start or above its high watermark becomes the nearer end of that log,
+    /// with a warning. A log ends where the client's `isolation.level` says: by default, before its
+    /// oldest open transaction.
     ///
     /// # Cancel safety
     /// As [`Admin::set_group_offsets`].

@@ -50,8 +50,8 @@ use crate::protocol::wire::{self, Api};
 
 /// Manages topics, groups, transactions, settings, access and replicas. Cheap to make and to clone.
 ///
-/// Every call retries what is worth retrying, up to the client's API timeout. A call that takes a
-/// slice of items gives a result for each, in their order, and retries only those that need it.
+/// Each step of a call retries what is worth retrying, up to the client's API timeout. A call that
+/// returns a `Vec` of results has one for each item, in their order, and retries only those that need it.
 ///
 /// ```
 /// use handover::{Admin, Client, NewTopic};

@@ -17,7 +17,7 @@ use crate::protocol::wire;
 
 impl Admin {
     /// The offset at which a reader of each partition would begin for `start`. A time is checked
-    /// against the records, so it needs the right to read them.
+    /// against the records, so it needs the right to read them. An offset is returned unchecked.
     ///
     /// # Cancel safety
     /// Cancel safe: it only reads.

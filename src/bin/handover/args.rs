@@ -38,7 +38,7 @@ pub enum Command {
     /// List, describe, create, grow or delete topics
     #[command(subcommand)]
     Topic(Topic),
-    /// List, describe, reset or delete consumer groups
+    /// List, describe, reset or delete consumer groups and share groups
     #[command(subcommand)]
     Group(group::Command),
     /// Show how far a consumer group is behind
@@ -98,7 +98,7 @@ pub struct Produce {
     #[arg(short = 'z', long, value_name = "CODEC")]
     #[arg(value_parser = ["none", "gzip", "snappy", "lz4", "zstd"])]
     pub compression: Option<String>,
-    /// Send empty keys and values as null
+    /// Send a key or value that -K leaves empty as null
     #[arg(short = 'Z', long)]
     pub null: bool,
     #[command(flatten)]
@@ -125,7 +125,7 @@ pub struct Consume {
     #[arg(long, value_name = "GROUP")]
     #[arg(conflicts_with_all = ["group", "partition", "offsets", "exit"])]
     pub share: Option<String>,
-    /// beginning, end, stored, N, -N (before the end), s@MS (start time) or e@MS (stop time) [default: beginning]
+    /// beginning, end, stored, N, -N (before the end), s@MS (start time) or e@MS (stop time) [default: beginning, or with -G stored]
     #[arg(
         short,
         long = "offset",

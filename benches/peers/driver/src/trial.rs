@@ -140,8 +140,8 @@ impl<'a> Trial<'a> {
             .collect();
         let mut jvm = None;
         // Whoever came first would otherwise wait for the broker to compile this scenario's paths.
-        // A failure here shows again in the rounds.
         // For small requests that takes some 30 s, in which the broker's compiler makes the latency's tail.
+        // A failure here shows again in the rounds.
         let turns = if self.scenario.kind == Kind::Latency {
             20
         } else {

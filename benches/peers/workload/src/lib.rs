@@ -22,7 +22,7 @@ pub type Input = (Option<&'static [u8]>, &'static [u8]);
 
 /// Where each value has its random id, which also serves as its key.
 pub const ID: Range<usize> = 7..15;
-/// The memory that a producer may fill with unacknowledged records.
+/// The memory that rdkafka's or krafka's producer may fill with unacknowledged records.
 pub const BUFFER_BYTES: usize = 32 << 20;
 /// How often an exactly-once transform commits.
 pub const COMMIT_INTERVAL: Duration = Duration::from_millis(100);

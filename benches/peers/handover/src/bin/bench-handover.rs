@@ -1,4 +1,4 @@
-//! handover with its default features.
+//! handover with its default zstd, which is written in Rust.
 
 fn main() -> workload::Result {
     bench_handover::serve()
