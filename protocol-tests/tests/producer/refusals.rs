@@ -164,3 +164,37 @@ async fn in_a_transaction_only_the_refused_record_is_blamed_and_the_next_one_com
     let visible = async || numbers_in(&java.dump(&bench.topic, ReadCommitted).await, 0);
     protocol_tests::eventually(PATIENCE, async || visible().await == up_to(3)).await;
 }
+
+#[tokio::test]
+async fn a_record_that_is_refused_before_it_is_sent_blames_no_other() {
+    let bench = Bench::with(1, &[], |c| c).await;
+    let huge = vec![0; 2 << 20];
+    for (flawed, kind) in [
+        (Message::new().value(&huge), ErrorKind::TooLarge),
+        (Message::new().timestamp(-2), ErrorKind::Usage),
+    ] {
+        let (producer, topic) = bench.start(|p| patient(p).stop_on_failure(true)).await;
+        let receipts = send_flawed(&topic, 3, &[], &[]).await;
+        assert_eq!(topic.send(flawed).await.unwrap_err().kind(), kind);
+        let error = within(PATIENCE, producer.flush()).await.unwrap_err();
+        assert_eq!((error.kind(), error.is_fatal()), (kind, true), "{error}");
+        for outcome in outcomes(receipts).await {
+            assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Aborted);
+        }
+    }
+}
+
+#[tokio::test]
+async fn records_that_an_abort_keeps_from_being_sent_fail_as_aborted() {
+    let bench = Bench::with(1, &[], |c| c).await;
+    bench.kafka.transaction_coordinator(&bench.id).await;
+    let transactional = |p| patient(p).transactional_id(&bench.id);
+    let (producer, topic) = bench.start(transactional).await;
+    producer.init_transactions().await.unwrap();
+    producer.begin_transaction().unwrap();
+    let receipts = send_flawed(&topic, 3, &[], &[]).await;
+    producer.abort_transaction().await.unwrap();
+    for outcome in outcomes(receipts).await {
+        assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Aborted);
+    }
+}
