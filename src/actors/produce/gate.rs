@@ -6,7 +6,7 @@
 //!                                      Open -prepare-> Open
 //! ```
 
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 #[cfg(test)]
 mod tests;
@@ -81,7 +81,7 @@ impl SendGate {
     pub fn halt(&self) -> Option<Error> {
         self.failure.clone().or_else(|| {
             matches!(self.phase, Phase::Running(TxnStep::Abort | TxnStep::Init))
-                .then(|| Error::usage("the transaction was aborted"))
+                .then(|| Error::new(ErrorKind::Aborted, "the transaction was aborted"))
         })
     }
 

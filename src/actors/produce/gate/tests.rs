@@ -1,5 +1,4 @@
 use super::*;
-use crate::base::error::ErrorKind;
 
 fn failure() -> Error {
     Error::new(ErrorKind::Timeout, "failure")

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{Outgoing, Partition, Sender};
 use crate::actors::produce::sequence::{Lost, Mode};
-use crate::base::error::Error;
+use crate::base::error::{Error, ErrorKind};
 
 /// The least time between two warnings about failed records.
 const WARN_EVERY: Duration = Duration::from_secs(5);
@@ -41,8 +41,16 @@ impl Sender {
         self.shared.counters.records_failed.add(records);
         let (error, halt, so_far) = self.shared.update(|inbox| {
             let error = inbox.gate.fail(error);
-            let so_far = inbox.failures.add(records as u64, &error);
-            (error, inbox.gate.halt(), so_far)
+            let halt = inbox.gate.halt();
+            // A flush gives the cause, even if that is a record which was never taken.
+            let cause = match &halt {
+                Some(halt) if error.kind() == ErrorKind::Aborted => {
+                    halt.clone().maybe_written(error.may_be_written())
+                }
+                _ => error.clone(),
+            };
+            let so_far = inbox.failures.add(records as u64, &cause);
+            (error, halt, so_far)
         });
         self.halt = halt;
         // A service may drop its receipts and not flush for weeks. A commit or a close always tells.

@@ -135,8 +135,12 @@ pub(super) fn refusal(partition: &TopicPartition, code: ErrorCode, detail: Optio
 /// The error of the records that `halt` keeps from being sent. It must not look like one record's
 /// refusal, on which an application would discard them too.
 pub(super) fn for_bystanders(halt: Error) -> Error {
-    let verdict = halt.code().map(verdict::produce);
-    if !matches!(verdict, Some(Verdict::Invalid | Verdict::TooLarge)) {
+    let is_refusal = match halt.code() {
+        Some(code) => matches!(verdict::produce(code), Verdict::Invalid | Verdict::TooLarge),
+        // How `Topic::check` refuses a record.
+        None => matches!(halt.kind(), ErrorKind::TooLarge | ErrorKind::Usage),
+    };
+    if !is_refusal {
         return halt;
     }
     let error = Error::new(ErrorKind::Aborted, format!("another record failed: {halt}"));
