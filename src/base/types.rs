@@ -109,6 +109,14 @@ pub enum Start {
 }
 
 impl Start {
+    /// `None` if it has yet to be looked up.
+    pub(crate) fn offset(self) -> Option<i64> {
+        match self {
+            Self::Offset(offset) => Some(offset),
+            _ => None,
+        }
+    }
+
     /// Whether looking it up later could pass records that it takes in now.
     pub(crate) fn moves_with_time(self) -> bool {
         matches!(self, Self::Latest | Self::Timestamp(_))

@@ -166,10 +166,12 @@ impl Cursor {
     }
 
     pub fn offset(&self) -> Option<i64> {
-        match self.position {
-            Start::Offset(offset) => Some(offset),
-            _ => None,
-        }
+        self.position.offset()
+    }
+
+    /// The leader's epoch, if the cluster tells it.
+    fn current_epoch(&self) -> Option<i32> {
+        Some(self.leader_epoch).filter(|epoch| *epoch >= 0)
     }
 
     /// The broker to fetch from.
@@ -251,7 +253,6 @@ impl Cursor {
         };
         self.recovered();
         self.tied_to_topic = true;
-        let current_epoch = Some(self.leader_epoch).filter(|epoch| *epoch >= 0);
         match (question, self.position) {
             (Question::Stop, _) => self.stop = Stop::Offset(offset),
             (Question::Start(OffsetQuery::Latest), Start::Timestamp(_)) => {
@@ -263,7 +264,7 @@ impl Cursor {
                     self.skip = Some((time, end));
                 }
                 self.position = Start::Offset(if offset < 0 { end } else { offset });
-                self.seen_epoch = current_epoch;
+                self.seen_epoch = self.current_epoch();
             }
             (Question::Leads, _) => self.out_of_range(),
             (Question::EpochEnd(_), _) if offset < 0 => self.out_of_range(),
@@ -274,7 +275,7 @@ impl Cursor {
                     );
                     self.reset(Start::Offset(offset), ResetCause::Truncated, &why);
                 }
-                self.seen_epoch = current_epoch;
+                self.seen_epoch = self.current_epoch();
             }
             (Question::EpochEnd(_) | Question::End, _) => {}
         }
@@ -327,9 +328,7 @@ impl Cursor {
         }
         if records.is_empty() {
             // This leader has accepted the position, so a later one must be asked about it.
-            self.seen_epoch = self
-                .seen_epoch
-                .or(Some(self.leader_epoch).filter(|epoch| *epoch >= 0));
+            self.seen_epoch = self.seen_epoch.or(self.current_epoch());
             return false;
         }
         let (mut whole, mut next, mut damaged) = (0, offset, false);
@@ -358,7 +357,7 @@ impl Cursor {
         }
         self.stopped = damaged;
         self.position = Start::Offset(next);
-        self.seen_epoch = Some(self.leader_epoch).filter(|epoch| *epoch >= 0);
+        self.seen_epoch = self.current_epoch();
         let backlog = Backlog::new(&self.gauge, records.len());
         let stream = BatchStream::new(records, aborted);
         self.outbox.push(Item::Data(Data {

@@ -102,11 +102,7 @@ impl Partition {
             ended: false,
             overflowed: false,
             assignment,
-            position: if let Start::Offset(offset) = assignment.start {
-                Some(offset)
-            } else {
-                None
-            },
+            position: assignment.start.offset(),
             leader_epoch: assignment.leader_epoch,
             stop: i64::MAX,
             skip: None,

@@ -20,7 +20,7 @@ use super::errand::{Enrolment, Errand, TxnOffsets};
 use super::gate::TxnStep;
 use super::sequence::ProducerEpoch;
 use super::shared::{Command, Shared};
-use super::verdict::{self};
+use super::verdict;
 use crate::base::error::{ErrorCode, Result};
 use crate::base::types::{Checkpoint, GroupMembership, TopicPartition};
 use crate::client::Client;
@@ -28,7 +28,7 @@ use crate::client::backoff::Backoff;
 use crate::client::cluster::{Cluster, Coordinator};
 use crate::client::net::Connection;
 use crate::config::ClientSettings;
-use crate::protocol::wire::{self};
+use crate::protocol::wire;
 
 /// A commit of about 1 MB fails as a whole, so offsets go in requests of about this size.
 const OFFSET_REQUEST_BYTES: usize = 512 << 10;

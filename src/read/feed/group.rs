@@ -216,12 +216,7 @@ impl Feed {
         if self.link().is_none() {
             return Ok(());
         }
-        let offset = if let Start::Offset(offset) = to {
-            Some(offset)
-        } else {
-            None
-        };
-        self.progress.handle_seek(partition, offset)?;
+        self.progress.handle_seek(partition, to.offset())?;
         if self.status(partition).is_none() {
             self.assign(partition.clone(), self.group.assignment(partition, to));
         }
