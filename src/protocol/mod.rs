@@ -1,4 +1,4 @@
-//! Kafka's bytes: frames, versions, the reply guard, record batches and codecs.
+//! Kafka's bytes: frames, versions, the reply guard, record batches, codecs and trace headers.
 
 pub(crate) mod record;
 pub(crate) mod trace;

@@ -1,4 +1,4 @@
-//! The one way to read, the consumers and the source that are built on it, and event time.
+//! The one way to read, the consumers, the runner and the source that are built on it, and event time.
 
 pub mod align;
 pub(crate) mod consumer;

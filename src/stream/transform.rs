@@ -104,7 +104,7 @@ impl Transformer {
     }
 
     /// Adds a record to the open transaction. A failure that a rewind cures is not an error here:
-    /// the next poll deals with it.
+    /// the next poll deals with it. One that would only repeat, such as an oversized record, is.
     ///
     /// # Cancel safety
     /// Cancel safe: the record is taken in the step that returns.

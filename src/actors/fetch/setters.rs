@@ -50,7 +50,7 @@ macro_rules! fetch_setters {
             self
         }
 
-        /// The most records in one delivered batch. By default, batches come as they were written.
+        /// The most records in one delivered batch. By default there is no limit.
         pub fn max_poll_records(mut self, records: usize) -> Self {
             self.$($path).+.max_poll_records = records;
             self

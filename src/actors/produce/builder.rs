@@ -125,7 +125,8 @@ impl ProducerBuilder {
     }
 
     /// The longest that a call waits for a topic's metadata, for room in the buffer or for a step of
-    /// a transaction, before it fails with a timeout. By default a send waits until there is room.
+    /// a transaction, before it fails with a timeout. By default a send waits until there is room,
+    /// and the other two keep trying for the client's API timeout.
     pub fn max_block(mut self, limit: Duration) -> Self {
         self.settings.max_block = Some(limit);
         self

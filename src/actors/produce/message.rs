@@ -64,7 +64,7 @@ impl<'a> Message<'a> {
         self
     }
 
-    /// Sets the headers. Their order and repeated names are kept.
+    /// Sets the headers, in place of those of a consumed record. Their order and repeated names are kept.
     #[inline]
     pub fn headers(mut self, headers: &'a [Header<'a>]) -> Self {
         self.fields.headers = HeaderList::Given(headers);

@@ -21,7 +21,8 @@ use crate::client::Client;
 ///
 /// Clones share one buffer and one set of connections, and may be used from any thread. End with
 /// [`close`](Self::close), which waits for the records and reports failures. After the last clone and
-/// [`Topic`](super::Topic) are dropped, sending goes on only for as long as the process does.
+/// [`Topic`](super::Topic) are dropped, sending goes on only for as long as the process does. A
+/// transactional producer stops at once then, and leaves its transaction to time out.
 ///
 /// ```
 /// # async fn sample(client: handover::Client) -> handover::Result<()> {
@@ -123,8 +124,10 @@ impl Producer {
         inbox.gate.halt().map_or(Ok(()), Err)
     }
 
-    /// Stops all clones from taking records, aborts an open transaction, and flushes. At the
-    /// deadline, every record that is still pending fails. Errors are as for [`flush`](Self::flush).
+    /// Stops all clones from taking records, and flushes. At the deadline, every record that is still
+    /// pending fails. Failed records are reported as by [`flush`](Self::flush).
+    ///
+    /// A transactional producer aborts its open transaction instead, and does not report those records.
     /// A commit whose outcome is unknown is repeated, and `Ok` then means that it is committed.
     ///
     /// # Cancel safety

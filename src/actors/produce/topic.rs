@@ -54,6 +54,10 @@ impl Producer {
     /// handle is alive the producer follows the topic's metadata, and further calls return at once.
     /// Calls for different topics that run at the same time share their requests.
     ///
+    /// A topic counts as missing only after the client's `missing_topic_timeout`, since a broker may
+    /// not have heard of a new one yet. For that long after a miss, the next missing topic gets a
+    /// twentieth of the wait, unless `auto_create_topics` is on.
+    ///
     /// # Cancel safety
     /// Cancel safe: it only reads.
     pub async fn topic(&self, name: &str) -> Result<Topic> {

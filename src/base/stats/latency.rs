@@ -27,7 +27,7 @@ impl Default for Latency {
 }
 
 impl Latency {
-    /// How many were answered.
+    /// How many were timed.
     pub fn count(&self) -> u64 {
         self.buckets.iter().sum()
     }
@@ -42,7 +42,7 @@ impl Latency {
         self.max
     }
 
-    /// The time within which the share `q` of them were answered, overstated by at most a quarter.
+    /// The time within which the share `q` of them ended, overstated by at most a quarter.
     /// `quantile(0.99)` is the 99th percentile.
     pub fn quantile(&self, q: f64) -> Duration {
         let rank = ((q * self.count() as f64).ceil() as u64).max(1);

@@ -179,7 +179,7 @@ impl Consumer {
     }
 
     /// Waits for the next event. Once every partition has reached its stop, it keeps returning
-    /// [`Event::Finished`].
+    /// [`Event::Finished`]. With nothing assigned, it waits for a wakeup.
     ///
     /// Outages are waited out. An error that names a [partition](crate::Error::partition) concerns only
     /// that one, and polling may go on.

@@ -168,7 +168,8 @@ impl GroupConsumer {
         self.feed.status(partition)?.position
     }
 
-    /// How many offsets lie between the position and the readable end of the log, as of the last fetch.
+    /// How many offsets lie between the position and the readable end of the log, as for
+    /// [`Consumer::lag`](crate::Consumer::lag).
     pub fn lag(&self, partition: &TopicPartition) -> Option<u64> {
         self.feed.lag(partition)
     }

@@ -85,7 +85,7 @@ impl GroupConsumerBuilder {
         self
     }
 
-    /// Default [`Classic`](GroupProtocol::Classic), which every broker has.
+    /// How the members coordinate. Default [`Classic`](GroupProtocol::Classic), which every broker has.
     pub fn protocol(mut self, protocol: GroupProtocol) -> Self {
         self.group.protocol = protocol;
         self
@@ -144,7 +144,7 @@ impl GroupConsumerBuilder {
         self
     }
 
-    /// Default 5 s.
+    /// The time between automatic commits. Default 5 s.
     pub fn auto_commit_interval(mut self, interval: Duration) -> Self {
         self.group.auto_commit_interval = interval;
         self

@@ -226,9 +226,8 @@ impl Feed {
         Ok(())
     }
 
-    /// Releases what was announced as revoking, then gives
-    /// the next event. Nothing is fetched for newly assigned partitions until the call after
-    /// `Assigned`, so they can be held or moved first.
+    /// Releases what was announced as revoking, then gives the next event. Nothing is fetched for
+    /// newly assigned partitions until the call after `Assigned`, so they can be held or moved first.
     pub(super) fn poll_group(&mut self, read: bool, cx: &mut Context<'_>) -> Poll<Result<Event>> {
         for partition in std::mem::take(&mut self.group.unplaced) {
             if self.status(&partition).is_none() {

@@ -1,7 +1,8 @@
 //! Walks a reply before `kafka-protocol` decodes it.
 //!
 //! That crate reserves a whole structure for each element that an array claims, up to one for each byte
-//! of the reply, and a failed allocation aborts the process. The walk proves that every claimed element is really there and bounds their number.
+//! of the reply, and a failed allocation aborts the process. The walk proves that every claimed element
+//! is really there and bounds their number.
 
 #[macro_use]
 mod notation;
