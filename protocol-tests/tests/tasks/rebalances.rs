@@ -237,6 +237,15 @@ async fn co_partitioned_topics_move_together(how: Rebalancing) {
 }
 
 #[tokio::test]
+async fn a_topic_that_is_named_twice_is_refused() {
+    let (job, directory) = (Job::new(Rebalancing::Eager, 1).await, tempdir().unwrap());
+    let builder = job.builder("a", directory.path(), InMemory::new()).await;
+    let twice = builder.topics([&job.input, &job.input]);
+    let error = twice.build().await.unwrap_err();
+    assert!(error.to_string().contains("named twice"), "{error}");
+}
+
+#[tokio::test]
 async fn unequal_partition_counts_and_an_assignor_that_splits_tasks_are_refused() {
     let (job, directory) = (Job::new(Rebalancing::Eager, 1).await, tempdir().unwrap());
     let builder = async |name| job.builder(name, directory.path(), InMemory::new()).await;
