@@ -401,7 +401,10 @@ impl<P> TasksBuilder<P> {
             }
         };
         let count = self.client.cluster().topic(first).await?.partitions.len();
-        for other in others {
+        for (index, other) in others.iter().enumerate() {
+            if self.topics[..=index].contains(other) {
+                return Err(Error::config(format!("topic `{other}` is named twice")));
+            }
             let found = self.client.cluster().topic(other).await?.partitions.len();
             if found != count {
                 return Err(Error::config(format!(
