@@ -278,3 +278,21 @@ impl fmt::Debug for KeyedReaderBuilder {
             .finish()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::record::batch_at;
+
+    #[test]
+    fn a_refused_record_gives_its_offset() {
+        let rule = Rule {
+            topic: ShuffleTopic::new("t", 1).unwrap(),
+            placement: Placement::FlinkShuffle,
+            hash_code: Arc::new(|_| None),
+            needs_keys: true,
+        };
+        let batch = batch_at(&TopicPartition::new("t", 0), 7, &[1]);
+        assert_eq!(rule.check(&batch).unwrap_err().offset(), Some(7));
+    }
+}

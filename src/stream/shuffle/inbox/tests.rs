@@ -171,7 +171,9 @@ fn a_faulty_record_stops_the_partition_at_its_offset_until_it_is_skipped() {
         inbox.push(batch_of(7, &[data(1), entry, data(2)]));
         inbox.next_step().unwrap();
         for _ in 0..2 {
-            let message = inbox.next_step().unwrap_err().to_string();
+            let error = inbox.next_step().unwrap_err();
+            assert_eq!(error.offset(), Some(8));
+            let message = error.to_string();
             assert!(message.contains("offset 8 of s-0"));
             assert!(message.contains(fault), "{message}");
         }
