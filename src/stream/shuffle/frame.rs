@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use crate::base::error::Error;
+use crate::base::types::TopicPartition;
+
 const FRAME_VERSION: u8 = 0;
 const TIMED: u8 = 0;
 const UNTIMED: u8 = 1;
@@ -99,6 +102,16 @@ impl Fault {
     pub fn is_foreign(self) -> bool {
         matches!(self, Self::Foreign | Self::Tag(_) | Self::FrameVersion(_))
     }
+}
+
+/// The error for a record that is refused. `problem` is the rest of the sentence.
+pub(super) fn refusal(
+    partition: &TopicPartition,
+    offset: i64,
+    problem: impl fmt::Display,
+) -> Error {
+    let message = format!("the record at offset {offset} of {partition} {problem}");
+    Error::corrupt(message).at_offset(partition, offset)
 }
 
 impl fmt::Display for Fault {

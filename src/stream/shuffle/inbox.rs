@@ -21,7 +21,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use self::audit::Audit;
-use super::frame::{Fault, Frame};
+use super::frame::{self, Fault, Frame};
 use super::marker::Marker;
 use super::merge::{Merge, Unusable};
 use super::records::ShuffleBatch;
@@ -317,9 +317,7 @@ impl Inbox {
                 && !(self.is_rescanning() && fault.is_foreign())
             {
                 self.stuck = true;
-                let (partition, offset) = (&self.partition, record.offset());
-                let message = format!("the record at offset {offset} of {partition} {fault}");
-                return Err(Error::new(ErrorKind::Corrupt, message).at(partition));
+                return Err(frame::refusal(&self.partition, record.offset(), fault));
             }
         }
         self.take(1);

@@ -5,11 +5,12 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::frame::refusal;
 use super::key::{Key, KeyGroups};
 use super::topic::ShuffleTopic;
 use crate::actors::fetch::{Assignment, Event, WakeupHandle, fetch_setters};
 use crate::actors::produce::place;
-use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::error::Result;
 use crate::base::types::{Checkpoint, Start, Stop, TopicPartition};
 use crate::client::Client;
 use crate::config::{ConsumerSettings, KeyHash};
@@ -250,13 +251,12 @@ impl Rule {
                 None if self.needs_keys => "has no usable key".into(),
                 None => continue,
             };
-            let message = format!(
-                "the record at offset {} of {partition} {problem} under {:?}; check the producers' \
-                 partitioner and that the topic was never resized, or shuffle it",
-                record.offset(),
+            let problem = format!(
+                "{problem} under {:?}; check the producers' partitioner and that the topic was \
+                 never resized, or shuffle it",
                 self.placement
             );
-            return Err(Error::new(ErrorKind::Corrupt, message).at(partition));
+            return Err(refusal(partition, record.offset(), problem));
         }
         Ok(())
     }

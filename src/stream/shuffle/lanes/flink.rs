@@ -4,10 +4,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::types::{Checkpoint, TopicPartition};
 use crate::protocol::record::Batch;
 use crate::read::time::END_OF_TIME;
+use crate::stream::shuffle::frame::refusal;
 use crate::stream::shuffle::marker::Marker;
 use crate::stream::shuffle::merge::Merge;
 use crate::stream::shuffle::outbox::Promise;
@@ -60,10 +61,8 @@ impl FlinkInputs {
                 continue;
             };
             let (before, offset) = (merge.watermark(), record.offset());
-            merge.apply(marker, record.timestamp()).map_err(|fault| {
-                let message = format!("the record at offset {offset} of {partition} {fault}");
-                Error::corrupt(message).at_offset(partition, offset)
-            })?;
+            let applied = merge.apply(marker, record.timestamp());
+            applied.map_err(|fault| refusal(partition, offset, fault))?;
             let after = merge.watermark();
             rises.extend((after > before && after != END_OF_TIME).then_some((offset, after)));
         }
