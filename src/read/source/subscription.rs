@@ -60,25 +60,16 @@ impl Subscription {
         }
     }
 
-    /// Whether any partition of `topic` may be covered.
+    /// Whether this is a pattern, and `topic` matches it.
     pub(super) fn matches(&self, topic: &str) -> bool {
-        match &self.0 {
-            Kind::Topics(topics) => topics.contains(topic),
-            Kind::Pattern(pattern) => pattern.matches(topic),
-            Kind::Partitions(partitions) => {
-                let from = TopicPartition::new(topic, i32::MIN);
-                partitions
-                    .range(from..)
-                    .next()
-                    .is_some_and(|p| p.topic() == topic)
-            }
-        }
+        matches!(&self.0, Kind::Pattern(pattern) if pattern.matches(topic))
     }
 
     pub(super) fn covers(&self, partition: &TopicPartition) -> bool {
-        match self.named_partitions() {
-            Some(partitions) => partitions.contains(partition),
-            None => self.matches(partition.topic()),
+        match &self.0 {
+            Kind::Topics(topics) => topics.contains(partition.topic()),
+            Kind::Pattern(pattern) => pattern.matches(partition.topic()),
+            Kind::Partitions(partitions) => partitions.contains(partition),
         }
     }
 }
