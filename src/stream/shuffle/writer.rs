@@ -23,6 +23,29 @@ use crate::read::time::{Activity, NO_WATERMARK};
 /// Records and markers go through one [`producer`](Self::producer): flush it before committing
 /// input, or put lanes and input offsets in its transactions. For input that comes from Kafka,
 /// [`ShuffleStage`](super::ShuffleStage) does all of that.
+///
+/// This writes one input, a list of clicks in time order, as lane 0 of 1. It resumes from the
+/// checkpoint that its last call returned, and leaves the lane open for the next.
+///
+/// ```
+/// use handover::shuffle::{ShuffleTopic, ShuffleWriter};
+/// use handover::{Checkpoint, Client, Result};
+///
+/// async fn write(client: &Client, clicks: &[(String, i64)], saved: Option<Checkpoint>) -> Result<Checkpoint> {
+///     let writer = ShuffleWriter::builder(client, ShuffleTopic::new("clicks-shuffle", 12)?, 1).build().await?;
+///     let mut lane = writer.lane(0, saved.as_ref()).await?;
+///     let done = saved.map_or(0, |saved| saved.offset() as usize);
+///     for (user, time) in &clicks[done..] {
+///         lane.send(user, *time, b"click").await?;
+///     }
+///     if let Some((_, newest)) = clicks.last() {
+///         lane.advance(newest - 1).await?;
+///     }
+///     // The checkpoint may be stored only once the records and the marker are written.
+///     writer.producer().flush().await?;
+///     Ok(lane.checkpoint(Checkpoint::new(clicks.len() as i64)))
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct ShuffleWriter {
     client: Client,
@@ -104,7 +127,8 @@ impl ShuffleWriterBuilder {
 }
 
 impl ShuffleWriter {
-    /// `lanes` counts the lanes of all processes together. Readers wait for every one of them.
+    /// Starts configuring a writer. `lanes`, from 1 to 4,096, counts the lanes of all processes
+    /// together. Readers wait for every one of them.
     pub fn builder(client: &Client, topic: ShuffleTopic, lanes: u32) -> ShuffleWriterBuilder {
         ShuffleWriterBuilder {
             client: client.clone(),
