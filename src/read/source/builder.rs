@@ -99,7 +99,8 @@ impl SourceBuilder {
     }
 
     /// What to do when a partition has no committed offset to start at, or its position is not in the log.
-    /// By default this is an error for a `Committed` start, and otherwise earliest.
+    /// The default is the client's `auto.offset.reset`, if that is other than `earliest`. Otherwise it is an
+    /// error for a `Committed` start, and earliest for any other.
     pub fn offset_reset(mut self, reset: OffsetReset) -> Self {
         self.offset_reset = Some(reset);
         self

@@ -48,8 +48,9 @@ pub struct ShuffleStage {
 }
 
 impl ShuffleStage {
-    /// Calls `route` with each input record that has a believable event time, and shuffles what it
-    /// emits. It must emit the same for the same record, since input is read again after a failure.
+    /// Calls `route` with each input record that has an event time, and shuffles what it emits. It
+    /// must emit the same for the same record, since input is read again after a failure. If you have
+    /// set [`max_future`](crate::time::EventTime::max_future), records beyond it are left out too.
     ///
     /// Returns true when a bounded run has been committed by all copies, and false at a
     /// [wakeup](Self::wakeup_handle). Rebalances, outages and fencing are dealt with.

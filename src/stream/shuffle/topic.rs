@@ -18,7 +18,8 @@ const WEEK: Duration = DAY.saturating_mul(7);
 
 /// The name and the fixed partition count of a shuffle's topic. Each partition holds one key group.
 ///
-/// Placement depends on both, so the topic can be neither resized nor mirrored to another name.
+/// Placement depends on both. So the topic cannot be resized, and a mirror of it under another name
+/// must be [`placed_like`](Self::placed_like) the original.
 #[derive(Clone, Debug)]
 pub struct ShuffleTopic {
     name: Arc<str>,

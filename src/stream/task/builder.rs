@@ -103,9 +103,9 @@ impl<P> Tasks<P> {
 impl<P> TasksBuilder<P> {
     engine_setters!(job);
 
-    /// Reads these topics, which must have equally many partitions. For watermarks, set the
-    /// [`consumer`](Self::consumer)'s event time: a task then takes its records in time order, and
-    /// those of equal time in the order of these topics.
+    /// Reads these topics, which must be distinct and have equally many partitions. For watermarks, set
+    /// the [`consumer`](Self::consumer)'s event time: a task then merges its partitions by time, and
+    /// takes records of equal time in the order of these topics.
     pub fn topics(mut self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.topics = topics
             .into_iter()
@@ -169,7 +169,7 @@ impl<P> TasksBuilder<P> {
     }
 
     /// How many tasks' processors may run at once, each on a thread. Default 1, with which all run on
-    /// the task that calls [`Tasks::run`]. So they do with 0.
+    /// the task that calls [`Tasks::run`]. 0 counts as 1.
     pub fn threads(mut self, count: usize) -> Self {
         self.threads = count;
         self

@@ -86,7 +86,8 @@ impl<'a> Input<'a> {
         self.value
     }
 
-    /// Its event time in epoch milliseconds. `None` if it has none, or one too far in the future.
+    /// Its event time in epoch milliseconds. For a record of a plain topic this is `None` if it has
+    /// none, or one too far in the future.
     pub fn event_time(&self) -> Option<i64> {
         self.time
     }

@@ -21,8 +21,8 @@ impl StageStats {
         self.written
     }
 
-    /// Input records behind their own partition's watermark. They are passed on, and a reader marks
-    /// those that are also behind the merged one.
+    /// Input records at or behind their own partition's watermark, for which something was emitted.
+    /// A reader marks those that are also at or behind the merged one.
     pub fn late(&self) -> u64 {
         self.late
     }

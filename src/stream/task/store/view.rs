@@ -81,7 +81,8 @@ impl Store<'_> {
         })
     }
 
-    /// Sets a key. The two must fit in one record of the changelog: about 1 MB on a stock broker.
+    /// Sets a key. Key and value must fit in one record of the changelog. That is about 1 MB, unless
+    /// you raise the producer's [`max_request_bytes`](crate::ProducerBuilder::max_request_bytes).
     pub fn put(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
         let (key, value) = (key.as_ref(), value.as_ref());
         let Some(Lifetime {
