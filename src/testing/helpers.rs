@@ -7,13 +7,15 @@ use kafka_protocol::messages::GroupId;
 use super::cluster::Cluster;
 use super::group::Protocol;
 use super::log::Incoming;
+use super::queue::Queue;
 use super::state::State;
+use super::topics::{Topic, Topics};
 use crate::actors::produce::{Message, place};
 use crate::base::clock::epoch_millis;
 use crate::config::KeyHash;
 use crate::protocol::record::OwnedRecord;
 use crate::protocol::wire::{text, topic_name};
-use crate::{Error, ErrorCode, ErrorKind, Result, TopicPartition};
+use crate::{Error, ErrorKind, Result, TopicPartition};
 
 /// Longer than a job takes to start on a busy machine, and shorter than a test runner's patience.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -55,7 +57,8 @@ impl Cluster {
 
     /// What a `read_committed` reader would get from the topic now, by partition and then by offset.
     pub fn records(&self, topic: &str) -> Result<Vec<OwnedRecord>> {
-        let records = committed(&mut self.shared.state.lock(), topic);
+        let topics = &mut self.shared.state.lock().topics;
+        let records = (topics.get(&topic_name(topic))).map(|found| committed(found, topic));
         records.map_err(|code| Error::broker(code, format_args!("read topic {topic}")))
     }
 
@@ -65,13 +68,14 @@ impl Cluster {
     /// # Cancel safety
     /// Cancel safe: it only reads.
     pub async fn await_records(&self, topic: &str, count: usize) -> Result<Vec<OwnedRecord>> {
-        self.until(|state| match committed(state, topic) {
-            Ok(records) if records.len() >= count => Ok(records),
-            Ok(records) => Err(format!(
-                "topic {topic} has {} of {count} records",
-                records.len()
-            )),
-            Err(_) => Err(format!("there is no topic {topic}")),
+        self.until(|state| {
+            let found = existing(&mut state.topics, topic)?;
+            let batches = (found.partitions.iter()).flat_map(|it| it.log.committed_batches(0));
+            let present: usize = batches.map(|(offsets, _)| offsets.count()).sum();
+            match present >= count {
+                true => Ok(committed(found, topic)),
+                false => Err(format!("topic {topic} has {present} of {count} records")),
+            }
         })
         .await
     }
@@ -96,36 +100,32 @@ impl Cluster {
     /// # Cancel safety
     /// Cancel safe: it only reads.
     pub async fn await_consumed(&self, group: &str, topic: &str) -> Result<()> {
-        let (name, missing) = (topic_name(topic), |_| format!("there is no topic {topic}"));
         self.until(|state| {
-            let records = committed(state, topic).map_err(missing)?;
-            let id = state.topics.get(&name).map_err(missing)?.id;
+            let Topic { id, partitions, .. } = existing(&mut state.topics, topic)?;
             let found = state.groups.get(&GroupId(text(group)));
             let found = found.ok_or_else(|| format!("there is no group {group}"))?;
-            let position = |number| match found.protocol {
-                Protocol::Share => found.queues.get(&(id, number)).map_or(0, |it| it.start()),
-                _ => {
-                    found
-                        .offsets
-                        .look_up(&(name.clone(), number), false)
-                        .committed_offset
+            for (number, partition) in (0..).zip(partitions) {
+                let position = match found.protocol {
+                    Protocol::Share => found.queues.get(&(*id, number)).map_or(0, Queue::start),
+                    _ => {
+                        let key = (topic_name(topic), number);
+                        found.offsets.look_up(&key, false).committed_offset
+                    }
+                };
+                if let Some((left, _)) = partition.log.committed_batches(position).next() {
+                    let (offset, partition) = (left.start, TopicPartition::new(topic, number));
+                    return Err(format!(
+                        "group {group} is not done with offset {offset} of {partition}"
+                    ));
                 }
-            };
-            let mut left = records
-                .iter()
-                .filter(|it| it.offset() >= position(it.partition().partition()));
-            left.next().map_or(Ok(()), |it| {
-                Err(format!(
-                    "group {group} is not done with offset {} of {}",
-                    it.offset(),
-                    it.partition()
-                ))
-            })
+            }
+            Ok(())
         })
         .await
     }
 
-    /// The cluster's clock wakes this, so it needs no timer of its own.
+    /// The cluster's clock wakes this, so it needs no timer of its own. `look` runs at every tick
+    /// under the cluster's lock, so it must be cheap until it succeeds.
     async fn until<T>(&self, look: impl Fn(&mut State) -> Result<T, String>) -> Result<T> {
         let began = Instant::now();
         loop {
@@ -145,9 +145,16 @@ impl Cluster {
     }
 }
 
-fn committed(state: &mut State, topic: &str) -> Result<Vec<OwnedRecord>, ErrorCode> {
-    let partitions = (0..).zip(&state.topics.get(&topic_name(topic))?.partitions);
+fn existing<'a>(topics: &'a mut Topics, name: &str) -> Result<&'a Topic, String> {
+    match topics.get(&topic_name(name)) {
+        Ok(topic) => Ok(topic),
+        Err(_) => Err(format!("there is no topic {name}")),
+    }
+}
+
+fn committed(topic: &Topic, name: &str) -> Vec<OwnedRecord> {
+    let partitions = (0..).zip(&topic.partitions);
     let each =
-        partitions.flat_map(|(number, it)| it.log.committed(TopicPartition::new(topic, number)));
-    Ok(each.collect())
+        partitions.flat_map(|(number, it)| it.log.committed(TopicPartition::new(name, number)));
+    each.collect()
 }

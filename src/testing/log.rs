@@ -252,9 +252,17 @@ impl Log {
             })
     }
 
+    /// The batches that a `read_committed` reader gets from `from` on, and the offsets of the records
+    /// that it gets of each. Only headers are read, since a stored batch has a record at every offset.
+    pub fn committed_batches(&self, from: i64) -> impl Iterator<Item = (Range<i64>, &Bytes)> {
+        let from = from.max(self.start);
+        self.batches(from..self.stable_end())
+            .filter(|(_, batch)| !is_marker(batch) && !self.is_aborted(batch))
+            .map(move |(offsets, batch)| (offsets.start.max(from)..offsets.end, batch))
+    }
+
     pub fn committed(&self, partition: TopicPartition) -> Vec<OwnedRecord> {
-        let kept =
-            (self.batches(self.start..self.stable_end())).filter(|it| !self.is_aborted(it.1));
+        let kept = self.committed_batches(self.start);
         let batches = kept.filter_map(|(_, bytes)| decode(bytes, &partition, self.start));
         let records =
             batches.flat_map(|batch| Vec::from_iter(batch.iter().map(|it| batch.own(it))));
@@ -361,6 +369,10 @@ impl History {
         )
         .map(|()| None)
     }
+}
+
+fn is_marker(batch: &Bytes) -> bool {
+    matches!(BatchHeader::peek(batch), Ok(Some(header)) if header.is_control())
 }
 
 fn unnamed() -> TopicPartition {

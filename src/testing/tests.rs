@@ -11,11 +11,12 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
 use super::call::{self, Outcome};
+use super::log::{Incoming, ProducerEpoch};
 use super::{Api, Cluster, dispatch};
-use crate::ErrorCode;
 use crate::protocol::record::{BatchEncoder, RecordFields, Stamp};
 use crate::protocol::wire::guard::requests;
 use crate::protocol::wire::{text, topic_name};
+use crate::{ErrorCode, TopicPartition};
 
 struct Socket(TcpStream);
 
@@ -276,4 +277,35 @@ fn a_stranger_is_hung_up_on_and_others_are_still_served() {
     stranger.0.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
     assert_eq!(stranger.receive(), None);
     assert_eq!(socket.produce(0, 0), Ok(0));
+}
+
+#[test]
+fn the_headers_alone_say_which_records_are_committed() {
+    let (cluster, _) = with_orders();
+    let mut state = cluster.shared.state.lock();
+    let topic = state.topics.get(&topic_name("orders")).unwrap();
+    let (rules, log) = (topic.rules(), &mut topic.partitions[0].log);
+    // Two records each: committed, aborted, committed, and left open.
+    for (id, commit) in (0..).zip([Some(true), Some(false), Some(true), None]) {
+        let mut encoder = BatchEncoder::default();
+        encoder.append(0, &RecordFields::default());
+        encoder.append(0, &RecordFields::default());
+        let stamp = Stamp {
+            producer_id: id,
+            producer_epoch: 0,
+            base_sequence: 0,
+            transactional: true,
+        };
+        let batch = Incoming::check(encoder.seal().to_wire(stamp).into(), &rules, 0);
+        log.append(batch.unwrap()).unwrap();
+        if let Some(commit) = commit {
+            log.end_transaction(ProducerEpoch { id, epoch: 0 }, commit, 0);
+        }
+    }
+    log.delete_before(1).unwrap();
+    let offsets = |from| Vec::from_iter(log.committed_batches(from).flat_map(|it| it.0));
+    let decoded = log.committed(TopicPartition::new("orders", 0));
+    let decoded = Vec::from_iter(decoded.iter().map(|it| it.offset()));
+    assert_eq!((offsets(-1), decoded), (vec![1, 6, 7], vec![1, 6, 7]));
+    assert_eq!([7, 8, 99].map(offsets), [vec![7], vec![], vec![]]);
 }
