@@ -121,3 +121,20 @@ fn a_commit_that_runs_out_of_time_names_what_held_it_up() {
         error.kind() == ErrorKind::Timeout && error.to_string().contains("REBALANCE_IN_PROGRESS")
     );
 }
+
+#[test]
+fn a_commit_that_its_member_closes_on_names_the_outage_and_no_rebalance() {
+    let (now, member) = (Instant::now(), profile(Assignor::Range).membership("me", 1));
+    let (mut queue, tenure) = (CommitQueue::default(), tenure(0));
+    let mut outcome = queue.push(vec![(tenure.clone(), Checkpoint::new(1))], now + SESSION);
+    queue.poll_request(now, Some(&member)).unwrap();
+    let outage = Error::new(ErrorKind::Network, "no broker answers");
+    queue.handle_reply(Err(outage)).unwrap_err();
+    tenure.end(Some(Error::closed("group member")));
+    assert!(queue.poll_request(now, None).is_none());
+    assert_eq!(
+        outcome.try_recv().unwrap().unwrap_err().to_string(),
+        "the offset of t-0 was still not committed when the member closed; \
+         the last failure was: no broker answers"
+    );
+}
