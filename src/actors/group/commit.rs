@@ -194,10 +194,19 @@ impl Commit {
     fn drop_the_hopeless(&mut self, now: Instant) {
         let attempted = self.setback.is_some();
         for (tenure, _) in self.offsets.extract_if(.., |(tenure, _)| !tenure.is_live()) {
-            let mut error = not_assigned(tenure.partition()).context("could not commit");
-            if let Some(loss) = tenure.loss() {
-                error = error.advise(format_args!("it was lost because {loss}"));
-            }
+            let partition = tenure.partition();
+            let gone = || not_assigned(partition).context("could not commit");
+            let mut error = match tenure.loss() {
+                // Closing waits for commits, so the cause is whatever held this one up.
+                Some(loss) if loss.kind() == ErrorKind::Closed => {
+                    let message = format!(
+                        "the offset of {partition} was still not committed when the member closed"
+                    );
+                    Error::new(ErrorKind::NotAssigned, message).at(partition)
+                }
+                Some(loss) => gone().advise(format_args!("it was lost because {loss}")),
+                None => gone(),
+            };
             if let Some(setback) = &self.setback {
                 error = error.advise(format_args!("the last failure was: {setback}"));
             }

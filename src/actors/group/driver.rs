@@ -349,6 +349,8 @@ impl Driver {
     fn report_commit(&mut self, result: Result<()>) {
         match result {
             Err(error) if error.is_retriable() || error.kind() == ErrorKind::NotAssigned => {
+                // A commit that waited behind another has had no failure of its own.
+                let error = self.explain(error);
                 tracing::warn!(group = self.profile.group_id, %error, "an automatic commit failed");
             }
             Err(error) => self.holdings.report(error),
