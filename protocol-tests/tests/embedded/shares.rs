@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use handover::testing::Cluster;
 use handover::{
-    Acquired, ConfigResource, ErrorCode, ErrorKind, Message, ShareConsumer, ShareEvent,
-    TopicPartition, Verdict,
+    Acquired, Admin, Client, ConfigResource, ErrorCode, ErrorKind, Message, ShareConsumer,
+    ShareEvent, TopicPartition, Verdict,
 };
 use protocol_tests::{PATIENCE, eventually, unique};
 
@@ -143,5 +144,30 @@ async fn a_new_group_skips_aborted_records_and_is_moved_only_when_empty(bed: Bed
         );
         member.close(PATIENCE).await.unwrap();
         rewind().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_commit_ends_when_the_lock_of_a_released_record_runs_out() {
+    let cluster = Cluster::with_brokers(1).unwrap();
+    cluster.create_topic("jobs", 1).unwrap();
+    cluster.feed("jobs", [Message::new().value("a")]).unwrap();
+    let client = Client::builder(cluster.bootstrap()).use_current_runtime(true);
+    let client = client.connect().await.unwrap();
+    let lock = [("share.record.lock.duration.ms", Some("1000"))];
+    let changes = [(ConfigResource::Group("queue"), &lock[..])];
+    let admin = Admin::new(&client);
+    admin.alter_configs(&changes).await.remove(0).unwrap();
+    let member = ShareConsumer::builder(&client, "queue").topics(["jobs"]);
+    let mut member = member.build().unwrap();
+    let records = next(&mut member).await;
+    // The driver shares this thread, so it finds the release and the end of the lock together.
+    std::thread::sleep(Duration::from_millis(1100));
+    records.release();
+    // A `timeout` would poll the commit once more, and hide that nothing woke it.
+    tokio::select! {
+        biased;
+        () = tokio::time::sleep(PATIENCE) => panic!("the commit was never woken"),
+        committed = member.commit() => committed.unwrap(),
     }
 }
