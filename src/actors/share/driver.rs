@@ -133,8 +133,8 @@ impl Driver {
         }
         let shared = self.shared.clone();
         let state = &mut *shared.state.lock();
-        state.locks.expire(now);
         let hurry = !state.locks.is_answered(state.awaited);
+        state.locks.expire(now);
         let (settings, cluster) = (&self.profile.settings, self.client.cluster());
         let brokers = self.lines.values().filter(|it| !it.wanted.is_empty());
         let brokers = brokers.count().max(1);
@@ -180,7 +180,8 @@ impl Driver {
             wake = wake.min(now + LINGER);
         }
         let wake = (self.setbacks.values().filter_map(|it| it.1)).fold(wake, Instant::min);
-        if !state.locks.losses.is_empty() {
+        // A release or a gap whose lock has ended is no loss, but a commit may have waited for it.
+        if !state.locks.losses.is_empty() || (hurry && state.locks.is_answered(state.awaited)) {
             shared.application.wake();
         }
         // The group may give a partition to this member alone, so one that has stopped must leave.
