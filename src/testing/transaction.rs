@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::{GroupId, TopicName};
 
-use super::call::{Outcome, require};
+use super::call::Outcome;
 use super::log::ProducerEpoch;
 use crate::ErrorCode;
 use crate::base::clock::epoch_millis;
@@ -49,14 +49,6 @@ pub(super) struct OpenTransaction {
 }
 
 impl Transaction {
-    pub fn held_by(&self, producer: ProducerEpoch, fenced: ErrorCode) -> Outcome {
-        require(
-            producer.id == self.producer.id,
-            ErrorCode::INVALID_PRODUCER_ID_MAPPING,
-        )?;
-        require(producer.epoch == self.producer.epoch, fenced)
-    }
-
     pub fn open(&mut self, now: Instant) -> Outcome<&mut OpenTransaction> {
         if !matches!(self.phase, Phase::Ongoing(_)) {
             // Unlike Kafka, this cluster can get through two transactions in a millisecond.

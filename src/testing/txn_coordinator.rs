@@ -214,9 +214,7 @@ impl State {
         producer: ProducerEpoch,
         now: Instant,
     ) -> Outcome<&mut OpenTransaction> {
-        let transaction = self.transactions.get_mut(id);
-        let transaction = transaction.ok_or(ErrorCode::INVALID_PRODUCER_ID_MAPPING)?;
-        transaction.held_by(producer, ErrorCode::INVALID_PRODUCER_EPOCH)?;
+        let transaction = self.held_by(id, producer, ErrorCode::INVALID_PRODUCER_EPOCH)?;
         transaction.open(now)
     }
 
@@ -260,16 +258,12 @@ impl State {
 
     /// Whether a producer's open transaction covers the records or offsets that it is writing.
     pub fn verify_write(
-        &self,
+        &mut self,
         id: &TransactionalId,
         producer: ProducerEpoch,
         enlisted: impl FnOnce(&OpenTransaction) -> bool,
     ) -> Outcome {
-        let transaction = self
-            .transactions
-            .get(id)
-            .ok_or(ErrorCode::INVALID_PRODUCER_ID_MAPPING)?;
-        transaction.held_by(producer, ErrorCode::INVALID_PRODUCER_EPOCH)?;
+        let transaction = self.held_by(id, producer, ErrorCode::INVALID_PRODUCER_EPOCH)?;
         require(
             matches!(&transaction.phase, Phase::Ongoing(open) if enlisted(open)),
             ErrorCode::INVALID_TXN_STATE,
@@ -290,11 +284,20 @@ impl State {
         producer: ProducerEpoch,
     ) -> Outcome<&mut Transaction> {
         call.coordinates(id)?;
-        let transaction = self
-            .transactions
-            .get_mut(id)
+        self.held_by(id, producer, ErrorCode::PRODUCER_FENCED)
+    }
+
+    /// `fenced` is the answer to the right producer id with another epoch.
+    fn held_by(
+        &mut self,
+        id: &TransactionalId,
+        producer: ProducerEpoch,
+        fenced: ErrorCode,
+    ) -> Outcome<&mut Transaction> {
+        let transaction = (self.transactions.get_mut(id))
+            .filter(|it| it.producer.id == producer.id)
             .ok_or(ErrorCode::INVALID_PRODUCER_ID_MAPPING)?;
-        transaction.held_by(producer, ErrorCode::PRODUCER_FENCED)?;
+        require(transaction.producer.epoch == producer.epoch, fenced)?;
         Ok(transaction)
     }
 
