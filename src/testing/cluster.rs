@@ -25,7 +25,7 @@ pub struct Cluster {
     bootstrap: String,
 }
 
-/// A kind of request that [`Cluster::fail_next`] can fail. The names are Kafka's.
+/// A kind of request, for [`Cluster::fail_next`] and [`Cluster::lose_next_reply`]. The names are Kafka's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Api {

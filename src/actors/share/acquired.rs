@@ -46,7 +46,8 @@ impl Acquired {
         self.batch.iter()
     }
 
-    /// How often the group has given these records out, this time included.
+    /// How often the group has given these records out, this time included. It may be too low: when
+    /// the group's last session on a broker ends, Kafka may forget the attempt that was under way.
     pub fn delivery_count(&self) -> u16 {
         self.delivery_count
     }

@@ -54,7 +54,7 @@ impl RunnerBuilder {
     }
 
     /// Configures the group member. Automatic commits are always on, and `max_unacked` defaults to
-    /// 32 records for each handler.
+    /// 32 records for each handler, and at least 1,024.
     pub fn consumer(
         mut self,
         configure: impl FnOnce(GroupConsumerBuilder) -> GroupConsumerBuilder,
@@ -104,7 +104,8 @@ impl RunnerBuilder {
         self
     }
 
-    /// The pause before the first retry, which doubles up to `max`. Default 100 ms and 10 s.
+    /// The pause before the first retry, which doubles up to `max`. Default 100 ms and 10 s. Each
+    /// pause is shortened at random by up to a quarter.
     pub fn retry_backoff(mut self, first: Duration, max: Duration) -> Self {
         self.backoff = (first, max.max(first));
         self

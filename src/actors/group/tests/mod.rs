@@ -101,7 +101,7 @@ impl<M: Machine> Rig<M> {
     }
 
     /// Runs a random schedule of time passing, replies, failures and finished revocations against
-    /// `broker`, which also checks each request. Then it checks that a calm broker brings a share.
+    /// `broker`, and gives each request to `check`. Then it checks that a calm broker brings a share.
     fn shake(
         mut self,
         seed: u64,
