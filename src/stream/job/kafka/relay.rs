@@ -205,13 +205,9 @@ impl Stretch {
                 local: &mut self.local,
                 host: &mut self.output,
             };
-            for record in part.batch.iter().skip(self.next.1) {
-                self.cure = part.intake.read(&job.inlets[part.inlet], record, scope)?;
-                if self.cure.is_some() {
-                    break;
-                }
-                self.next.1 += 1;
-            }
+            let (inlet, done) = (&job.inlets[part.inlet], &mut self.next.1);
+            let records = &mut part.batch.iter().skip(*done).peekable();
+            self.cure = (part.intake).read_many(inlet, records, done, scope, |_| false)?;
             *deferred = self.local.deferred.take().unwrap_or_default();
             if self.cure.is_some() {
                 break;

@@ -189,18 +189,10 @@ impl Sources {
             };
             let (rules, local, host) = (&self.job.rules, &mut self.local, &mut self.output);
             let (inlet, before, began) = (&self.job.inlets[*inlet], *done, Instant::now());
-            while let Some(&record) = records.peek() {
-                *done += 1;
-                cure = intake.read(inlet, record, &mut Scope { rules, local, host })?;
-                if cure.is_some() {
-                    *done -= 1;
-                    break;
-                }
-                records.next();
-                if local.is_congested || host.0.size() >= SEND_AT_BYTES {
-                    break;
-                }
-            }
+            let scope = &mut Scope { rules, local, host };
+            cure = intake.read_many(inlet, &mut records, done, scope, |scope| {
+                scope.local.is_congested || scope.host.output().size() >= SEND_AT_BYTES
+            })?;
             self.relay.cost.observe(*done - before, began.elapsed());
         }
         // Records with no believable time must not keep a partition from going idle.

@@ -1,5 +1,6 @@
 //! Where records enter a job: one source's decoder, and one partition's event time.
 
+use std::iter::Peekable;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -84,6 +85,30 @@ impl Intake {
             Some(Ok(Frame::Record { timestamp, payload })) => Ok((payload, timestamp)),
             Some(_) => Err("it is not a record of a Flink shuffle".into()),
         }
+    }
+
+    /// Reads `records` and counts them in `done`, until none is left or `is_enough`. One that has to
+    /// [wait](Self::read) stays in `records`, and this gives what it waits for.
+    #[inline]
+    pub fn read_many<'r>(
+        &mut self,
+        inlet: &Inlet,
+        records: &mut Peekable<impl Iterator<Item = Record<'r>>>,
+        done: &mut usize,
+        scope: &mut Scope<'_>,
+        is_enough: impl Fn(&mut Scope<'_>) -> bool,
+    ) -> Result<Option<Cure>> {
+        while let Some(&record) = records.peek() {
+            if let Some(cure) = self.read(inlet, record, scope)? {
+                return Ok(Some(cure));
+            }
+            records.next();
+            *done += 1;
+            if is_enough(scope) {
+                break;
+            }
+        }
+        Ok(None)
     }
 
     /// If the decoder lacks something, such as a schema, nothing has happened. This then gives what to wait
