@@ -11,10 +11,10 @@ use super::api::Window;
 use super::codec::Codec;
 use super::data::Data;
 use super::definition::Job;
-use super::run::{BadRecords, DATA, TIME_LIMIT, WINDOWS};
+use super::run::{BadRecords, DATA, TIME_LIMIT, WINDOWS, with_cures};
 use super::stats::JobStats;
 use crate::actors::produce::Message;
-use crate::base::error::{BoxError, Error, Outside, Result};
+use crate::base::error::{BoxError, Error, Result};
 use crate::base::runtime::block_on;
 use crate::base::types::Field;
 use crate::protocol::record::OwnedRecord;
@@ -147,19 +147,12 @@ impl TestDriver {
 
     /// As [`take_records`](Self::take_records), for their values. A tombstone is an error.
     pub fn take_values<C: Codec>(&mut self, topic: &str, codec: C) -> Result<Vec<C::Item>> {
-        let decode = |record: &OwnedRecord| loop {
+        let decode = |record: &OwnedRecord| -> Result<C::Item, BoxError> {
             let value = record
                 .value()
                 .ok_or("it is a tombstone; use `take_records`")?;
-            let item = codec.decode_in(value, record.as_record(), Field::Value);
-            match item
-                .as_ref()
-                .err()
-                .and_then(|why| Outside::cure_for(&**why))
-            {
-                Some(cure) => block_on(cure)?,
-                None => return item,
-            }
+            let attempt = || codec.decode_in(value, record.as_record(), Field::Value);
+            block_on(with_cures(attempt))?
         };
         let values: Result<_, _> = self.take_records(topic)?.iter().map(decode).collect();
         values.map_err(|why| {

@@ -87,18 +87,7 @@ impl Blueprint {
             .iter()
             .filter(|global| global.topic == partition.topic())
         {
-            let applied = loop {
-                let applied = (global.apply)(record);
-                match applied
-                    .as_ref()
-                    .err()
-                    .and_then(|why| Outside::cure_for(&**why))
-                {
-                    Some(cure) => cure.await?,
-                    None => break applied,
-                }
-            };
-            match applied {
+            match with_cures(|| (global.apply)(record)).await? {
                 Ok(()) => {}
                 Err(why) if self.rules.bad_records == BadRecords::Fail => {
                     let place = format_args!(
@@ -227,6 +216,20 @@ impl Blueprint {
             .enumerate()
             .filter(|(_, pipe)| !pipe.upstream.is_empty());
         written.map(|(index, pipe)| (index, lowest(&pipe.upstream, watermarks, local)))
+    }
+}
+
+/// Tries again after waiting for whatever a codec lacks, such as a schema. The outer error is that of the wait.
+pub(crate) async fn with_cures<T>(
+    attempt: impl Fn() -> Result<T, BoxError>,
+) -> Result<Result<T, BoxError>> {
+    loop {
+        let tried = attempt();
+        let failure = tried.as_ref().err();
+        match failure.and_then(|why| Outside::cure_for(&**why)) {
+            Some(cure) => cure.await?,
+            None => return Ok(tried),
+        }
     }
 }
 

@@ -10,7 +10,7 @@ mod rules;
 mod scope;
 mod stateful;
 
-pub(super) use blueprint::{Blueprint, Global, Opening, Pipe};
+pub(super) use blueprint::{Blueprint, Global, Opening, Pipe, with_cures};
 pub(super) use envelope::{Envelope, TIME_LIMIT, id_of};
 pub(super) use inlet::{Inlet, Intake};
 pub(super) use outlet::Outlet;
