@@ -288,6 +288,13 @@ async fn a_deletion_spares_jobs_and_topics_that_are_named_like_its_own() {
         refusal.to_string().contains(&format!("--app {a}-b`")),
         "{refusal}"
     );
+    let describe = async |suffix| App::new(client, named(suffix)).unwrap().describe().await;
+    let refusal = describe("b-source").await.unwrap_err();
+    assert!(
+        refusal.to_string().contains(&format!("--app {a}-b`")),
+        "{refusal}"
+    );
+    assert_eq!(describe("source").await.unwrap().stages.len(), 2);
     for (name, left) in [
         (a.clone(), with_both),
         (named("b"), with_first),
