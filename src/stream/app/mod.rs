@@ -61,7 +61,8 @@ impl App {
     /// Where the job stands as of its last commits, and what its event time waits for.
     ///
     /// # Errors
-    /// If there is no such job.
+    /// If there is no such job. If the name is that of the group which reads a job's sources, the
+    /// error names that job.
     ///
     /// # Cancel safety
     /// Cancel safe: it only reads.

@@ -41,9 +41,9 @@ impl AppDescription {
 }
 
 pub(super) async fn describe(client: &Client, name: &str) -> Result<AppDescription> {
-    let Survey {
-        footprint, topics, ..
-    } = Survey::of(client, name).await?;
+    let survey = Survey::of(client, name).await?;
+    survey.refuse_part(client, name).await?;
+    let (footprint, topics) = (survey.footprint, survey.topics);
     let (mut stages, mut found) = (Vec::new(), Vec::new());
     for stage in &footprint.stages {
         let (described, missing) = describe_stage(client, stage).await?;

@@ -59,14 +59,28 @@ impl Survey {
         })
     }
 
+    /// Fails if all that has this name is the group that reads another job's sources.
+    pub async fn refuse_part(&self, client: &Client, name: &str) -> Result<()> {
+        let owner = (name.strip_suffix("-source")).filter(|owner| {
+            self.footprint.groups() == [name] && self.neighbours(name).contains(*owner)
+        });
+        let Some(owner) = owner else {
+            return Ok(());
+        };
+        let evidence = self.evidence_of(client, owner).await?;
+        match evidence.is_some_and(|it| Footprint::of(&it).groups().iter().any(|g| g == name)) {
+            true => Err(Error::usage(part_of(name, owner))),
+            false => Ok(()),
+        }
+    }
+
     /// Why the job cannot be removed without harm to something else, or without leaving state behind.
     pub async fn obstacle(&self, client: &Client, name: &str) -> Result<Option<String>> {
         let (own, groups) = (&self.footprint, self.footprint.groups());
         let mut doubts = own.doubts.clone();
         for other in self.neighbours(name) {
-            let evidence = match Evidence::gather(client, &other, &self.listing).await {
-                Err(error) if error.kind() == ErrorKind::Authorization => continue,
-                evidence => evidence?,
+            let Some(evidence) = self.evidence_of(client, &other).await? else {
+                continue;
             };
             // Seen on their own, this job's sources look like another job.
             if groups.contains(&other) && evidence.outline.as_ref().is_none_or(|it| it.is_empty()) {
@@ -75,9 +89,7 @@ impl Survey {
             let theirs = Footprint::of(&evidence);
             doubts.retain(|topic| !theirs.topics.contains_key(topic));
             if let Some(group) = theirs.groups().iter().find(|group| groups.contains(group)) {
-                return Ok(Some(format!(
-                    "group `{group}` is part of job `{other}`; if you mean that job, use `--app {other}`"
-                )));
+                return Ok(Some(part_of(group, &other)));
             }
             if let Some(topic) = self
                 .topics
@@ -115,6 +127,14 @@ impl Survey {
         Ok(own.obstacle.clone().or(taken).or(doubt))
     }
 
+    /// `None` if this user may not look at that job.
+    async fn evidence_of(&self, client: &Client, other: &str) -> Result<Option<Evidence>> {
+        match Evidence::gather(client, other, &self.listing).await {
+            Err(error) if error.kind() == ErrorKind::Authorization => Ok(None),
+            evidence => evidence.map(Some),
+        }
+    }
+
     /// The other jobs that could have given their own topics or groups one of these names.
     fn neighbours(&self, name: &str) -> BTreeSet<String> {
         let (own, groups) = (&self.footprint, self.footprint.groups());
@@ -128,4 +148,8 @@ impl Survey {
         };
         prefixes.filter(has_traces).map(str::to_owned).collect()
     }
+}
+
+fn part_of(group: &str, job: &str) -> String {
+    format!("group `{group}` is part of job `{job}`; if you mean that job, use `--app {job}`")
 }
