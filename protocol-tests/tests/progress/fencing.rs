@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use handover::Isolation::ReadUncommitted;
 use handover::{Event, Message, Step, Transformer};
-use kafka_protocol::messages::InitProducerIdRequest;
+use kafka_protocol::messages::metadata_response::MetadataResponseBroker;
+use kafka_protocol::messages::{BrokerId, InitProducerIdRequest, MetadataRequest};
 use protocol_tests::proxy::{ApiKey, Fault};
-use protocol_tests::{PATIENCE, eventually, eventually_some, within};
+use protocol_tests::{PATIENCE, Port, eventually, eventually_some, within};
 
 use crate::bed::{Job, Kind, each};
 
@@ -97,6 +98,26 @@ async fn a_static_member_that_came_back_with_another_id_prefix_is_not_taken_for_
         }
     }
     job.verify(1).await;
+}
+
+#[tokio::test]
+async fn a_broker_that_has_left_the_cluster_is_no_longer_asked_for_its_transactions() {
+    let (job, closed) = (Job::new(Kind::Transformer).await, Port::reserve());
+    let dead = MetadataResponseBroker::default()
+        .with_node_id(BrokerId(99))
+        .with_host("127.0.0.1".into())
+        .with_port(closed.number().into());
+    let requests = job.kafka.proxy().on(&job.id("one"));
+    let listed = requests.rewrite::<MetadataRequest>(move |_, it| it.brokers.push(dead.clone()));
+    let client = job.client("one").await;
+    let mut member = job.transformer(&client, "one").build().await.unwrap();
+    within(PATIENCE, await_share(&mut member, 1)).await;
+    let is_stuck = || (client.health().to_string()).contains("list open transactions");
+    eventually(PATIENCE, async || is_stuck()).await;
+
+    drop(listed);
+    // The sweep itself would go on for the API timeout, which is a minute.
+    eventually(Duration::from_secs(20), async || !is_stuck()).await;
 }
 
 #[test]
