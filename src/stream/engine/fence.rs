@@ -135,10 +135,18 @@ impl Family {
     }
 
     async fn serve_broker(self: Arc<Self>, broker: i32, mut requests: watch::Receiver<()>) {
-        let mut failing = false;
+        let (mut failing, mut snapshots) = (false, self.client.cluster().watch());
         requests.mark_changed();
         while requests.changed().await.is_ok() {
-            let failure = self.sweep(broker).await.err();
+            let has_left = async {
+                let left = snapshots.wait_for(|known| !known.brokers.contains_key(&broker));
+                drop(left.await);
+            };
+            let failure = tokio::select! {
+                swept = self.sweep(broker) => swept.err(),
+                // Its transactions go to other coordinators, which are swept too.
+                () = has_left => continue,
+            };
             if let Some(error) = failure.as_ref().filter(|_| !failing) {
                 tracing::warn!(%error, broker, "dead members' transactions are left to time out");
             }
