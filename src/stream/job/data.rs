@@ -6,8 +6,9 @@ use crate::base::error::BoxError;
 
 /// A key, a value or a state that a job can shuffle and store.
 ///
-/// It is implemented for strings, bytes, numbers, `bool`, `()`, and options, vectors and tuples of
-/// those. For a type of your own, implement it by hand or, with the feature `json`, implement `SerdeData`.
+/// It is implemented for strings, bytes, integers of 16 to 128 bits, floats, `bool`, `()`, and options,
+/// vectors and tuples of up to five of those. For a type of your own, implement it by hand or, with the
+/// feature `json`, implement `SerdeData`.
 ///
 /// The bytes outlive your program, so a later version must read what an earlier one wrote. Equal
 /// keys must have equal bytes, which rules out a key with a `HashMap` in it.

@@ -207,13 +207,15 @@ impl Job {
         self
     }
 
-    /// The replication factor of the topics that the job creates. Default: the broker's.
+    /// The replication factor of the topics that the job creates. Default: the broker's, which the
+    /// topic `JOB-align` always gets.
     pub fn replication(mut self, factor: i16) -> Self {
         self.settings.replication = Some(factor);
         self
     }
 
-    /// Configures the job's two group members: the one that reads the sources, and the one that reads the shuffles.
+    /// Configures the job's two group members: the one that reads the sources, and the one that reads
+    /// the shuffles, if there are any.
     pub fn consumer(
         mut self,
         configure: impl Fn(GroupConsumerBuilder) -> GroupConsumerBuilder + Send + Sync + 'static,

@@ -136,7 +136,8 @@ impl<'j, K: Data, L: Data> Keyed<'j, K, L> {
     }
 
     /// Pairs each value with its key's row as of the value's time, which includes changes at that
-    /// very time. It is [`Inner`] or [`Left`]. Late values are left out.
+    /// very time. It is [`Inner`] or [`Left`], and the job must have event time. Late values are left
+    /// out. `name` names the store.
     pub fn join_table<R: Data, J: JoinKind>(
         self,
         name: &str,

@@ -191,7 +191,7 @@ impl<'j, K: Data, V: Data> Keyed<'j, K, V> {
 
     /// Lets the next stateful step take records as they arrive, without storing them until the watermark
     /// comes. That is faster and answers at once, and the order of different partitions' records then
-    /// varies from run to run. Sessions and joins of streams always keep time order.
+    /// varies from run to run. Sessions and joins always keep time order.
     pub fn in_arrival_order(mut self) -> Self {
         self.in_order = false;
         self

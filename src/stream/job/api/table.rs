@@ -13,17 +13,20 @@ use crate::stream::job::steps::{Fold, Rows, Running};
 /// The latest value of each key. A row stays until a tombstone deletes it.
 ///
 /// ```
+/// use std::time::Duration;
 /// use handover::stream::{Inner, Job, Text};
 ///
-/// let job = Job::new("shipping");
-/// let addresses = job.keyed_source("addresses", Text, Text).table("address-book");
-/// job.keyed_source("orders", Text, Text)
+/// let job = Job::new("shipping").idle_timeout(Duration::from_secs(60));
+/// let rows = |topic| job.keyed_source(topic, Text, Text).kafka_time(Duration::from_secs(5));
+/// let addresses = rows("addresses").table("address-book");
+/// rows("orders")
 ///     .flat_map(|(customer, order)| Some((customer, order?)))
 ///     .keyed("orders-by-customer")
 ///     .join_table("addressed", Inner, addresses)
 ///     .values()
 ///     .map(|(order, address)| format!("{order} goes to {address}"))
 ///     .sink("shipments", Text);
+/// # handover::stream::TestDriver::new(job).unwrap();
 /// ```
 #[must_use = "a table does nothing until it is joined or ends in a sink"]
 pub struct Table<'j, K, V> {

@@ -23,7 +23,7 @@ pub struct RowQuery<K, V>(Step, PhantomData<fn(K) -> V>);
 /// [`RunningJob::windows`](super::RunningJob::windows), and may be cloned and used from any thread.
 ///
 /// It sees what the step has committed. A step that takes its records in time order has had those up to
-/// the watermark, and a count has had all that have come.
+/// the watermark. A final count of tumbling or hopping windows has had all that have come.
 pub struct WindowQuery<K, V>(Step, PhantomData<fn(K) -> V>);
 
 #[derive(Clone)]
