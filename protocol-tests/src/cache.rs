@@ -10,7 +10,7 @@ use std::{env, fmt};
 use crate::Process;
 
 /// `$XDG_CACHE_HOME/handover-tests`, which survives `cargo clean`.
-pub fn cache_dir() -> PathBuf {
+fn cache_dir() -> PathBuf {
     let base = env::var_os("XDG_CACHE_HOME").map_or_else(
         || env::home_dir().expect("a home directory").join(".cache"),
         PathBuf::from,

@@ -154,7 +154,7 @@ impl Cluster {
     }
 
     /// Where a broker's output goes. It is kept after the test.
-    pub fn log_file(&self, broker: i32) -> PathBuf {
+    pub(crate) fn log_file(&self, broker: i32) -> PathBuf {
         self.logs.join(format!("node-{broker}.log"))
     }
 

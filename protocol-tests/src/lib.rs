@@ -64,7 +64,7 @@ mod wait;
 pub use admin::metadata_request;
 pub use apicurio::{Apicurio, apicurio};
 pub use builder::{ClusterBuilder, KafkaVersion, Shared, kafka};
-pub use cache::{Port, cache_dir, cached, maven_classpath};
+pub use cache::{Port, cached, maven_classpath};
 pub use cluster::Cluster;
 pub use fakes::Fake;
 pub use flink::flink_job;

@@ -34,7 +34,7 @@ mod versions;
 
 use std::collections::{BTreeMap, HashMap};
 use std::future::poll_fn;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, LazyLock};
 use std::task::Poll;
 
@@ -110,11 +110,6 @@ impl Proxy {
         let open = self.0.open.lock();
         let theirs = |open: &&Open| open.client_id.starts_with(client_id);
         open.values().filter(theirs).count()
-    }
-
-    /// How many connections the proxy has ever accepted, from anyone.
-    pub fn accepted(&self) -> usize {
-        self.0.accepted.load(Ordering::Relaxed)
     }
 
     /// Cuts the client's open connections to one broker, or to all.

@@ -30,7 +30,6 @@ pub(super) fn reply(seen: &Seen, code: ErrorCode) -> Bytes {
     match seen.api {
         ApiKey::Produce => seen.encode_reply(&produce(seen.request(), code)),
         ApiKey::ListOffsets => seen.encode_reply(&list_offsets(seen.request(), code)),
-        ApiKey::OffsetForLeaderEpoch => seen.encode_reply(&epoch_ends(seen.request(), code)),
         ApiKey::FindCoordinator => seen.encode_reply(&coordinator(seen, code)),
         ApiKey::OffsetCommit => seen.encode_reply(&commit(seen.request(), code)),
         ApiKey::OffsetFetch => seen.encode_reply(&committed(seen, code)),
@@ -40,7 +39,6 @@ pub(super) fn reply(seen: &Seen, code: ErrorCode) -> Bytes {
         ApiKey::JoinGroup => plain!(JoinGroupResponse),
         ApiKey::SyncGroup => plain!(SyncGroupResponse),
         ApiKey::Heartbeat => plain!(HeartbeatResponse),
-        ApiKey::LeaveGroup => plain!(LeaveGroupResponse),
         ApiKey::ConsumerGroupHeartbeat => plain!(ConsumerGroupHeartbeatResponse),
         ApiKey::InitProducerId => plain!(InitProducerIdResponse),
         ApiKey::AddOffsetsToTxn => plain!(AddOffsetsToTxnResponse),
@@ -61,14 +59,6 @@ pub(super) fn replace(seen: &Seen, frame: Bytes, code: ErrorCode) -> Option<Byte
 fn fetch(seen: &Seen, frame: Bytes, code: ErrorCode) -> Option<Bytes> {
     use fetch_response::*;
     let mut reply: FetchResponse = seen.decode_reply(frame);
-    if matches!(
-        code,
-        ErrorCode::FETCH_SESSION_ID_NOT_FOUND
-            | ErrorCode::INVALID_FETCH_SESSION_EPOCH
-            | ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR
-    ) {
-        return Some(seen.encode_reply(&FetchResponse::default().with_error_code(code.get())));
-    }
     let failed = |index| {
         with!(PartitionData {
             partition_index: index,
@@ -146,20 +136,6 @@ fn txn_commit(request: TxnOffsetCommitRequest, code: i16) -> TxnOffsetCommitResp
     };
     let topics = per_partition!(request.topics, code, Topic, Partition);
     TxnOffsetCommitResponse::default().with_topics(topics)
-}
-
-fn epoch_ends(request: OffsetForLeaderEpochRequest, code: i16) -> OffsetForLeaderEpochResponse {
-    use offset_for_leader_epoch_response::*;
-    OffsetForLeaderEpochResponse::default().with_topics(each(&request.topics, |topic| {
-        let partitions = each(&topic.partitions, |asked| {
-            EpochEndOffset::default()
-                .with_partition(asked.partition)
-                .with_error_code(code)
-        });
-        OffsetForLeaderTopicResult::default()
-            .with_topic(topic.topic.clone())
-            .with_partitions(partitions)
-    }))
 }
 
 fn add_partitions(request: AddPartitionsToTxnRequest, code: i16) -> AddPartitionsToTxnResponse {

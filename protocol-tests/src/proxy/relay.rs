@@ -75,7 +75,6 @@ impl Relay {
                     Action::Fault(Fault::Reject(code)) => {
                         owed.answer = Some(reject::reply(&owed.seen, code));
                     }
-                    Action::Fault(Fault::DelayRequest(delay)) => sleep(delay).await,
                     Action::Fault(Fault::HoldRequest) => rule.lifted().await,
                     Action::Fault(Fault::DropRequest) => continue,
                     Action::Fault(Fault::CutBefore) => return Err(cut()),
@@ -184,12 +183,7 @@ fn acts_on_request(rule: &Installed, seen: &Seen) -> bool {
         Action::Fault(Reject(_)) => !matches!(seen.api, ApiKey::Fetch | ApiKey::Metadata),
         Action::Fault(fault) => matches!(
             fault,
-            None | DelayRequest(_)
-                | HoldRequest
-                | DropRequest
-                | CutBefore
-                | CutMidRequest
-                | BlackHole
+            None | HoldRequest | DropRequest | CutBefore | CutMidRequest | BlackHole
         ),
     }
 }

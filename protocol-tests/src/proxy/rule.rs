@@ -18,8 +18,6 @@ use crate::wait::Pace;
 pub enum Fault {
     /// Nothing; the rule only counts.
     None,
-    /// The request reaches the broker late.
-    DelayRequest(Duration),
     /// The reply reaches the client late.
     DelayReply(Duration),
     /// The request waits until the rule is dropped, and then goes on even if the client has hung up.
