@@ -276,10 +276,6 @@ async fn build(kind: &str, name: &str) -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
     cargo.args(["build", "--workspace", "--message-format=json", kind, name]);
-    if kind == "--bin" {
-        // Any target with dev-dependencies keeps the features of the test build, and so reuses it.
-        cargo.args(["--bench", "handover"]);
-    }
     // An example brings in the dev-dependencies' features, so the tests' own build is reused.
     cargo.args(["--example", "produce_consume"]);
     if !cfg!(debug_assertions) {
