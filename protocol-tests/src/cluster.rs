@@ -18,7 +18,7 @@ use crate::{ClusterBuilder, KafkaVersion, PATIENCE, Port, Process, unique};
 /// The id of the controller, when it is not the only broker too.
 const CONTROLLER: i32 = 0;
 
-/// Real Apache Kafka in KRaft mode on loopback. It stops on drop, and when the test process dies.
+/// Real Apache Kafka on loopback. It stops on drop, and when the test process dies.
 pub struct Cluster {
     spec: ClusterBuilder,
     version: KafkaVersion,

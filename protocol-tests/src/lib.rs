@@ -20,7 +20,8 @@
 //!
 //! // Another shared cluster, and one for this test alone.
 //! static THREE: Shared = Shared::new(|kafka| kafka.brokers(3));
-//! THREE.get().await.move_leader(&topic, 0, 2).await;
+//! let three = THREE.get().await;
+//! three.move_leader(&three.topic(1).await, 0, 2).await;
 //! let own = Cluster::builder().feature("transaction.version", 1).start().await;
 //! own.kill(1);
 //! own.restart(1).await;
