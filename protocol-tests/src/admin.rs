@@ -272,6 +272,17 @@ impl Cluster {
         }
     }
 
+    /// Waits until no transaction is open in the topic, and so until the last one's markers are written.
+    pub async fn await_markers(&self, topic: &str) {
+        let mut pace = Pace::new(PATIENCE);
+        while self.end_offsets(topic, Isolation::ReadCommitted).await
+            != self.end_offsets(topic, Isolation::ReadUncommitted).await
+        {
+            pace.wait(&format!("the transactions in {topic} to end"))
+                .await;
+        }
+    }
+
     async fn try_end_offsets(&self, topic: &str, isolation: Isolation) -> Option<Vec<i64>> {
         use list_offsets_request::*;
         let partitions = self.partitions(topic).await;

@@ -131,11 +131,7 @@ impl<'a> Stage<'a> {
     /// each of the first `count` records once, in order for each key.
     pub async fn verify(&self, count: u32, patience: Duration) -> Vec<JavaRecord> {
         eventually(patience, async || self.is_caught_up().await).await;
-        let ends = async |isolation| self.kafka.end_offsets(&self.output, isolation).await;
-        eventually(PATIENCE, async || {
-            ends(Isolation::ReadCommitted).await == ends(Isolation::ReadUncommitted).await
-        })
-        .await;
+        self.kafka.await_markers(&self.output).await;
         let records = self
             .kafka
             .java()

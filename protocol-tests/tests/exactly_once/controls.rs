@@ -35,11 +35,7 @@ async fn written(stage: &Stage<'_>, mut member: Transformer, output: &Topic) -> 
     member.commit_soon();
     copy_until(&mut member, output, |step| matches!(step, Step::Committed)).await;
     member.close(PATIENCE).await.unwrap();
-    let ends = async |isolation| stage.kafka.end_offsets(&stage.output, isolation).await;
-    protocol_tests::eventually(PATIENCE, async || {
-        ends(Isolation::ReadCommitted).await == ends(Isolation::ReadUncommitted).await
-    })
-    .await;
+    stage.kafka.await_markers(&stage.output).await;
     let java = stage.kafka.java().await;
     let records = java.dump(&stage.output, Isolation::ReadCommitted).await;
     let mut numbers = Vec::from_iter(records.iter().map(|r| r.text().parse().unwrap()));

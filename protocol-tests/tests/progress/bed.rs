@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use handover::Isolation::{ReadCommitted, ReadUncommitted};
+use handover::Isolation::ReadCommitted;
 use handover::shuffle::{ShuffleStage, ShuffleTopic, ShuffleWriter};
 use handover::task::{Context, InMemory, Input, Processor, Tasks, TasksBuilder};
 use handover::{
@@ -309,11 +309,7 @@ impl Job {
             Kind::Stage => self.shuffle.name(),
             _ => &self.output,
         };
-        let ends = async |isolation| self.kafka.end_offsets(topic, isolation).await;
-        eventually(PATIENCE, async || {
-            ends(ReadCommitted).await == ends(ReadUncommitted).await
-        })
-        .await;
+        self.kafka.await_markers(topic).await;
         let records = self.kafka.java().await.dump(topic, ReadCommitted).await;
         let values = records.iter().filter_map(|record| record.value.as_deref());
         let payloads = values.filter_map(|value| match self.kind {

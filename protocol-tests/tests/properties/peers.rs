@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Command;
 
 use base64::Engine;
-use protocol_tests::{Process, QUICK_JVM, compile_java, maven_classpath, python};
+use protocol_tests::{KafkaVersion, Process, QUICK_JVM, compile_java, kafka_jars, python};
 use serde_json::Value;
 
 /// The settings that a client ends up with, or `None` if it refuses the file.
@@ -29,12 +29,7 @@ fn readings(output: &str) -> Vec<Reading> {
 
 /// `java/Configs.java`.
 pub async fn java() -> Command {
-    let jars = maven_classpath(&[
-        "org.apache.kafka:kafka_2.13:4.4.0",
-        "org.apache.kafka:kafka-tools:4.4.0",
-        "org.slf4j:slf4j-simple:1.7.36",
-    ])
-    .await;
+    let jars = kafka_jars(KafkaVersion::V4_4).await;
     let source = ("Configs.java", include_str!("../../java/Configs.java"));
     let classpath = format!("{jars}:{}", compile_java(&[source], &jars).await.display());
     let mut java = Command::new("java");

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use handover::{Admin, Client, Isolation};
 use kafka_protocol::messages::EndTxnRequest;
-use protocol_tests::chaos::WindowCount;
+use protocol_tests::chaos::{HOUR, WindowCount};
 use protocol_tests::proxy::Fault;
 use protocol_tests::{
     Cluster, JavaRecord, PATIENCE, Process, eventually, eventually_some, example, kafka, unique,
@@ -14,8 +14,6 @@ use protocol_tests::{
 };
 use serde_json::json;
 use tempfile::tempdir;
-
-const HOUR: i64 = 3_600_000;
 
 struct Job<'a> {
     kafka: &'a Cluster,
