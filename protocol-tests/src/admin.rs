@@ -360,6 +360,25 @@ impl Cluster {
         }
     }
 
+    /// Waits until a group's offset in a partition is this one. A transaction's offsets show only once
+    /// its markers are written, which is after its commit returns.
+    pub async fn await_offset(&self, group: &str, topic: &str, partition: i32, offset: i64) {
+        let mut pace = Pace::new(PATIENCE);
+        loop {
+            let committed = self.committed(group, topic).await;
+            if committed
+                .get(&partition)
+                .is_some_and(|(at, _)| *at == offset)
+            {
+                return;
+            }
+            pace.wait(&format!(
+                "offset {offset} in {topic}-{partition}: {committed:?}"
+            ))
+            .await;
+        }
+    }
+
     /// Deletes a group and its offsets, as soon as it has no members.
     pub async fn delete_group(&self, group: &str) {
         let request = DeleteGroupsRequest::default().with_groups_names(vec![GroupId(text(group))]);

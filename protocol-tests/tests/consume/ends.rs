@@ -66,6 +66,8 @@ async fn a_stop_covers_a_transaction_that_has_only_just_committed() {
     writer.begin().await;
     writer.send(&scene.topic, &[JavaRecord::value("a")]).await;
     writer.commit().await;
+    // The proxy plays the late marker, since a real one can be later than a stop waits.
+    scene.kafka.await_markers(&scene.topic).await;
     let proxy = scene.kafka.proxy().on(&scene.id);
     let _late_marker = proxy
         .when(|request: &kafka_protocol::messages::ListOffsetsRequest| request.isolation_level == 1)

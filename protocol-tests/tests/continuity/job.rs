@@ -308,11 +308,9 @@ impl Job {
             .kafka
             .end_offsets(&self.input, Isolation::ReadCommitted);
         let end = ends.await[partition as usize];
-        eventually(PATIENCE, async || {
-            let committed = self.kafka.committed(&self.name, &self.input).await;
-            committed.get(&partition).is_some_and(|(at, _)| *at == end)
-        })
-        .await;
+        self.kafka
+            .await_offset(&self.name, &self.input, partition, end)
+            .await;
         end
     }
 

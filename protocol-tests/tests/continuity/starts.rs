@@ -5,7 +5,7 @@ use std::future::pending;
 use handover::shuffle::{Emitter, ShuffleStage, ShuffleTopic};
 use handover::task::{Context, Input, Processor, Tasks};
 use handover::{Isolation, OffsetReset, Record, Result};
-use protocol_tests::{PATIENCE, eventually, unique};
+use protocol_tests::{PATIENCE, unique};
 use tokio::sync::mpsc;
 
 use crate::support::{connect, during, kafka, time_in_value, timed};
@@ -56,12 +56,8 @@ async fn has_committed_its_start_by_its_first_record(is_stage: bool, exactly_onc
     });
     let first = first.await;
     assert!(first >= 5);
-    // A transaction's markers follow its answer.
-    eventually(PATIENCE / 6, async || {
-        let committed = kafka.committed(&name, &input).await;
-        committed.get(&0).is_some_and(|(at, _)| *at == first)
-    })
-    .await;
+    // The job is gone, so only a commit that it has made already can show.
+    kafka.await_offset(&name, &input, 0, first).await;
     if exactly_once {
         let positions = format!("{name}-positions");
         let saved = java.dump(&positions, Isolation::ReadUncommitted).await;

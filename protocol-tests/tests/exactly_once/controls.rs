@@ -92,10 +92,10 @@ async fn a_seek_commits_with_the_output_and_survives_a_failed_commit() {
     copy(&mut member, &output, 1).await;
     assert_eq!(member.seek(&partition, Start::Latest).await.unwrap(), 10);
     assert_eq!(written(&stage, member, &output).await, [0, 5, 6]);
-    assert_eq!(
-        stage.kafka.committed(&stage.group, &stage.input).await[&0].0,
-        10
-    );
+    stage
+        .kafka
+        .await_offset(&stage.group, &stage.input, 0, 10)
+        .await;
 }
 
 #[tokio::test]
@@ -116,10 +116,10 @@ async fn a_transformer_that_changes_its_topics_commits_the_old_ones_first() {
     copy(&mut member, &output, 2).await;
     member.subscribe([&next.input]).unwrap();
     copy(&mut member, &output, 3).await;
-    assert_eq!(
-        stage.kafka.committed(&stage.group, &stage.input).await[&0].0,
-        2
-    );
+    stage
+        .kafka
+        .await_offset(&stage.group, &stage.input, 0, 2)
+        .await;
     assert_eq!(
         written(&stage, member, &output).await,
         [0, 1, 100, 101, 102]

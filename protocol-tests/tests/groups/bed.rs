@@ -215,10 +215,9 @@ impl<'a> Bed<'a> {
     }
 
     pub async fn await_committed(&self, partition: i32, offset: i64) {
-        eventually(PATIENCE, async || {
-            self.committed(partition).await == Some(offset)
-        })
-        .await;
+        self.kafka
+            .await_offset(&self.group, &self.topic, partition, offset)
+            .await;
     }
 }
 

@@ -202,9 +202,7 @@ async fn a_reader_that_closes_leaves_the_offsets_of_its_transactions_alone() {
             .unwrap();
         producer.commit_transaction().await.unwrap();
         reader.close(PATIENCE).await.unwrap();
-        assert_eq!(
-            kafka().await.committed(&group, topic.name()).await[&0].0,
-            offset
-        );
+        let kafka = kafka().await;
+        kafka.await_offset(&group, topic.name(), 0, offset).await;
     }
 }

@@ -59,11 +59,10 @@ impl Job {
     }
 
     async fn await_committed(&self, offset: i64) {
-        eventually(PATIENCE, async || {
-            let committed = kafka().await.committed(&self.group, &self.input).await;
-            committed.get(&0).is_some_and(|(at, _)| *at == offset)
-        })
-        .await;
+        let kafka = kafka().await;
+        kafka
+            .await_offset(&self.group, &self.input, 0, offset)
+            .await;
     }
 
     async fn reader(&self, run: u64) -> ShuffleReader {

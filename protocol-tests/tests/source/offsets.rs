@@ -1,6 +1,6 @@
 use handover::source::Offsets;
 use handover::{ErrorKind, Isolation, OffsetReset};
-use protocol_tests::{PATIENCE, eventually, kafka, unique};
+use protocol_tests::{kafka, unique};
 
 use crate::support::*;
 
@@ -81,16 +81,17 @@ async fn a_time_range_is_not_fooled_by_the_wall_clock_of_transaction_markers() {
         producer.send(&topic, &records(0, values)).await;
         producer.commit().await;
     }
+    kafka.await_markers(&topic).await;
     let range = source(&client, &topic)
         .start(Offsets::Timestamp(15))
         .stop(Offsets::Timestamp(25));
     assert_eq!(read_all(range).await, Vec::from_iter(15..25));
 
     // The last offset is a marker, which must not keep the split from ending.
-    eventually(PATIENCE, async || {
-        kafka.end_offsets(&topic, Isolation::ReadCommitted).await == [33]
-    })
-    .await;
+    assert_eq!(
+        kafka.end_offsets(&topic, Isolation::ReadCommitted).await,
+        [33]
+    );
     assert_eq!(
         read_all(source(&client, &topic).stop(Offsets::Latest)).await,
         Vec::from_iter(0..30)
