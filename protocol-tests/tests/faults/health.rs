@@ -53,7 +53,15 @@ async fn a_service_starts_before_its_cluster_and_notices_when_it_freezes_or_dies
     let client = &subject.client;
     let (producer, mut member) = (subject.producer(), subject.member(&input));
     let outage = async {
-        let health = stuck(client, "not working for 9 s").await;
+        let is_long = |since: Instant| since.elapsed() >= Duration::from_secs(9);
+        let health = eventually_some(PATIENCE, async || {
+            Some(client.health()).filter(|health| health.since().is_some_and(is_long))
+        })
+        .await;
+        assert!(
+            health.to_string().starts_with("not working for "),
+            "{health}"
+        );
         assert_eq!(health.causes()[0].kind(), ErrorKind::Network, "{health}");
         kafka.restart(1).await;
     };
