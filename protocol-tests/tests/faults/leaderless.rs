@@ -36,10 +36,15 @@ async fn a_partition_without_a_leader_is_named_and_holds_up_no_other() {
         ) {}
         for (tool, _) in &tools {
             tool.line_with("b").await;
-            assert!(tool.stderr().contains(&format!("{topic}-1")));
         }
-        while !client.health().to_string().contains(&format!("{topic}-1")) {
-            assert!(began.elapsed() < 2 * PATIENCE, "{}", client.health());
+        let partition = format!("{topic}-1");
+        loop {
+            let mut said = Vec::from_iter(tools.iter().map(|(tool, _)| tool.stderr()));
+            said.push(client.health().to_string());
+            if said.iter().all(|text| text.contains(&partition)) {
+                break;
+            }
+            assert!(began.elapsed() < 2 * PATIENCE, "{said:?}");
             tokio::time::sleep(PATIENCE / 1000).await;
         }
         tools
