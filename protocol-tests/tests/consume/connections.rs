@@ -143,10 +143,8 @@ async fn a_connection_that_goes_silent_at_any_stage_is_replaced() {
     let client = scene
         .builder()
         .request_timeout(limit)
-        .connect_timeout(3 * limit)
-        .connect()
-        .await
-        .unwrap();
+        .connect_timeout(3 * limit);
+    let client = eventually_some(PATIENCE, async || client.clone().connect().await.ok()).await;
     let rules = [
         (ApiKey::ApiVersions, Fault::BlackHole),
         (ApiKey::Metadata, Fault::BlackHole),
