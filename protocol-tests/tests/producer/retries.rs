@@ -129,15 +129,14 @@ async fn a_refused_sequence_bumps_the_epoch_and_the_last_epoch_takes_a_new_id() 
 
 #[tokio::test]
 async fn expiry_in_one_partition_is_unknown_and_never_duplicates_another() {
+    const EXPIRY: Duration = Duration::from_secs(16);
     let bench = Bench::with(2, &[], eager).await;
-    let (producer, topic) = bench
-        .start(|p| p.delivery_timeout(Duration::from_secs(10)))
-        .await;
+    let (producer, topic) = bench.start(|p| p.delivery_timeout(EXPIRY)).await;
     let swallow = |broker| bench.on_produce().broker(broker).inject(Fault::CutAfter);
     let (first, second) = (swallow(1), swallow(2));
     let doomed = send(&topic, 0, [0]).await.remove(0);
     // The second partition's record must be young enough to outlive the first's.
-    first.await_hits(60).await;
+    tokio::time::sleep(EXPIRY / 2).await;
     send(&topic, 1, [0]).await;
     second.await_hits(1).await;
     let error = within(PATIENCE, doomed).await.unwrap_err();
