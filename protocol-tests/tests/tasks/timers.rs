@@ -167,8 +167,11 @@ async fn timers_fire_once_in_order_with_no_further_input_and_move_with_their_tas
         ])
         .await;
     assert_eq!(stage.diary(3).await, ["event 20", "event 30", "wall 0"]);
-    stage.write(&["31 wait 2500", "31 set 10"]).await;
+    stage.write(&["31 set 10"]).await;
     stage.diary(4).await;
+    stage.write(&["31 wait 2500"]).await;
+    let kafka = kafka().await;
+    kafka.await_offset(&stage.app, &stage.input, 0, 10).await;
     first.close().await;
 
     let second = start(false).await;
@@ -241,11 +244,12 @@ async fn entries_expire_by_either_clock_and_leave_the_changelog() {
         "{error}"
     );
 
-    let copy = Copy::start(expiring(&wall, TimeDomain::Wall, 2000)).await;
+    // The entry must outlast a slow commit between these two records.
+    let copy = Copy::start(expiring(&wall, TimeDomain::Wall, 8000)).await;
     wall.write(&["0 put 1", "0 list 0"]).await;
     assert_eq!(wall.diary(1).await, ["has [1]"]);
     copy.close().await;
-    let _next = Copy::start(expiring(&wall, TimeDomain::Wall, 2000)).await;
+    let _next = Copy::start(expiring(&wall, TimeDomain::Wall, 8000)).await;
     eventually(PATIENCE, async || wall.live_entries("recent").await == 0).await;
 }
 
