@@ -48,6 +48,7 @@ fn handles<P: Processor>() {
 fn connecting(client: &Client) {
     send(Client::connect(""));
     send(any::<ClientBuilder>().connect());
+    send(any::<ClientBuilder>().connect_in_background());
     send(client.metadata(&[]));
     send(client.all_metadata());
 }
@@ -206,6 +207,8 @@ fn processing<P: Processor>(mut tasks: Tasks<P>, context: &mut Context) {
     send(tasks.run());
     send(tasks.close(LIMIT));
     send(context.store(""));
+    check!(shareable: task::Queries);
+    send(any::<task::Queries>().read(0, "", |_| Ok(())));
 }
 
 fn running_jobs(mut running: stream::RunningJob, mut driver: stream::TestDriver) {
@@ -216,7 +219,16 @@ fn running_jobs(mut running: stream::RunningJob, mut driver: stream::TestDriver)
     send(any::<stream::Job>().start(any()));
     send(running.run());
     send(running.close(LIMIT));
+    send(driver.settle());
+    send(driver.advance_event_time(0));
+    send(driver.advance_wall_clock(LIMIT));
     send(driver.finish());
+}
+
+fn awaiting(cluster: &testing::Cluster) {
+    send(cluster.await_records("", 0));
+    send(cluster.await_values("", 0));
+    send(cluster.await_consumed("", ""));
 }
 
 fn handing_over(mut sender: sync::Sender<Batch>, mut receiver: sync::Receiver<Batch>) {
