@@ -2,6 +2,7 @@
 
 mod client;
 mod consumer;
+mod file;
 mod group;
 mod logins;
 mod mechanism;
@@ -17,6 +18,7 @@ use crate::base::types::Isolation;
 
 pub(crate) use client::{AddressFamily, ClientSettings};
 pub(crate) use consumer::ConsumerSettings;
+pub(crate) use file::read_limited;
 pub(crate) use group::GroupSettings;
 pub use group::{Assignor, GroupProtocol};
 pub use logins::{AwsIam, Kerberos, Oidc};

@@ -31,18 +31,5 @@ pub(crate) struct Services {
 /// Reads a file of keys or settings, of at most 4 MiB, off the I/O thread.
 #[cfg(any(feature = "aws-msk-iam", feature = "kerberos"))]
 pub(crate) async fn read_file(path: std::path::PathBuf) -> std::io::Result<Vec<u8>> {
-    use std::io::{Error, Read};
-
-    const MOST_BYTES: u64 = 4 << 20;
-    let read = move || {
-        let mut bytes = Vec::new();
-        match std::fs::File::open(path)?
-            .take(MOST_BYTES + 1)
-            .read_to_end(&mut bytes)? as u64
-        {
-            0..=MOST_BYTES => Ok(bytes),
-            _ => Err(Error::other("it is larger than 4 MiB")),
-        }
-    };
-    tokio::task::spawn_blocking(read).await?
+    tokio::task::spawn_blocking(move || crate::config::read_limited(&path, 4)).await?
 }

@@ -13,18 +13,16 @@ mod tests;
 mod values;
 
 use std::fmt;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 pub use self::dialect::Dialect;
 use self::keys::Effect;
 pub(crate) use self::values::FOR_EVER;
 use self::values::Value;
-use super::{Acks, Secret, Settings};
+use super::{Acks, Secret, Settings, read_limited};
 use crate::base::error::{Error, Result};
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_FILE_MIB: u64 = 1;
 const MAX_KEYS: usize = 1000;
 
 /// Settings as `key=value` pairs, under the Java client's names or librdkafka's.
@@ -96,14 +94,9 @@ impl Properties {
     }
 
     fn from_file(path: &Path, dialect: Option<Dialect>) -> Result<Self> {
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        read_limited(path, MAX_FILE_MIB)
             .map_err(|e| Error::config(e.to_string()))
-            .and_then(|size| match size as u64 {
-                0..=MAX_FILE_BYTES => Self::from_bytes(&bytes, dialect),
-                _ => Err(Error::config("it is larger than 1 MiB")),
-            })
+            .and_then(|bytes| Self::from_bytes(&bytes, dialect))
             .map_err(|e| {
                 e.context(format_args!(
                     "could not read properties from `{}`",

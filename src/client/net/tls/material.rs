@@ -1,9 +1,5 @@
 //! From files and text to trusted roots and a client identity.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
-
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
@@ -13,9 +9,9 @@ use super::certificate::Certificate;
 use super::contents::{CONVERT_STORE, Contents, Purpose};
 use super::{pem, signing, stores};
 use crate::base::error::{Error, Result};
-use crate::config::{Material, MaterialSource, Secret, Tls};
+use crate::config::{Material, MaterialSource, Secret, Tls, read_limited};
 
-const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_FILE_MIB: u64 = 16;
 
 pub(super) fn trusted(settings: &Tls) -> Result<Vec<CertificateDer<'static>>> {
     let mut trusted = Vec::new();
@@ -94,7 +90,7 @@ fn open(material: &Material, purpose: Purpose) -> Result<Contents> {
     let contents = match &material.location {
         MaterialSource::Text(text) => pem::read(text.reveal(), purpose),
         MaterialSource::File(path) => {
-            read_file(path)
+            read_limited(path, MAX_FILE_MIB)
                 .map_err(|e| e.to_string())
                 .and_then(|bytes| match bytes[..] {
                     [0xfe, 0xed, 0xfe, 0xed, ..] => stores::read_jks(&bytes, password, purpose),
@@ -112,15 +108,4 @@ fn open(material: &Material, purpose: Purpose) -> Result<Contents> {
         }
     };
     contents.map_err(|problem| Error::config(format!("could not read {material}: {problem}")))
-}
-
-fn read_file(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    match File::open(path)?
-        .take(MAX_FILE_BYTES + 1)
-        .read_to_end(&mut bytes)? as u64
-    {
-        0..=MAX_FILE_BYTES => Ok(bytes),
-        _ => Err(io::Error::other("it is larger than 16 MiB")),
-    }
 }
