@@ -4,7 +4,6 @@ use super::schema::{Schema, SchemaKind};
 use crate::base::error::BoxError;
 
 /// A schema with all that it uses, each under the name by which it is used.
-#[derive(Clone)]
 pub(super) struct Bundle {
     pub schema: Schema,
     pub imports: Vec<(String, Schema)>,

@@ -28,7 +28,7 @@ use crate::base::runtime::Task;
 use crate::client::net::Encryptor;
 use crate::config::Tls;
 
-const USER_AGENT: &str = concat!("handover/", env!("CARGO_PKG_VERSION"));
+pub(crate) const USER_AGENT: &str = concat!("handover/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Clone)]
 pub(crate) struct Http {

@@ -9,6 +9,8 @@ mod renewer;
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(feature = "aws-msk-iam")]
+pub(crate) use self::http::USER_AGENT;
 #[cfg(any(feature = "aws-msk-iam", feature = "registry"))]
 pub(crate) use self::http::{Http, escape};
 #[cfg(feature = "registry")]

@@ -61,7 +61,7 @@ const SETTINGS: &[Property] = settings! {
     "buffer.memory" => budget: producer.buffer_bytes, consumer.buffer_bytes;
 
     "acks" | "request.required.acks" => acks: producer.acks;
-    "enable.idempotence" => optional_flag: producer.idempotence;
+    "enable.idempotence" => flag: producer.idempotence;
     "compression.type" | "compression.codec" => compression: producer.compression;
     "partitioner.class" => partitioner_class: producer.key_hash;
     "partitioner" => partitioner: producer.key_hash;
@@ -74,7 +74,7 @@ const SETTINGS: &[Property] = settings! {
     "retries" | "message.send.max.retries" => retries: producer.retries;
     "max.block.ms" => millis: producer.max_block;
     "enable.gapless.guarantee" => flag: producer.stop_on_failure;
-    "transactional.id" => optional_text: producer.transactional_id;
+    "transactional.id" => text: producer.transactional_id;
     "transaction.timeout.ms" => timeout: producer.transaction_timeout;
 
     "isolation.level" => isolation: consumer.isolation, stream_isolation;
@@ -86,12 +86,12 @@ const SETTINGS: &[Property] = settings! {
     "fetch.max.wait.ms" | "fetch.wait.max.ms" => millis: consumer.fetch_max_wait;
     "max.poll.records" => count: consumer.max_poll_records;
     "max.decompressed.bytes" => count: consumer.max_decompressed_bytes;
-    "client.rack" => optional_text: consumer.rack;
+    "client.rack" => text: consumer.rack;
 
-    "group.instance.id" => optional_text: group.instance_id;
+    "group.instance.id" => text: group.instance_id;
     "group.protocol" => group_protocol: group.protocol;
     "partition.assignment.strategy" => assignors: group.assignors;
-    "group.remote.assignor" => optional_text: group.remote_assignor;
+    "group.remote.assignor" => text: group.remote_assignor;
     "session.timeout.ms" => timeout: group.session_timeout;
     "heartbeat.interval.ms" => timeout: group.heartbeat_interval;
     "max.poll.interval.ms" => timeout: group.max_poll_interval;

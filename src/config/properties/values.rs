@@ -40,10 +40,6 @@ pub(super) fn text(value: Value<'_>) -> Parsed<String> {
     Ok(value.text.into())
 }
 
-pub(super) fn optional_text(value: Value<'_>) -> Parsed<Option<String>> {
-    text(value).map(Some)
-}
-
 pub(super) fn addresses(value: Value<'_>) -> Parsed<String> {
     value.uncommented().map(String::from)
 }
@@ -186,10 +182,6 @@ pub(super) fn flag(value: Value<'_>) -> Parsed<bool> {
 
 pub(super) fn opposite(value: Value<'_>) -> Parsed<bool> {
     flag(value).map(|on| !on)
-}
-
-pub(super) fn optional_flag(value: Value<'_>) -> Parsed<Option<bool>> {
-    flag(value).map(Some)
 }
 
 pub(super) fn address_family(value: Value<'_>) -> Parsed<AddressFamily> {

@@ -9,13 +9,12 @@ use reqsign_aws_v4::{Credential, EMPTY_STRING_SHA256};
 use reqsign_core::time::Timestamp;
 use sha2::{Digest, Sha256};
 
-use crate::client::services::escape;
+use crate::client::services::{USER_AGENT, escape};
 
 pub(super) const VERSION: &str = "2020_10_22";
 pub(super) const LIFE: Duration = Duration::from_secs(900);
 const SERVICE: &str = "kafka-cluster";
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
-const USER_AGENT: &str = concat!("handover/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Clone)]
 pub(super) struct Signer {
