@@ -23,10 +23,10 @@
 //! Each client does its I/O on a thread of its own, so these futures run on any executor, or with
 //! none through [`block_on`]. The manual is in the repository's `docs` folder.
 //!
-//! The only foreign types in the API are `Bytes` from bytes 1, the `Stream` trait of futures-core
-//! 0.3, serde 1's traits and serde_json's `Value` with the `json` feature and a registry's, prost 0.14's `Message` with
-//! `protobuf` and, with the `rustls-023` feature, that release's
-//! `ClientConfig`.
+//! The API uses `Bytes` from bytes 1 and the `Stream` trait of futures-core 0.3. Its only other foreign
+//! types come with features: serde 1's traits and serde_json's `Value` with `json`, which each of a
+//! registry's formats turns on, prost 0.14's `Message` with `protobuf`, and rustls 0.23's
+//! `ClientConfig` with `rustls-023`.
 
 #![warn(missing_debug_implementations, unnameable_types)]
 

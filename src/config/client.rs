@@ -10,7 +10,7 @@ pub(crate) struct ClientSettings {
     /// Comma-separated `host:port` pairs.
     pub bootstrap: String,
     pub client_id: String,
-    /// For each of DNS, TCP (per address), and TLS with SASL.
+    /// For each of DNS, TCP (per address), TLS, agreeing on versions, getting credentials and logging in.
     pub connect_timeout: Duration,
     pub request_timeout: Duration,
     /// For a whole call with its retries.

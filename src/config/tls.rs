@@ -8,8 +8,8 @@ use super::Secret;
 /// TLS settings. The default trusts the system's root certificates and verifies host names.
 ///
 /// Files are read on connecting, and again for a new connection once one of them has changed, so
-/// rotated certificates need no restart. A file's format is taken from its content: PEM, PKCS#12
-/// or JKS.
+/// rotated certificates need no restart. A file's format is taken from its content: PEM, PKCS#12,
+/// JKS, or one certificate in DER.
 ///
 /// ```
 /// let tls = handover::Tls::new()

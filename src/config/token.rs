@@ -61,8 +61,9 @@ impl TokenRequest {
         &self.host
     }
 
-    /// A `sasl.oauthbearer.*` key, or an option of `sasl.jaas.config` such as `clientId`, from the
-    /// client's properties.
+    /// A `sasl.oauthbearer.*` or `https.ca.*` key, or an option of `sasl.jaas.config` such as
+    /// `clientId`, from the client's properties. Java's `sasl.oauthbearer.client.credentials.client.id`
+    /// and `.secret` are found as `sasl.oauthbearer.client.id` and `sasl.oauthbearer.client.secret`.
     pub fn option(&self, name: &str) -> Option<&str> {
         self.options.get(name).map(Secret::reveal)
     }

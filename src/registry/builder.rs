@@ -76,6 +76,10 @@ impl RegistryBuilder {
     }
 
     /// Checks the settings. The registry is not contacted yet.
+    ///
+    /// # Errors
+    /// If there is no URL or a malformed one. A mistake in the registry's keys among the client's
+    /// properties is an error too, even if a setter has replaced that setting.
     pub fn build(self) -> Result<Registry> {
         let transport = Transport::new(self.client, self.settings.map_err(Error::config)?)?;
         Ok(Registry(Arc::new(transport)))

@@ -37,7 +37,7 @@ pub struct Schema {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Reference {
-    /// What the user calls it: an Avro type's full name, a Protobuf import, or the target of a `$ref`.
+    /// What the schema that uses it calls it: an Avro type's full name, a Protobuf import, or the target of a `$ref`.
     pub name: String,
     /// Where it is registered.
     pub subject: String,

@@ -116,7 +116,7 @@ impl ClientBuilder {
         self
     }
 
-    /// How long an unused connection stays open. Default 3 minutes.
+    /// How long an unused connection stays open. Zero means for ever. Default 3 minutes.
     pub fn connection_max_idle(mut self, idle: Duration) -> Self {
         self.settings.client.connection_max_idle = idle;
         self
@@ -217,7 +217,7 @@ impl ClientBuilder {
     /// be down. The client keeps trying, and [`Client::health`] says why it is not working yet.
     ///
     /// Until the first contact, polls wait, and so do the calls that set things up: opening or
-    /// assigning a topic, starting transactions, and every `build`. Their time limits begin then.
+    /// assigning a topic, starting transactions, and every async `build`. Their time limits begin then.
     /// [`Admin`](crate::Admin) calls and metadata lookups keep to the API timeout throughout.
     ///
     /// # Cancel safety

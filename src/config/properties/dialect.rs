@@ -17,7 +17,7 @@ pub enum Dialect {
     Librdkafka,
 }
 
-/// librdkafka's names that would have an effect here, but have none in Java.
+/// librdkafka's names that have no effect in a Java file, as in Java. Its other names apply there too.
 const UNKNOWN_TO_JAVA: &[&str] = &[
     "metadata.broker.list",
     "broker.address.family",

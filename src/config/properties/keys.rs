@@ -163,7 +163,7 @@ const SECURITY: &[Property] = keys! {
     ],
 };
 
-/// Both clients keep adding keys under these prefixes. All are for the token source.
+/// Both clients keep adding keys under these prefixes. All are for OIDC or a token source.
 const TOKEN_PREFIXES: [&str; 2] = ["sasl.oauthbearer.", "https.ca."];
 const TOKEN_OPTION: Property = Property {
     names: &[],

@@ -62,7 +62,7 @@ pub(super) struct InUse {
 }
 
 impl InUse {
-    /// `None` if the file does not say, which is an error of its own.
+    /// `None` if the protocol or the addresses are bad, which is an error of its own.
     pub fn of(properties: &Properties) -> Option<Self> {
         let mechanism = properties.given("sasl.mechanism").map(Entry::value);
         Some(Self {
