@@ -1,6 +1,10 @@
 //! Topics, their settings and groups without members.
 
-use handover::{Checkpoint, ErrorCode, NewTopic, TopicPartition};
+use std::time::Duration;
+
+use handover::stream::{Job, Text, Windows};
+use handover::testing::Cluster;
+use handover::{Checkpoint, Client, ErrorCode, NewTopic, TopicPartition};
 use protocol_tests::{PATIENCE, eventually, unique};
 
 use crate::bed::{Bed, on_both};
@@ -121,4 +125,37 @@ async fn offsets_keep_their_metadata_until_the_group_is_deleted(bed: Bed) {
     );
     bed.admin.delete_group(&group).await.unwrap();
     assert!(bed.admin.group_offsets(&group).await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn every_topic_of_a_job_has_its_replication_factor() {
+    let cluster = Cluster::with_brokers(3).unwrap();
+    cluster.create_topic("clicks", 1).unwrap();
+    cluster.create_topic("counts", 1).unwrap();
+    let client = Client::connect(cluster.bootstrap()).await.unwrap();
+    let state = tempfile::tempdir().unwrap();
+    let job = Job::new("copied").replication(2).state_dir(state.path());
+    job.source("clicks", Text)
+        .kafka_time(Duration::ZERO)
+        .key_by("users", |user| user.clone())
+        .window("minutes", Windows::tumbling(Duration::from_secs(60)))
+        .count()
+        .map(|minute| minute.key)
+        .sink("counts", Text);
+    let _running = job.start(&client).await.unwrap();
+    let all = client.all_metadata().await.unwrap();
+    let own = Vec::from_iter(
+        all.topics()
+            .iter()
+            .filter(|it| it.name().starts_with("copied")),
+    );
+    assert!(own.iter().any(|it| it.name() == "copied-align"));
+    for topic in own {
+        assert_eq!(
+            topic.partitions()[0].replicas().len(),
+            2,
+            "{}",
+            topic.name()
+        );
+    }
 }

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use handover::align::Aligner;
+use handover::sink::Sink;
 use handover::{
     Admin, Client, Consumer, ErrorCode, ErrorKind, Event, Health, Message, Start, Step, Stop, Tls,
     Transformer,
@@ -89,12 +91,20 @@ async fn a_service_starts_before_its_cluster_and_notices_when_it_freezes_or_dies
         assigned.await.unwrap();
         expect(&mut consumer, 0..3).await;
     };
+    let others = async {
+        let aligner = Aligner::builder(client, unique("board"), Duration::from_secs(1));
+        let (aligner, sink) = tokio::join!(
+            aligner.build(),
+            Sink::builder(client, unique("sink")).build()
+        );
+        drop((aligner.unwrap(), sink.unwrap()));
+    };
     let (produce, join) = (
         write(&producer, &input, 0..3),
         expect_member(&mut member, 0..3),
     );
     within(PATIENCE * 2, async {
-        tokio::join!(outage, produce, join, transform, read)
+        tokio::join!(outage, produce, join, transform, read, others)
     })
     .await;
     member.close(PATIENCE).await.unwrap();

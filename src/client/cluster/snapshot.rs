@@ -301,6 +301,8 @@ mod tests {
     };
 
     use super::*;
+    use crate::base::health::{Trouble, Troubles};
+    use crate::client::cluster::vigil::Vigil;
     use crate::protocol::wire;
 
     const PATIENCE: Duration = Duration::from_secs(3);
@@ -398,5 +400,26 @@ mod tests {
         assert!(!feed.0.hint(&partition, 9, 6, None));
         assert!(feed.0.hint(&partition, 9, 6, Address::advertised("new", 1)));
         assert_eq!(feed.leaders(), [9]);
+    }
+
+    #[test]
+    fn a_missing_leader_is_no_trouble_until_it_has_been_looked_for_again() {
+        let (mut feed, troubles) = (Feed::new(), Arc::<Troubles>::default());
+        troubles.note_first_contact();
+        let mut vigil = Vigil::new(Trouble::new(&troubles, PATIENCE));
+        vigil.answered();
+        feed.reply(0, 1, &[(-1, 0)]);
+        let before = Instant::now();
+        vigil.review(&feed.0);
+        assert!(
+            troubles
+                .health(before + Duration::from_secs(9))
+                .is_working()
+        );
+        assert!(
+            !troubles
+                .health(Instant::now() + Duration::from_secs(10))
+                .is_working()
+        );
     }
 }

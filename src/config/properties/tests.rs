@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::config::tls::MaterialSource;
-use crate::config::{Assignor, Mechanism, ProducerSettings, Sasl, Tls};
+use crate::config::{Assignor, Issuer, Mechanism, ProducerSettings, Sasl, Tls};
 
 const MANUAL: &str = include_str!("../../../docs/configuration.md");
 
@@ -473,4 +473,35 @@ fn in_librdkafkas_dialect_an_unknown_key_is_an_error() {
             .settings()
             .is_ok()
     );
+}
+
+#[test]
+fn the_tls_keys_of_other_services_are_reviewed_like_the_clusters() {
+    let registry = |text: &str| settings(text).registry;
+    for key in ["ssl.crl.location", "ssl.trustore.location"] {
+        let error = registry(&format!("schema.registry.{key}=a")).unwrap_err();
+        assert!(error.contains(key), "{error}");
+        let oidc = format!(
+            "security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER\n\
+             sasl.oauthbearer.token.endpoint.url=https://idp\n\
+             sasl.jaas.config=OAuthBearerLoginModule required clientId=a clientSecret=b {key}=c;"
+        );
+        let Some(Sasl(Mechanism::OAuthBearer(bearer))) = settings(&oidc).client.sasl else {
+            panic!("another login");
+        };
+        assert!(matches!(bearer.issuer, Issuer::Unusable(why) if why.contains(key)));
+    }
+
+    let blank = "schema.registry.ssl.endpoint.identification.algorithm=";
+    for (dialect, is_off) in [(Dialect::Java, true), (Dialect::Librdkafka, false)] {
+        let properties = Properties::parse_as(blank, dialect).unwrap();
+        let tls = properties.settings().unwrap().registry.unwrap().tls;
+        assert_eq!(tls.skip_host_name_check, is_off);
+        assert_eq!(
+            properties.warnings().concat().contains("can pose as"),
+            is_off
+        );
+    }
+    let latest = Properties::parse("use.latest.version=true").unwrap();
+    assert!(latest.warnings().concat().contains("has no effect"));
 }
