@@ -225,7 +225,7 @@ impl Properties {
             scope: either("scope", "scope"),
             encodes_credentials: self.parsed("sasl.oauthbearer.header.urlencode", flag)?
                 == Some(true),
-            tls: Self::from_iter(tls).tls()?,
+            tls: Self::from_iter(tls).service_tls()?,
             ..Oidc::new(
                 url,
                 needed("client.id", "clientId")?,

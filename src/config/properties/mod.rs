@@ -141,18 +141,14 @@ impl Properties {
     }
 
     /// A sentence for each key that is unknown, has no effect, is repeated, looks mistyped or
-    /// turns a check of the broker's certificate off. What is an error is left out.
+    /// turns a check of a server's certificate off. What is an error is left out.
     pub fn warnings(&self) -> Vec<String> {
-        review::review(self).warnings
+        [review::review(self).warnings, self.registry_warnings()].concat()
     }
 
     /// Checks every key and applies it to the defaults.
     pub(crate) fn settings(&self) -> Result<Settings> {
-        let review = review::review(self);
-        if let Some(error) = review.errors.into_iter().next() {
-            return Err(error);
-        }
-        let in_force = review.in_force;
+        let in_force = review::review(self).accepted()?;
         let mut settings = (self.dialect).map_or_else(Settings::default, Dialect::defaults);
         for key in keys::all() {
             if let Effect::Set(set) = key.effect

@@ -22,7 +22,8 @@ impl Properties {
         let mut settings = RegistrySettings {
             urls: prefixed.secret("url").unwrap_or_default(),
             login: keys.registry_login(sasl, &prefixed)?,
-            tls: (prefixed.tls()).map_err(|e| e.context(format_args!("after `{PREFIX}`")))?,
+            tls: (prefixed.service_tls())
+                .map_err(|e| e.context(format_args!("after `{PREFIX}`")))?,
             auto_register: keys.parsed("auto.register.schemas", flag)? != Some(false),
             normalize: keys.parsed("normalize.schemas", flag)? == Some(true),
             ..RegistrySettings::default()
@@ -50,6 +51,22 @@ impl Properties {
                 keys.class(&format!("{field}.schema.id.serializer"), &places)?;
         }
         Ok(settings)
+    }
+
+    pub(super) fn registry_warnings(&self) -> Vec<String> {
+        let prefixed = self.renamed(|key| key.strip_prefix(PREFIX));
+        let of_tls = prefixed.review_tls().warnings.into_iter();
+        let latest = [self, &prefixed]
+            .into_iter()
+            .filter_map(|it| it.given("use.latest.version"));
+        let latest = latest.filter(|entry| !entry.value().eq_ignore_ascii_case("false"));
+        (of_tls.map(|words| format!("after `{PREFIX}`: {words}")))
+            .chain(latest.map(|entry| {
+                format!(
+                    "{entry} has no effect: make the codec with the schema from `Registry::latest`"
+                )
+            }))
+            .collect()
     }
 
     /// What a Java class stands for, whatever its package.
@@ -98,7 +115,7 @@ impl Properties {
             (Some("STATIC_TOKEN"), _) => token()?,
             (Some("OAUTHBEARER"), _) => RegistryLogin::Oidc(Box::new(Oidc {
                 scope: self.secret("bearer.auth.scope").map(|s| s.reveal().into()),
-                tls: prefixed.tls()?,
+                tls: prefixed.service_tls()?,
                 ..Oidc::new(
                     needed("bearer.auth.issuer.endpoint.url")?.reveal(),
                     needed("bearer.auth.client.id")?.reveal(),
@@ -118,7 +135,7 @@ impl Properties {
             ) => RegistryLogin::Oidc(oidc.clone()),
             (Some(source), _) => {
                 return Err(Error::config(format!(
-                    "the registry's login is {source}, and the cluster's is not of that kind; give the registry its own"
+                    "the registry's login is {source}, and the cluster's is not of that kind; give it a login of its own in the properties"
                 )));
             }
             // Only Java's client has the keys that name a source.

@@ -66,12 +66,20 @@ pub(super) fn review(properties: &Properties) -> Review {
     review.check_substitutions(properties);
     let lifted = review.in_force.lifted_checks();
     review.warnings.extend(lifted.map(|entry| {
-        format!("{entry} turns a check of the broker's certificate off, so others can pose as the broker")
+        format!("{entry} turns a check of the server's certificate off, so others can pose as the server")
     }));
     review
 }
 
 impl Review {
+    /// The entries in force, or the first error.
+    pub fn accepted(self) -> Result<Properties, Error> {
+        self.errors
+            .into_iter()
+            .next()
+            .map_or(Ok(self.in_force), Err)
+    }
+
     /// The known keys that have a value, without those that a later line replaces.
     fn known<'a>(&mut self, properties: &'a Properties) -> Vec<(&'a Entry, &'static Effect)> {
         let identity = |entry: &'a Entry| match properties.dialect {

@@ -1,6 +1,7 @@
 //! Reads the keys of the security protocol and of [`Tls`], which only make sense together.
 
 use super::dialect::Dialect;
+use super::review::{Review, review};
 use super::values::{Value, addresses, choice, flag, list};
 use super::{Entry, Properties, keys};
 use crate::base::error::{Error, Result};
@@ -110,11 +111,11 @@ impl Properties {
         });
         Self {
             entries: renamed.collect(),
-            dialect: None,
+            dialect: self.dialect,
         }
     }
 
-    /// The entries that turn a check of the broker's certificate off.
+    /// The entries that turn a check of the server's certificate off.
     pub(super) fn lifted_checks(&self) -> impl Iterator<Item = &Entry> {
         let tls = self.tls().unwrap_or_default();
         let checks = [
@@ -169,7 +170,19 @@ impl Properties {
         Ok((protocol.unwrap_or_default(), addresses.join(",")))
     }
 
-    pub(super) fn tls(&self) -> Result<Tls> {
+    /// Reviews the TLS keys among these, which are for a service other than Kafka.
+    pub(super) fn review_tls(&self) -> Review {
+        let mut keys =
+            self.renamed(|key| (key.starts_with("ssl.") || key == VERIFICATION).then_some(key));
+        review(keys.set("security.protocol", "SSL"))
+    }
+
+    /// The TLS settings of such a service.
+    pub(super) fn service_tls(&self) -> Result<Tls> {
+        self.review_tls().accepted()?.tls()
+    }
+
+    fn tls(&self) -> Result<Tls> {
         for store in ["ssl.truststore", "ssl.keystore"] {
             if self.given(&format!("{store}.location")).is_some() {
                 // The content decides, as in Java, where a "JKS" store is often PKCS#12.
