@@ -1,12 +1,14 @@
 //! What the metadata worker reports: a cluster that does not answer, and partitions with no leader.
 
 use std::collections::HashMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::snapshot::ClusterSnapshot;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::health::Trouble;
 
+/// How long the worker waits before it looks at the cluster unasked.
+pub(super) const QUIET: Duration = Duration::from_secs(5);
 const REACH: &str = "reach the cluster";
 
 pub(super) struct Vigil {
@@ -45,7 +47,8 @@ impl Vigil {
         for (name, cause) in snapshot.unserved() {
             let known = before.remove(name);
             let mut trouble = known.unwrap_or_else(|| self.contact.clone());
-            trouble.holds(Instant::now(), "use every partition", &cause);
+            // The leader may be back at once, and nobody may ask until the next look.
+            trouble.holds(Instant::now() + QUIET, "use every partition", &cause);
             self.unserved.insert(name.into(), trouble);
         }
     }

@@ -14,7 +14,7 @@ use tokio::sync::{Notify, oneshot, watch};
 use super::any::AnyBroker;
 use super::metadata::BrokerMetadata;
 use super::snapshot::{ClusterSnapshot, Effect};
-use super::vigil::Vigil;
+use super::vigil::{QUIET, Vigil};
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::health::Troubles;
 use crate::base::stats::Counters;
@@ -29,8 +29,6 @@ const FRUITLESS_ROUNDS: u32 = 4;
 /// A request for a refresh this long after the last one is about some new trouble. It is longer
 /// than the pauses of a caller who is waiting on a silent broker.
 const NEW_TROUBLE_AFTER: Duration = Duration::from_secs(5);
-/// After this long without a reply from any broker, one is asked whether it is still there.
-const QUIET: Duration = Duration::from_secs(5);
 
 /// What the worker shares with those who use metadata. It holds nothing that holds a client.
 pub(super) struct Directory {
