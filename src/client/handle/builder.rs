@@ -218,8 +218,7 @@ impl ClientBuilder {
     ///
     /// Until the first contact, polls wait, and so do the calls that set things up: opening or
     /// assigning a topic, starting transactions, and an async `build`. Their time limits begin then.
-    /// [`Admin`](crate::Admin) calls, metadata lookups and the `build` of a sink or an aligner keep to
-    /// the API timeout throughout.
+    /// [`Admin`](crate::Admin) calls and metadata lookups keep to the API timeout throughout.
     ///
     /// # Cancel safety
     /// Cancel safe: nothing is left behind.

@@ -94,6 +94,7 @@ impl AlignerBuilder {
             )));
         }
         let (client, topic) = (self.client.clone(), self.topic.clone());
+        client.cluster().contacted().await;
         let limit = client.settings().client.api_timeout;
         let mut aligner = Aligner::new(self.max_drift);
         let join = Board::join(self.client, self.topic, self.rules, aligner.table.clone());

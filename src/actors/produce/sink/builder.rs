@@ -103,6 +103,7 @@ impl SinkBuilder {
         let writer = self.identify()?;
         let producer = self.producer.transactional_id(&writer.sink);
         producer.check()?;
+        self.client.cluster().contacted().await;
         let recovery = Recovery {
             client: &self.client,
             writer: &writer,
