@@ -17,6 +17,7 @@ pub struct AlignerBuilder {
     topic: String,
     max_drift: Duration,
     rules: Rules,
+    replication: Option<i16>,
 }
 
 impl Aligner {
@@ -39,6 +40,7 @@ impl Aligner {
             topic: topic.into(),
             max_drift,
             rules,
+            replication: None,
         }
     }
 }
@@ -71,6 +73,12 @@ impl AlignerBuilder {
         self
     }
 
+    /// For the topic, if it has to be created. `None` leaves it to the broker.
+    pub(crate) fn replication(mut self, factor: Option<i16>) -> Self {
+        self.replication = factor;
+        self
+    }
+
     /// Creates the topic if it is missing, joins the board, and reads where the others stand.
     ///
     /// # Errors
@@ -97,7 +105,13 @@ impl AlignerBuilder {
         client.cluster().contacted().await;
         let limit = client.settings().client.api_timeout;
         let mut aligner = Aligner::new(self.max_drift);
-        let join = Board::join(self.client, self.topic, self.rules, aligner.table.clone());
+        let join = Board::join(
+            self.client,
+            self.topic,
+            self.replication,
+            self.rules,
+            aligner.table.clone(),
+        );
         let joined = client.runtime().timeout(limit, join).await;
         let timed_out = || Error::new(ErrorKind::Timeout, format!("no answer within {limit:?}"));
         let board = joined

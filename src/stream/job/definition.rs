@@ -207,8 +207,7 @@ impl Job {
         self
     }
 
-    /// The replication factor of the topics that the job creates. Default: the broker's, which the
-    /// topic `JOB-align` always gets.
+    /// The replication factor of the topics that the job creates. Default: the broker's.
     pub fn replication(mut self, factor: i16) -> Self {
         self.settings.replication = Some(factor);
         self

@@ -20,8 +20,8 @@ use crate::read::align::report::{Report, Standing};
 use crate::read::align::table::Table;
 use crate::read::time::millis;
 
-fn board_topic(name: &str) -> InternalTopic {
-    InternalTopic::new("alignment board", name, None)
+fn board_topic(name: &str, replication: Option<i16>) -> InternalTopic {
+    InternalTopic::new("alignment board", name, replication)
         .require(
             TIMESTAMP_TYPE,
             "LogAppendTime",
@@ -36,7 +36,7 @@ impl Board {
     /// Whether a topic of this name exists, and is a board.
     pub async fn exists(client: &Client, topic: &str) -> Result<bool> {
         let telling = [TIMESTAMP_TYPE, "cleanup.policy", "segment.ms"];
-        let found = board_topic(topic).recognise(client, &telling, |record| {
+        let found = board_topic(topic, None).recognise(client, &telling, |record| {
             Report::decode(record.value().unwrap_or_default()).is_ok()
         });
         Ok(found.await?.is_some())
@@ -45,11 +45,12 @@ impl Board {
     pub(in crate::read::align) async fn join(
         client: Client,
         topic: String,
+        replication: Option<i16>,
         rules: Rules,
         table: Arc<Mutex<Table>>,
     ) -> Result<Self> {
         // Where we may look first, a topic that was named by mistake is not written to.
-        let board = board_topic(&topic).unchecked_if_forbidden();
+        let board = board_topic(&topic, replication).unchecked_if_forbidden();
         board.ensure(&client).await?;
         let mut producer = Producer::builder(&client).ending_when_dropped();
         producer.settings = ProducerSettings {

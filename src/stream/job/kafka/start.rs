@@ -105,7 +105,8 @@ impl Job {
                 client,
                 format!("{}-align", settings.name),
                 settings.max_drift,
-            );
+            )
+            .replication(settings.replication);
             engine.consumer = engine
                 .consumer
                 .aligner(aligner.insert(board.peer_timeout(PEER_TIMEOUT).build().await?));
