@@ -81,6 +81,11 @@ impl Bed {
         }
     }
 
+    /// For the few places where Kafka has a choice of outcomes, and the in-memory cluster has none.
+    pub fn is_in_memory(&self) -> bool {
+        matches!(self.brokers, Brokers::InMemory(_))
+    }
+
     pub async fn topic(&self, partitions: i32, configs: &[(&str, &str)]) -> String {
         let name = unique("topic");
         let topic = NewTopic::new(&name).partitions(partitions).replication(3);

@@ -103,7 +103,11 @@ async fn locks_are_renewed_and_end_with_their_term_their_connection_or_their_lea
 
     bed.drop_connections();
     let again = next(&mut other).await;
-    assert_eq!((taken_over.is_locked(), again.delivery_count()), (false, 3));
+    assert!(!taken_over.is_locked());
+    // Kafka loads the partition's state again when the group's last session on a broker ends, and may
+    // read it before the release is written. That attempt then goes uncounted.
+    let fewest = if bed.is_in_memory() { 3 } else { 2 };
+    assert!((fewest..=3).contains(&again.delivery_count()), "{again:?}");
     bed.move_leader(&topic, 0).await;
     again.accept();
     assert_eq!(

@@ -1,4 +1,7 @@
 //! Broken connections, moved leaders and bad replies.
+//!
+//! An attempt that ends with its connection may go uncounted. When a group's last session on a broker
+//! ends so, Kafka loads the partition's state again, and may read it before the release is written.
 
 use std::time::Duration;
 
@@ -27,11 +30,14 @@ async fn a_verdict_that_is_cut_off_is_reported_and_its_record_comes_again() {
         ErrorKind::AcknowledgementLost
     );
     let again = next(&mut member).await;
-    assert_eq!(seen(&again), [(0, 2)]);
+    let [(0, count @ 1..=2)] = seen(&again)[..] else {
+        panic!("{again:?}");
+    };
     bed.kafka.proxy().cut(&bed.group, None);
     eventually(PATIENCE, async || !again.is_locked()).await;
     drop(again);
-    assert_eq!(accept(&mut member, 1).await, [(0, 3)]);
+    let last = accept(&mut member, 1).await;
+    assert!(last == [(0, count)] || last == [(0, count + 1)], "{last:?}");
     member.close(CLOSE).await.unwrap();
     bed.await_drained().await;
 }
@@ -61,7 +67,7 @@ async fn a_lost_session_and_a_forgotten_member_start_again() {
     forgotten.await_hits(1).await;
     bed.write(0, 1..2).await;
     let numbers = accept(&mut member, 2).await;
-    assert_eq!(numbers, [(0, 2), (1, 1)]);
+    assert!(matches!(numbers[..], [(0, 1 | 2), (1, 1)]), "{numbers:?}");
 }
 
 #[tokio::test]
