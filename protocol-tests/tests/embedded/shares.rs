@@ -81,7 +81,8 @@ async fn locks_are_renewed_and_end_with_their_term_their_connection_or_their_lea
     let lock = [("share.record.lock.duration.ms", Some("2000"))];
     let changes = [(ConfigResource::Group(&group), &lock[..])];
     bed.admin.alter_configs(&changes).await.remove(0).unwrap();
-    write_all(&bed.writer(&topic).await, 0, &["a"]).await;
+    let writer = bed.writer(&topic).await;
+    write_all(&writer, 0, &["a"]).await;
     let slow = ShareConsumer::builder(&bed.client, &group).topics([&topic]);
     let slow = slow.max_poll_interval(Duration::from_secs(2));
     let (mut slow, mut other) = (slow.build().unwrap(), member(&bed, &group, &topic));
@@ -109,6 +110,8 @@ async fn locks_are_renewed_and_end_with_their_term_their_connection_or_their_lea
     let fewest = if bed.is_in_memory() { 3 } else { 2 };
     assert!((fewest..=3).contains(&again.delivery_count()), "{again:?}");
     bed.move_leader(&topic, 0).await;
+    // The old leader names the new one before it gives up its locks. A write waits until it follows.
+    write_all(&writer, 0, &["b"]).await;
     again.accept();
     assert_eq!(
         other.commit().await.unwrap_err().kind(),

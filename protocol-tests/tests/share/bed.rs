@@ -36,12 +36,32 @@ impl Bed {
         }
     }
 
-    /// For a group that has not been created yet.
+    /// For a group that has not been created yet. Returns once the broker shows the settings, since
+    /// the first member would put its own in the place of those that it does not see.
     pub async fn configure(&self, settings: &[(&str, &str)]) {
         let changes = Vec::from_iter(settings.iter().map(|(key, value)| (*key, Some(*value))));
         let changes = [(ConfigResource::Group(&self.group), &changes[..])];
-        let altered = Admin::new(&self.client).alter_configs(&changes).await;
-        altered.into_iter().for_each(Result::unwrap);
+        let admin = Admin::new(&self.client);
+        admin.alter_configs(&changes).await.remove(0).unwrap();
+        eventually(PATIENCE, async || {
+            let shown = admin
+                .describe_configs(&[changes[0].0])
+                .await
+                .remove(0)
+                .unwrap();
+            settings.iter().all(|(key, _)| shown[*key].is_overridden)
+        })
+        .await;
+    }
+
+    /// The same topic through another client, whose metadata tells this one's members nothing.
+    pub async fn stranger(&self) -> Self {
+        Self {
+            kafka: self.kafka,
+            client: Client::connect(self.kafka.bootstrap()).await.unwrap(),
+            topic: self.topic.clone(),
+            group: String::new(),
+        }
     }
 
     pub fn builder(&self) -> ShareConsumerBuilder {
@@ -58,7 +78,7 @@ impl Bed {
 
     /// Each value is a number, padded to `size`.
     pub async fn write_sized(&self, partition: i32, numbers: Range<i64>, size: usize) {
-        let producer = Producer::builder(&self.client).linger(Duration::from_secs(1));
+        let producer = Producer::builder(&self.client).linger(PATIENCE);
         let producer = producer.build().unwrap();
         for number in numbers {
             let value = format!("{number:0size$}");

@@ -81,13 +81,15 @@ async fn a_moved_leader_loses_the_locks_and_no_record() {
     let mut member = bed.member();
     let kept = next(&mut member).await;
     bed.kafka.move_leader(&bed.topic, 0, 2).await;
+    // The old leader names the new one before it gives up its locks. A write waits until it follows.
+    bed.stranger().await.write(0, 20..21).await;
     kept.accept();
     assert_eq!(
         member.commit().await.unwrap_err().kind(),
         ErrorKind::AcknowledgementLost
     );
-    let numbers = accept(&mut member, 20).await.into_iter().map(|it| it.0);
-    assert_eq!(Vec::from_iter(numbers), Vec::from_iter(0..20));
+    let numbers = accept(&mut member, 21).await.into_iter().map(|it| it.0);
+    assert_eq!(Vec::from_iter(numbers), Vec::from_iter(0..21));
     member.close(CLOSE).await.unwrap();
     bed.await_drained().await;
 }
@@ -132,6 +134,7 @@ async fn close_keeps_its_deadline_when_the_broker_is_silent() {
         .on_api(ApiKey::ShareAcknowledge)
         .inject(Fault::BlackHole);
     records.accept();
+    silence.await_hits(1).await;
     let error = within(CLOSE, member.close(Duration::from_secs(1)))
         .await
         .unwrap_err();

@@ -125,7 +125,7 @@ async fn a_compacted_topic_is_read_whole_and_its_holes_hold_nothing_up() {
     ];
     bed.topic = bed.kafka.topic_with(1, &compact).await;
     let producer = Producer::builder(&bed.client)
-        .linger(Duration::from_secs(1))
+        .linger(PATIENCE)
         .build()
         .unwrap();
     let write = async |numbers: std::ops::Range<i64>| {
@@ -256,24 +256,16 @@ async fn a_topic_is_followed_as_it_appears_grows_vanishes_and_returns() {
     };
     missing(&mut member).await;
     bed.kafka.create_topic(&bed.topic, 1, &[]).await;
-    let writer = async || Bed {
-        client: handover::Client::connect(bed.kafka.bootstrap())
-            .await
-            .unwrap(),
-        topic: bed.topic.clone(),
-        group: String::new(),
-        ..bed
-    };
-    writer().await.write(0, 0..5).await;
+    bed.stranger().await.write(0, 0..5).await;
     assert_eq!(accept(&mut member, 5).await, once(0..5));
     bed.kafka.add_partitions(&bed.topic, 2).await;
-    writer().await.write(1, 5..10).await;
+    bed.stranger().await.write(1, 5..10).await;
     assert_eq!(accept(&mut member, 5).await, once(5..10));
     member.commit().await.unwrap();
     bed.kafka.delete_topic(&bed.topic).await;
     missing(&mut member).await;
     bed.kafka.create_topic(&bed.topic, 1, &[]).await;
-    writer().await.write(0, 10..15).await;
+    bed.stranger().await.write(0, 10..15).await;
     assert_eq!(accept(&mut member, 5).await, once(10..15));
 }
 
