@@ -78,13 +78,13 @@ async fn verdicts_and_attempts_decide_what_comes_again(bed: Bed) {
 
 async fn locks_are_renewed_and_end_with_their_term_their_connection_or_their_leader(bed: Bed) {
     let (topic, group) = (bed.topic(1, &[]).await, unique("queue"));
-    let lock = [("share.record.lock.duration.ms", Some("2000"))];
+    let lock = [("share.record.lock.duration.ms", Some("6000"))];
     let changes = [(ConfigResource::Group(&group), &lock[..])];
     bed.admin.alter_configs(&changes).await.remove(0).unwrap();
     let writer = bed.writer(&topic).await;
     write_all(&writer, 0, &["a"]).await;
     let slow = ShareConsumer::builder(&bed.client, &group).topics([&topic]);
-    let slow = slow.max_poll_interval(Duration::from_secs(2));
+    let slow = slow.max_poll_interval(Duration::from_secs(5));
     let (mut slow, mut other) = (slow.build().unwrap(), member(&bed, &group, &topic));
     let kept = next(&mut slow).await;
     let taken_over = next(&mut other).await;

@@ -9,7 +9,8 @@ use protocol_tests::proxy::{ApiKey, Scope};
 use protocol_tests::{Cluster, PATIENCE, Shared, eventually, kafka, unique, within};
 
 pub static THREE: Shared = Shared::new(|cluster| cluster.brokers(3));
-pub const SHORT_LOCK: (&str, &str) = ("share.record.lock.duration.ms", "2000");
+/// It is renewed after a third of its term, which leaves four seconds for a stall.
+pub const SHORT_LOCK: (&str, &str) = ("share.record.lock.duration.ms", "6000");
 pub const CLOSE: Duration = Duration::from_secs(20);
 
 /// A topic and a group. The group's name is also the client's id.

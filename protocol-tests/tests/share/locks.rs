@@ -41,10 +41,10 @@ async fn a_record_stays_locked_through_several_terms_while_another_member_waits(
 async fn a_slow_handler_takes_no_more_than_it_can_finish_with_no_renewal() {
     let bed = Bed::new(2).await;
     bed.configure(&[SHORT_LOCK, NO_RENEWAL]).await;
-    bed.write(0, 0..40).await;
-    bed.write(1, 40..80).await;
+    bed.write(0, 0..100).await;
+    bed.write(1, 100..200).await;
     let (mut member, mut all) = (bed.member(), Vec::new());
-    while all.len() < 80 {
+    while all.len() < 200 {
         let records = next(&mut member).await;
         // The handler's work: each stored batch has more than a lock's worth.
         tokio::time::sleep(Duration::from_millis(70) * records.batch().len() as u32).await;
@@ -53,7 +53,7 @@ async fn a_slow_handler_takes_no_more_than_it_can_finish_with_no_renewal() {
     }
     member.close(CLOSE).await.unwrap();
     all.sort_unstable();
-    assert_eq!(all, once(0..80));
+    assert_eq!(all, once(0..200));
 }
 
 #[tokio::test]
@@ -95,7 +95,7 @@ async fn a_member_that_hangs_gives_up_its_record_and_its_partitions_and_comes_ba
     bed.write(0, 0..1).await;
     let mut hung = bed
         .builder()
-        .max_poll_interval(Duration::from_secs(1))
+        .max_poll_interval(Duration::from_secs(3))
         .build()
         .unwrap();
     let kept = next(&mut hung).await;
@@ -151,7 +151,7 @@ async fn the_first_version_of_the_protocol_serves_without_renewals() {
 #[tokio::test]
 async fn a_quiet_spell_longer_than_max_poll_interval_does_not_count_as_absence() {
     let bed = Bed::new(1).await;
-    let member = bed.builder().max_poll_interval(Duration::from_secs(3));
+    let member = bed.builder().max_poll_interval(Duration::from_secs(8));
     let mut member = member.build().unwrap();
     let fetches = bed.on_api(ApiKey::ShareFetch).inject(Fault::None);
     let leaves = bed.on_api(ApiKey::ShareGroupHeartbeat);
@@ -160,7 +160,8 @@ async fn a_quiet_spell_longer_than_max_poll_interval_does_not_count_as_absence()
         .inject(Fault::None);
     tokio::select! {
         event = member.poll() => panic!("{event:?}"),
-        () = fetches.await_hits(8) => {}
+        // Each waits for half a second.
+        () = fetches.await_hits(20) => {}
     }
     // The record arrives for a poll that was cancelled, so nothing takes it at once.
     bed.write(0, 0..1).await;

@@ -236,7 +236,7 @@ async fn close_waits_for_a_verdict_and_names_a_record_that_has_none() {
     closed.unwrap();
     let mut member = bed.member();
     let kept = next(&mut member).await;
-    let error = member.close(Duration::from_secs(4)).await.unwrap_err();
+    let error = member.close(Duration::from_secs(10)).await.unwrap_err();
     assert_eq!((error.kind(), error.offset()), (ErrorKind::Usage, Some(1)));
     assert!(!kept.is_locked());
     assert_eq!(accept(&mut bed.member(), 1).await, [(1, 2)]);
