@@ -81,7 +81,7 @@ async fn acls_take_effect_and_each_has_its_own_result() {
         .await;
     assert_eq!(codes(set), [DONE]);
     let login = async || log_in(Sasl::scram_sha_256(&user, "secret")).await;
-    eventually(PATIENCE, async || login().await.is_ok()).await;
+    await_spread().await;
     let guest = Admin::new(&login().await.unwrap());
     let sees = async || {
         guest
@@ -115,15 +115,13 @@ async fn acls_take_effect_and_each_has_its_own_result() {
         codes(admin.create_acls(&acls).await),
         [DONE, ErrorCode::INVALID_REQUEST, DONE]
     );
-    eventually(PATIENCE, async || sees().await).await;
+    await_spread().await;
+    assert!(sees().await);
     let on_topic = async || {
         let acls = admin.acls_on(AclResource::Topic, &topic).await.unwrap();
         Vec::from_iter(acls.into_iter().filter(|acl| acl.principal == who))
     };
-    eventually(PATIENCE, async || {
-        on_topic().await == [allow.clone(), deny.clone()]
-    })
-    .await;
+    assert_eq!(on_topic().await, [allow.clone(), deny.clone()]);
     let theirs = kafkas("AclCommand", &format!("--list --topic {topic}")).await;
     let entry = format!("(principal={who}, host=127.0.0.2, operation=WRITE, permissionType=DENY)");
     assert!(theirs.contains(&entry), "{theirs}");
@@ -148,11 +146,10 @@ async fn the_tools_flags_make_the_acls_that_kafkas_make_and_removal_shows_its_pl
     kafkas("AclCommand", &format!("--add {}", flags(&theirs))).await;
     tool(&format!("acl add {}", flags(&ours))).await.success();
     let of = async |name: &str| rows(&format!("acl list --principal User:{name}")).await;
-    eventually(PATIENCE, async || {
-        let (made, model) = (of(&ours).await, json!(of(&theirs).await).to_string());
-        made.len() == 8 && json!(made).to_string().replace(&ours, &theirs) == model
-    })
-    .await;
+    await_spread().await;
+    let (made, model) = (of(&ours).await, json!(of(&theirs).await).to_string());
+    assert_eq!(made.len(), 8);
+    assert_eq!(json!(made).to_string().replace(&ours, &theirs), model);
 
     let remove =
         format!("acl remove -t {ours}.orders --resource-pattern-type match --operation Read");
@@ -195,7 +192,8 @@ async fn the_tools_flags_make_the_acls_that_kafkas_make_and_removal_shows_its_pl
     }
     assert_eq!(of(&ours).await.len(), 8);
     tool(&format!("{remove} --execute")).await.success();
-    eventually(PATIENCE, async || of(&ours).await.len() == 6).await;
+    await_spread().await;
+    assert_eq!(of(&ours).await.len(), 6);
     tool(&format!("acl remove {} --execute", flags(&ours)))
         .await
         .success();

@@ -47,6 +47,13 @@ async fn admin() -> (&'static Cluster, Admin, String) {
     (kafka, Admin::new(&client), id)
 }
 
+/// Waits until every broker has applied the changes so far, for readers that may ask any of them.
+/// Brokers apply the controller's log in order, and finish one stretch of it before they show the next.
+async fn await_spread() {
+    let kafka = kafka().await;
+    kafka.delete_topic(&kafka.topic(1).await).await;
+}
+
 /// What one of Kafka's own tools prints, with single spaces between its words.
 async fn kafkas(class: &str, words: &str) -> String {
     let mut tool = kafka().await.tool(class).await;

@@ -61,10 +61,6 @@ async fn a_throttled_move_is_listed_as_kafkas_tool_lists_it_and_cancelled() {
         .create_topic(new.config("leader.replication.throttled.replicas", "*"))
         .await
         .unwrap();
-    let (partition, from) = (
-        TopicPartition::new(&*topic, 0),
-        kafka.leader(&topic, 0).await,
-    );
     let (broker, rate) = (
         ConfigResource::BrokerDefaults,
         "leader.replication.throttled.rate",
@@ -73,7 +69,13 @@ async fn a_throttled_move_is_listed_as_kafkas_tool_lists_it_and_cancelled() {
         codes(admin.alter_configs(&[(broker, &[(rate, Some("1"))])]).await),
         [DONE]
     );
-    let records = vec![JavaRecord::value(vec![0; 900_000]); 4];
+    await_spread().await;
+    let (partition, from) = (
+        TopicPartition::new(&*topic, 0),
+        kafka.leader(&topic, 0).await,
+    );
+    // The throttle lets one through in each quota window, of eleven seconds.
+    let records = vec![JavaRecord::value(vec![0; 900_000]); 10];
     kafka.java().await.produce(&topic, &[], &records).await;
 
     let to = 3 - from;

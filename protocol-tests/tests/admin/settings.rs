@@ -40,17 +40,15 @@ async fn settings_of_every_kind_are_changed_and_read_in_one_batch() {
         [DONE, DONE, DONE, DONE, no_topic, no_broker]
     );
     let resources = settings.map(|it| it.0);
-    eventually(PATIENCE, async || {
-        let found = admin.describe_configs(&resources[..4]).await;
-        found
-            .into_iter()
-            .zip(settings)
-            .all(|(entries, (_, name, value))| {
-                let entry = entries.unwrap().remove(name);
-                entry.is_some_and(|it| it.is_overridden && it.value.as_deref() == Some(value))
-            })
-    })
-    .await;
+    await_spread().await;
+    let found = admin.describe_configs(&resources[..4]).await;
+    for (entries, (_, name, value)) in found.into_iter().zip(settings) {
+        let entry = entries.unwrap().remove(name).unwrap();
+        assert_eq!(
+            (entry.is_overridden, entry.value.as_deref()),
+            (true, Some(value))
+        );
+    }
     let found = admin.describe_configs(&resources[3..]).await;
     assert!(found.iter().map(Result::is_ok).eq([true, false, false]));
     assert!(
@@ -74,10 +72,9 @@ async fn the_tool_reads_lists_of_settings_as_kafkas_does_and_a_wrong_one_changes
     let alter = format!("config alter -t {ours}");
     tool(&format!("{alter} {list}")).await.success();
     let of = async |topic: &str| rows(&format!("config describe -t {topic}")).await;
-    eventually(PATIENCE, async || {
-        of(&ours).await.len() == 2 && of(&ours).await == of(&theirs).await
-    })
-    .await;
+    await_spread().await;
+    assert_eq!(of(&ours).await.len(), 2);
+    assert_eq!(of(&ours).await, of(&theirs).await);
 
     for (rest, status, cause) in [
         (
@@ -136,10 +133,8 @@ async fn quotas_are_those_that_kafkas_tool_sets_and_sees() {
     );
     let of = async |entity| admin.list_quotas().await.unwrap().remove(entity);
     let one = |name: &str, value| Some(BTreeMap::from([(name.to_owned(), value)]));
-    eventually(PATIENCE, async || {
-        of(&ip).await == one("connection_creation_rate", 7.0)
-    })
-    .await;
+    await_spread().await;
+    assert_eq!(of(&ip).await, one("connection_creation_rate", 7.0));
     assert_eq!(of(&client).await, one("request_percentage", 12.5));
     let theirs = kafkas(
         "ConfigCommand",
