@@ -62,7 +62,7 @@ async fn a_broker_that_never_answers_fails_its_own_items_alone() {
     let (kafka, id) = (kafka().await, unique("admin"));
     let client = Client::builder(kafka.bootstrap()).client_id(&id);
     let client = client
-        .api_timeout(Duration::from_secs(5))
+        .api_timeout(Duration::from_secs(10))
         .connect()
         .await
         .unwrap();

@@ -16,7 +16,12 @@ async fn javas_open_transaction_is_found_from_one_partition_and_aborted_in_all()
     let ((kafka, admin, _), id) = (admin().await, unique("txn"));
     let (topic, java) = (kafka.topic(2).await, kafka.java().await);
     let records = |value| [0, 1].map(|n| JavaRecord::value(value).partition(n));
-    let mut open = java.producer(&[("transactional.id", &id)]).await;
+    // It stays open while several tools run, the first of which may have to be built.
+    let settings = [
+        ("transactional.id", &*id),
+        ("transaction.timeout.ms", "600000"),
+    ];
+    let mut open = java.producer(&settings).await;
     let partitions = [0, 1].map(|n| TopicPartition::new(&*topic, n));
     open.begin().await;
     open.send(&topic, &records("first")).await;

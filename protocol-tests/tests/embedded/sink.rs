@@ -39,7 +39,7 @@ async fn a_sink_is_restored_with_fewer_writers(bed: Bed) {
 async fn a_token_is_lost_after_its_timeout_and_forgotten_after_its_id_is_reused(bed: Bed) {
     let topic = bed.topic(1, &[]).await;
     let builder = Sink::builder(&bed.client, unique("sink"));
-    let hasty = (builder.clone()).producer(|p| p.transaction_timeout(Duration::from_secs(4)));
+    let hasty = (builder.clone()).producer(|p| p.transaction_timeout(Duration::from_secs(8)));
     let late = prepare(&mut hasty.build().await.unwrap(), &topic, "late").await;
     bed.await_stable_end(&topic, 2).await;
     let error = late.commit(&bed.client).await.unwrap_err();

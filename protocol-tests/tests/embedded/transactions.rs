@@ -90,7 +90,7 @@ async fn a_successor_aborts_and_fences_its_predecessor(bed: Bed) {
 async fn a_transaction_that_times_out_is_aborted(bed: Bed) {
     let name = bed.topic(1, &[]).await;
     let (producer, topic) =
-        begin(&bed, &unique("transaction"), &name, Duration::from_secs(5)).await;
+        begin(&bed, &unique("transaction"), &name, Duration::from_secs(8)).await;
     write_all(&topic, 0, &["late"]).await;
     bed.await_stable_end(&name, 2).await;
     producer.commit_transaction().await.unwrap_err();

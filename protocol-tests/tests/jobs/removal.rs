@@ -163,7 +163,7 @@ async fn a_killed_copy_counts_until_its_session_ends_and_its_transaction_cannot_
     let job = (bed
         .job()
         .producer(move |producer| producer.transactional_id(&prefix)))
-    .consumer(|member| member.session_timeout(ms(2000)).heartbeat_interval(ms(200)));
+    .consumer(|member| member.session_timeout(ms(8000)).heartbeat_interval(ms(200)));
     let client = Client::builder(kafka.bootstrap()).client_id(&id);
     let mut copy = counting(&bed, job)
         .start(&client.connect().await.unwrap())

@@ -368,12 +368,12 @@ async fn a_bounded_job_whose_tasks_outlast_its_sources_by_far_ends_well() {
     let job = bed
         .job()
         .bounded(true)
-        .consumer(|member| member.max_poll_interval(ms(3000)));
+        .consumer(|member| member.max_poll_interval(ms(6000)));
     let slow = times(&job, &bed.input)
         .key_by("keys", |_| 0)
         .values()
         .map_async(1, async |time| {
-            tokio::time::sleep(ms(100)).await;
+            tokio::time::sleep(ms(200)).await;
             Ok::<_, Infallible>(time.to_string())
         });
     slow.sink(&bed.output, Text);

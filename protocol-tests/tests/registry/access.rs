@@ -221,7 +221,8 @@ async fn an_outage_is_reported_and_waited_out_and_a_second_url_takes_over() {
     let (bed, dead) = (Bed::new().await, Port::reserve());
     bed.write_variant(0, [1]).await;
     let record = bed.records(&bed.topic).await.remove(0);
-    let client = Client::builder(kafka().await.bootstrap()).api_timeout(Duration::from_secs(2));
+    // Less than the five seconds after which health reports the outage, so that the read outlasts it.
+    let client = Client::builder(kafka().await.bootstrap()).api_timeout(Duration::from_secs(4));
     let client = client.connect().await.unwrap();
     let registry = Registry::builder(&client)
         .url(format!("http://{dead}, {}", bed.url))

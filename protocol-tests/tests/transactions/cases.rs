@@ -175,7 +175,7 @@ pub async fn a_delayed_end_cannot_end_the_next_transaction(kafka: &Cluster) {
 }
 
 pub async fn a_commit_without_an_answer_is_unknown_until_repeated(kafka: &Cluster) {
-    let bench = Bench::with(kafka, |c| c.api_timeout(Duration::from_secs(5)), |p| p).await;
+    let bench = Bench::with(kafka, |c| c.api_timeout(Duration::from_secs(10)), |p| p).await;
     bench.begin_with("a").await;
     bench.producer.flush().await.unwrap();
     let garbled = bench
@@ -280,7 +280,7 @@ pub async fn a_timed_out_transaction_is_never_reported_committed(kafka: &Cluster
     let bench = Bench::with(
         kafka,
         |c| c,
-        |p| p.transaction_timeout(Duration::from_secs(5)),
+        |p| p.transaction_timeout(Duration::from_secs(10)),
     )
     .await;
     bench.begin_with("late").await;

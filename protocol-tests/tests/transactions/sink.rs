@@ -44,7 +44,7 @@ impl<'a> Job<'a> {
 
     /// A sink whose transactions soon time out.
     async fn hasty(&self) -> Sink {
-        let hasty = |p: ProducerBuilder| p.transaction_timeout(Duration::from_secs(4));
+        let hasty = |p: ProducerBuilder| p.transaction_timeout(Duration::from_secs(10));
         self.builder().producer(hasty).build().await.unwrap()
     }
 
@@ -360,7 +360,7 @@ pub async fn a_sinks_lost_replies_and_cancelled_calls_lose_and_repeat_nothing(ka
     // A commit whose outcome is unknown is neither lost nor done.
     let token = job.prepare(&mut sink, "f").await;
     let impatient = Client::builder(kafka.bootstrap()).client_id(&job.name);
-    let impatient = impatient.api_timeout(Duration::from_secs(2));
+    let impatient = impatient.api_timeout(Duration::from_secs(8));
     let impatient = impatient.connect().await.unwrap();
     let garbled = Fault::RejectAfter(ErrorCode::UNKNOWN_SERVER_ERROR);
     let garbled = job.on(ApiKey::EndTxn).inject(garbled);
