@@ -1,8 +1,9 @@
 //! `handover app`, on `window_count`.
 
+use handover::Isolation::{ReadCommitted, ReadUncommitted};
 use handover::{Admin, Client};
 use protocol_tests::chaos::{HOUR, WindowCount};
-use protocol_tests::{PATIENCE, eventually_some, kafka};
+use protocol_tests::{PATIENCE, eventually, eventually_some, kafka};
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
@@ -35,7 +36,11 @@ async fn a_bounded_job_that_has_more_input_is_reset_as_it_says_and_then_deleted(
     job.write([0, 1].map(|partition| (partition, "k".into(), HOUR)))
         .await;
     count().await.success();
-    assert_eq!(describe(app).await["holdups"], json!([]));
+    // Kafka writes the markers of the last commit after it has replied.
+    eventually(PATIENCE, async || {
+        describe(app).await["holdups"] == json!([])
+    })
+    .await;
     job.write([(1, "k".into(), HOUR)]).await;
     let refused = count().await;
     assert_fails(&refused, 1, &["will not be read"]);
@@ -51,6 +56,11 @@ async fn a_bounded_job_that_has_more_input_is_reset_as_it_says_and_then_deleted(
     let (_, cure) = refused.stderr.split_once("`handover ").unwrap();
     text(cure.split('`').next().unwrap()).await;
     count().await.success();
+    let ends = async |isolation| kafka().await.end_offsets(&job.output, isolation).await;
+    eventually(PATIENCE, async || {
+        ends(ReadCommitted).await == ends(ReadUncommitted).await
+    })
+    .await;
     assert_eq!(
         job.results().await,
         [((HOUR, "k".into()), vec![2, 3])].into()
@@ -111,13 +121,18 @@ async fn a_running_job_is_described_with_the_partition_that_holds_it_and_cannot_
         assert!(holdup["remedy"].as_str().unwrap().contains("idle_timeout"));
         described
     };
-    let described = only("empty-partition", Value::Null).await;
+    // The stages are not read at one moment, so the tasks may be shown from before the sources' commit.
+    let described = eventually_some(PATIENCE, async || {
+        let described = only("empty-partition", Value::Null).await;
+        let awaited = &described["stages"][1]["partitions"][0]["waiting_for_lanes"];
+        (*awaited == json!([1])).then_some(described)
+    })
+    .await;
     let tasks = &described["stages"][1];
     assert_eq!(
         tasks["tasks"][1]["member_id"],
         tasks["members"][0]["member_id"]
     );
-    assert_eq!(tasks["partitions"][0]["waiting_for_lanes"], json!([1]));
     assert_eq!(described["topics"].as_array().unwrap().len(), 7);
 
     job.write([(1, "k".into(), 5001)]).await;

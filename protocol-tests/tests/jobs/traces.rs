@@ -19,7 +19,7 @@ use tracing::Instrument;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::layer::SubscriberExt;
 
-use crate::support::{Bed, records, write};
+use crate::support::{Bed, await_results, records, write};
 
 fn parent(n: usize) -> String {
     format!("00-{n:032x}-{n:016x}-01")
@@ -60,6 +60,7 @@ async fn write_traced(topic: &str) {
 }
 
 async fn assert_carried(topic: &str) {
+    await_results(topic, 50).await;
     let records = records(topic).await;
     assert_eq!(records.len(), 50);
     for record in &records {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use handover::registry::{Registry, Schema, SchemaCodec};
 use handover::stream::{BadRecords, Codec, Job, Raw, TestDriver, Text};
 use handover::{Field, Message};
-use protocol_tests::{PATIENCE, eventually, kafka, page, unique, within};
+use protocol_tests::{PATIENCE, eventually, eventually_some, kafka, page, unique, within};
 use serde_json::json;
 
 use crate::bed::{Bed, ORDER, Order, assert_says, order};
@@ -171,7 +171,9 @@ async fn global_tables_and_the_test_driver_wait_for_schemas_too() {
         job
     };
     job().await.run(&bed.client).await.unwrap();
-    let result = bed.records(&output).await.remove(0);
+    // Kafka writes the markers of the last commit after it has replied.
+    let first = async || bed.records(&output).await.into_iter().next();
+    let result = eventually_some(PATIENCE, first).await;
     assert_eq!(
         bed.orders()
             .await
