@@ -96,6 +96,20 @@ async fn two_copies_answer_for_rows_ranges_windows_and_sessions_and_export_their
         |metric: &str, more: &str| series.get(&format!("handover_{metric} handover {name}{more}"));
 
     let checks = async {
+        // First, since nobody answers for a task while it moves to the second copy.
+        eventually(PATIENCE, async || {
+            let level = |metric| figure(metric, "").map(f64::from_bits);
+            figure("job_records_read_total", "") == Some(33)
+                && figure("job_bad_records_total", " malformed") == Some(1)
+                && figure("job_records_written_total", "") == Some(30)
+                && figure("job_late_records_total", "") == Some(3)
+                && figure("job_restored_bytes_total", "") > Some(0)
+                && level("job_state_bytes") > Some(0.0)
+                && level("job_watermark_lag_seconds") > Some(1e9)
+                && [level("job_active_tasks"), level("job_standby_tasks")] == [Some(1.0); 2]
+                && [level("job_standby_lag"), level("job_restore_remaining")] == [Some(0.0); 2]
+        })
+        .await;
         for key in -5..5 {
             let sum = async || routed([sums.get(&key).await, other.get(&key).await]);
             eventually(PATIENCE, async || sum().await == Some(Some(-20))).await;
@@ -136,20 +150,6 @@ async fn two_copies_answer_for_rows_ranges_windows_and_sessions_and_export_their
         assert_eq!(spans(0, 1).await, [(-2, 100, 300, 1)]);
         assert_eq!(spans(1, i64::MIN).await, [(-2, -150, 620, 3)]);
         assert_eq!(spans(1, 0).await, []);
-
-        eventually(PATIENCE, async || {
-            let level = |metric| figure(metric, "").map(f64::from_bits);
-            figure("job_records_read_total", "") == Some(33)
-                && figure("job_bad_records_total", " malformed") == Some(1)
-                && figure("job_records_written_total", "") == Some(30)
-                && figure("job_late_records_total", "") == Some(3)
-                && figure("job_restored_bytes_total", "") > Some(0)
-                && level("job_state_bytes") > Some(0.0)
-                && level("job_watermark_lag_seconds") > Some(1e9)
-                && [level("job_active_tasks"), level("job_standby_tasks")] == [Some(1.0); 2]
-                && [level("job_standby_lag"), level("job_restore_remaining")] == [Some(0.0); 2]
-        })
-        .await;
     };
     beside([&mut first, &mut second], checks).await;
     assert_eq!(monitor.tasks().watermark(), Some(149));
