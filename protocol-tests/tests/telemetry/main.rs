@@ -151,7 +151,8 @@ async fn subscriptions_change_and_pushes_fail_without_losing_a_count() {
     eventually(PATIENCE, async || bed.sum(SENT) == 9.0).await;
     let cut = requests().api(ApiKey::PushTelemetry).times(1);
     cut.inject(Fault::CutAfter).await_hits(1).await;
-    assert_eq!(bed.points("").len(), bed.points(SENT).len());
+    let only = format!("{PREFIX}{SENT}");
+    assert!(bed.points("").iter().all(|point| point["name"] == only));
 
     bed.subscribe("org.apache.kafka.producer.", 150).await;
     bed.write(&client, 3).await;
