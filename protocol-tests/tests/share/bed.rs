@@ -50,7 +50,9 @@ impl Bed {
                 .await
                 .remove(0)
                 .unwrap();
-            settings.iter().all(|(key, _)| shown[*key].is_overridden)
+            settings
+                .iter()
+                .all(|(key, _)| shown.get(*key).is_some_and(|it| it.is_overridden))
         })
         .await;
     }
