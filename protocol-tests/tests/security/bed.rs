@@ -1,12 +1,16 @@
 //! One cluster with a listener for each way of connecting.
 
 use std::net::SocketAddr;
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant, SystemTime};
 
 use handover::{Admin, Client, ClientBuilder, Error, ErrorKind, Sasl, Tls, Token};
 use kafka_protocol::messages::AlterUserScramCredentialsRequest;
 use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
-use protocol_tests::{Cluster, ClusterBuilder, PATIENCE, Shared, eventually, unique};
+use protocol_tests::{
+    Cluster, ClusterBuilder, PATIENCE, Shared, eventually, eventually_some, unique,
+};
 use tokio::sync::OnceCell;
 
 use crate::pki;
@@ -14,6 +18,8 @@ use crate::pki;
 /// Every user's password. SCRAM would go wrong on it if it were normalised or split.
 pub const PASSWORD: &str = "s3cret-pä55 w;rd";
 pub const CONNECTION_STRING: &str = "Endpoint=sb://local.test/;SharedAccessKeyName=RootManageSharedAccessKey;SharedAccessKey=a2V5+/Q=";
+/// The life of a token for the `BRIEF` listener, and of a session there.
+pub const BRIEF_LIFE: Duration = Duration::from_secs(3);
 
 fn describe(kafka: ClusterBuilder) -> ClusterBuilder {
     let path = |name: &str| pki::file(name).display().to_string();
@@ -54,7 +60,10 @@ fn describe(kafka: ClusterBuilder) -> ClusterBuilder {
             "listener.name.brief.sasl.enabled.mechanisms",
             "SCRAM-SHA-256,OAUTHBEARER",
         )
-        .property("listener.name.brief.connections.max.reauth.ms", 3000)
+        .property(
+            "listener.name.brief.connections.max.reauth.ms",
+            BRIEF_LIFE.as_millis(),
+        )
         .property(
             "authorizer.class.name",
             "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
@@ -136,6 +145,20 @@ pub fn trusting() -> Tls {
     Tls::new().ca_file(pki::file("ca.pem"))
 }
 
+/// Connects over TLS with brief tokens. A refused first login is final, so one that was slow enough
+/// for its token to expire is made again.
+pub async fn connect_briefly(client: ClientBuilder) -> Client {
+    let client = client.tls(trusting());
+    eventually_some(PATIENCE, async || {
+        let began = Instant::now();
+        match client.clone().connect().await {
+            Err(_) if began.elapsed() >= BRIEF_LIFE => None,
+            connected => Some(connected.unwrap()),
+        }
+    })
+    .await
+}
+
 /// Connects, and does something that takes every broker and a permission.
 pub async fn works(client: ClientBuilder) -> Client {
     let client = client.connect().await.unwrap();
@@ -170,6 +193,15 @@ pub fn token(subject: &str, life: Duration) -> (String, Token) {
     let claims = format!(r#"{{"sub":"{subject}","exp":{seconds:.3}}}"#);
     let text = format!("{}.{}.", encode(r#"{"alg":"none"}"#), encode(&claims));
     (text.clone(), Token::new(text).expires_at(expiry))
+}
+
+/// Gives brief tokens, or one that brokers refuse while `revoked` is set.
+pub fn revocable(revoked: &Arc<AtomicBool>) -> impl handover::TokenSource + use<> {
+    let revoked = revoked.clone();
+    Tokens(move |_: &_| match revoked.load(SeqCst) {
+        false => Ok(token("alice", BRIEF_LIFE).1),
+        true => Ok(Token::new("revoked.token.")),
+    })
 }
 
 /// A token source from a closure.

@@ -17,7 +17,7 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::bed::{client, fails, secured, token, trusting, works};
+use crate::bed::{BRIEF_LIFE, client, connect_briefly, fails, secured, token, trusting, works};
 use crate::pki;
 use crate::vendors::connects;
 
@@ -122,7 +122,7 @@ async fn tokens_are_renewed_unasked_and_an_outage_longer_than_their_life_loses_n
         let is_down = is_down.clone();
         move |visit| {
             std::future::ready(match is_down.load(SeqCst) {
-                false => grant(Duration::from_secs(3)),
+                false => grant(BRIEF_LIFE),
                 true => page(
                     503,
                     json!({"error": format!("no {SECRET} by {}", visit.header("authorization"))}),
@@ -134,12 +134,12 @@ async fn tokens_are_renewed_unasked_and_an_outage_longer_than_their_life_loses_n
     let topic = secured().await.topic(1).await;
     let client = client("BRIEF")
         .await
-        .tls(trusting())
         .sasl(oidc(&site))
         .use_current_runtime(true);
     let mut seen = format!("{client:?}");
-    let client = client.connect().await.unwrap();
-    eventually(PATIENCE, async || site.visits().len() > 1).await;
+    let client = connect_briefly(client).await;
+    let asked = site.visits().len();
+    eventually(PATIENCE, async || site.visits().len() > asked).await;
 
     let (producer, mut sent) = (Producer::builder(&client).build().unwrap(), 0);
     let out = producer.topic(&topic).await.unwrap();

@@ -1,13 +1,13 @@
 //! Logins and certificates that stop working for a while.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use handover::{Client, ErrorKind, Event, GroupConsumer, Message, Producer, Tls, Token};
+use handover::{Client, Error, ErrorKind, Event, GroupConsumer, Message, Producer, Tls};
 use protocol_tests::{PATIENCE, eventually, unique, within};
 
-use crate::bed::{Tokens, client, secured, token, trusting};
+use crate::bed::{client, connect_briefly, revocable, secured};
 use crate::pki;
 
 async fn next_value(member: &mut GroupConsumer) -> Vec<u8> {
@@ -19,12 +19,7 @@ async fn next_value(member: &mut GroupConsumer) -> Vec<u8> {
 }
 
 /// Writes and reads one record before `spoil`, and another that has to wait for `mend`.
-async fn outlasts(
-    client: &Client,
-    kind: ErrorKind,
-    spoil: impl AsyncFnOnce(),
-    mend: impl FnOnce(),
-) {
+async fn outlasts(client: &Client, kind: ErrorKind, spoil: impl FnOnce(), mend: impl FnOnce()) {
     let name = secured().await.topic(1).await;
     let producer = Producer::builder(client).build().unwrap();
     let topic = producer.topic(&name).await.unwrap();
@@ -33,17 +28,17 @@ async fn outlasts(
     topic.send(Message::new().value("before")).await.unwrap();
     assert_eq!(within(PATIENCE, next_value(&mut member)).await, b"before");
 
-    spoil().await;
+    let says_why = async |words: &str| {
+        let fits = |cause: &Error| cause.kind() == kind && cause.to_string().contains(words);
+        eventually(PATIENCE, async || client.health().causes().iter().any(fits)).await;
+    };
+    spoil();
+    // Health reports the member's failures once they span five seconds. By then the producer's
+    // session has ended, or its idle connection has been closed.
+    says_why("Cannot").await;
     let receipt = topic.send(Message::new().value("after")).await.unwrap();
     let trouble = async {
-        let says_why = || {
-            client
-                .health()
-                .causes()
-                .iter()
-                .any(|cause| cause.kind() == kind)
-        };
-        eventually(PATIENCE, async || says_why()).await;
+        says_why("Cannot write records").await;
         mend();
         receipt.await.unwrap();
     };
@@ -55,28 +50,9 @@ async fn outlasts(
 
 #[tokio::test]
 async fn a_producer_and_a_member_outlast_refused_logins() {
-    let (revoked, refusals) = (
-        Arc::new(AtomicBool::new(false)),
-        Arc::new(AtomicUsize::new(0)),
-    );
-    let source = Tokens({
-        let (revoked, refusals) = (revoked.clone(), refusals.clone());
-        move |_: &_| match revoked.load(SeqCst) {
-            false => Ok(token("alice", Duration::from_secs(3)).1),
-            true => {
-                refusals.fetch_add(1, SeqCst);
-                Ok(Token::new("revoked.token."))
-            }
-        }
-    });
-    let client = client("BRIEF").await.tls(trusting()).token_source(source);
-    let client = client.connect().await.unwrap();
-    let spoil = async || {
-        revoked.store(true, SeqCst);
-        eventually(PATIENCE, async || refusals.load(SeqCst) > 0).await;
-        // By now every session has ended.
-        tokio::time::sleep(Duration::from_secs(3)).await;
-    };
+    let revoked = Arc::new(AtomicBool::new(false));
+    let client = connect_briefly(client("BRIEF").await.token_source(revocable(&revoked))).await;
+    let spoil = || revoked.store(true, SeqCst);
     let mend = || revoked.store(false, SeqCst);
     outlasts(&client, ErrorKind::Authentication, spoil, mend).await;
 }
@@ -88,11 +64,7 @@ async fn a_producer_and_a_member_outlast_a_trust_file_that_is_rotated_too_early(
     let client = client.tls(Tls::new().ca_file(pki::file("early.pem")));
     let client = client.connection_max_idle(Duration::from_millis(200));
     let client = client.connect().await.unwrap();
-    let spoil = async || {
-        pki::make("cp stranger.pem early.pem");
-        // The producer's connection falls idle and is closed.
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    };
+    let spoil = || pki::make("cp stranger.pem early.pem");
     let mend = || pki::make("cp ca.pem early.pem");
     outlasts(&client, ErrorKind::Tls, spoil, mend).await;
 }

@@ -10,7 +10,7 @@ use handover::{
 };
 use protocol_tests::{PATIENCE, eventually_some, within};
 
-use crate::bed::{PASSWORD, Tokens, client, local, secured, token, trusting};
+use crate::bed::{PASSWORD, client, connect_briefly, local, revocable, secured, trusting};
 
 const PAST_A_SESSION: Duration = Duration::from_millis(3500);
 
@@ -99,21 +99,8 @@ async fn sessions_are_renewed_under_load_and_between_long_polls() {
 #[tokio::test]
 async fn an_idle_connection_renews_with_a_fresh_token_until_that_is_refused() {
     let revoked = Arc::new(AtomicBool::new(false));
-    let source = Tokens({
-        let revoked = revoked.clone();
-        move |_: &_| match revoked.load(SeqCst) {
-            false => Ok(token("alice", Duration::from_secs(3)).1),
-            true => Ok(handover::Token::new("revoked.token.")),
-        }
-    });
-    let client = client("BRIEF")
-        .await
-        .tls(trusting())
-        .token_source(source)
-        .api_timeout(Duration::from_secs(8))
-        .connect()
-        .await
-        .unwrap();
+    let client = client("BRIEF").await.token_source(revocable(&revoked));
+    let client = connect_briefly(client.api_timeout(Duration::from_secs(8))).await;
     let admin = Admin::new(&client);
 
     let before = client.stats();

@@ -178,20 +178,25 @@ async fn new_connections_use_rotated_certificates() {
         .await
         .tls(tls)
         .api_timeout(Duration::from_secs(8))
-        .connection_max_idle(Duration::from_millis(200));
-    let admin = Admin::new(&brief.connect().await.unwrap());
-    let refused_once_idle = async || {
-        tokio::time::sleep(Duration::from_millis(400)).await;
-        admin
-            .list_topics()
-            .await
-            .is_err_and(|e| e.kind() == ErrorKind::Tls)
-    };
+        .connection_max_idle(Duration::from_millis(150));
+    let brief = brief.connect().await.unwrap();
+    let admin = Admin::new(&brief);
 
+    // The pauses between tries grow until the connection falls idle in one.
     pki::make("echo half-written >rotating.pem");
-    assert!(!refused_once_idle().await);
+    let opened = brief.stats().connections_opened();
+    eventually(PATIENCE, async || {
+        let has_reconnected = brief.stats().connections_opened() > opened;
+        admin.list_topics().await.unwrap();
+        has_reconnected
+    })
+    .await;
     pki::make("cp stranger.pem rotating.pem");
-    eventually(PATIENCE, refused_once_idle).await;
+    eventually(PATIENCE, async || {
+        let listed = admin.list_topics().await;
+        listed.is_err_and(|e| e.kind() == ErrorKind::Tls)
+    })
+    .await;
     pki::make("cp ca.pem rotating.pem");
     admin.list_topics().await.unwrap();
 }
