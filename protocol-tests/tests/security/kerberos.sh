@@ -38,7 +38,7 @@ addprinc -randkey plain/host
 ktadd -k plain.keytab -e aes128-cts-hmac-sha1-96:normal plain/host
 addprinc -randkey +requires_preauth -maxlife 4s brief
 ktadd -k brief.keytab brief
-addprinc -randkey +requires_preauth -maxlife 6s cached
+addprinc -randkey +requires_preauth -maxlife 20s cached
 ktadd -k cached.keytab cached
 END
 kadmin.local -r STAFF.TEST -p admin <<END

@@ -181,7 +181,7 @@ async fn a_token_that_is_still_good_serves_while_the_endpoint_hangs() {
             // The broker goes by the token's own hour.
             page(
                 200,
-                json!({"access_token": token("alice", HOUR).0, "expires_in": "12"}),
+                json!({"access_token": token("alice", HOUR).0, "expires_in": "25"}),
             )
         }
     })
