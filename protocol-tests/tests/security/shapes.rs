@@ -264,12 +264,13 @@ impl Attempt<'_> {
     }
 }
 
-#[tokio::test]
-async fn brokers_certificates_get_the_verdicts_of_java_and_librdkafka() {
+/// Each case is a listener, the trusted file, the client's own file if it has one, and the verdicts.
+async fn assert_verdicts<'a>(
+    cases: impl IntoIterator<Item = (&'a str, &'a str, Option<&'a str>, Peers, &'a str)>,
+) {
     let kafka = KAFKA.get().await;
     let (topic, mut surprises) = (kafka.topic(1).await, Vec::new());
-    for &(listener, trust, peers, words) in BROKERS {
-        let identity = None;
+    for (listener, trust, identity, peers, words) in cases {
         let attempt = Attempt {
             kafka,
             listener,
@@ -282,20 +283,19 @@ async fn brokers_certificates_get_the_verdicts_of_java_and_librdkafka() {
 }
 
 #[tokio::test]
+async fn brokers_certificates_get_the_verdicts_of_java_and_librdkafka() {
+    let cases = BROKERS
+        .iter()
+        .map(|&(at, trust, peers, words)| (at, trust, None, peers, words));
+    assert_verdicts(cases).await;
+}
+
+#[tokio::test]
 async fn clients_keys_get_the_verdicts_of_java_and_librdkafka() {
-    let kafka = KAFKA.get().await;
-    let (topic, mut surprises) = (kafka.topic(1).await, Vec::new());
-    for &(listener, identity, peers, words) in CLIENTS {
-        let (trust, identity) = ("ca.pem", Some(identity));
-        let attempt = Attempt {
-            kafka,
-            listener,
-            trust,
-            identity,
-        };
-        surprises.extend(attempt.surprise(&topic, peers, words).await);
-    }
-    assert!(surprises.is_empty(), "{}", surprises.join("\n"));
+    let cases = CLIENTS
+        .iter()
+        .map(|&(at, own, peers, words)| (at, "ca.pem", Some(own), peers, words));
+    assert_verdicts(cases).await;
 }
 
 /// The peers are left out, since they would look these names up in the DNS.
