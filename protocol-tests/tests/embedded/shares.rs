@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use handover::testing::Cluster;
 use handover::{
     Acquired, Admin, Client, ConfigResource, ErrorCode, ErrorKind, Message, ShareConsumer,
     ShareEvent, TopicPartition, Verdict,
 };
-use protocol_tests::{PATIENCE, eventually, unique};
+use protocol_tests::{PATIENCE, eventually, unique, within};
 
 use crate::bed::{Bed, on_both, text, write, write_all};
 use crate::transactions::begin;
@@ -171,10 +172,7 @@ async fn a_commit_ends_when_the_lock_of_a_released_record_runs_out() {
     // The driver shares this thread, so it finds the release and the end of the lock together.
     std::thread::sleep(Duration::from_millis(1100));
     records.release();
-    // A `timeout` would poll the commit once more, and hide that nothing woke it.
-    tokio::select! {
-        biased;
-        () = tokio::time::sleep(PATIENCE) => panic!("the commit was never woken"),
-        committed = member.commit() => committed.unwrap(),
-    }
+    // With a waker of its own, the commit is polled again only if the driver wakes it.
+    let mut commit = FuturesUnordered::from_iter([member.commit()]);
+    within(PATIENCE, commit.next()).await.unwrap().unwrap();
 }
