@@ -139,11 +139,15 @@ async fn a_member_reports_a_forbidden_topic_once_reads_the_rest_and_reads_it_whe
                 }
             }
             if count == 1 {
+                assert_eq!(errors.len(), 1, "{errors:?}");
                 allow(READ, TOPIC, &hidden).await;
             }
         }
-        assert_eq!(errors.len(), 1, "{errors:?}");
-        assert_refused(async { errors.remove(0) }, "topic", &hidden).await;
+        // While the ACL spreads, one broker can show the topic and the other still refuse it.
+        assert!(errors.len() <= 2, "{errors:?}");
+        for error in errors {
+            assert_refused(async { error }, "topic", &hidden).await;
+        }
         assert_eq!(read, [open, hidden]);
         member.close(PATIENCE).await.unwrap();
     }
