@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use handover::{ErrorCode, ErrorKind};
+use handover::{Admin, ErrorCode, ErrorKind, TopicPartition};
 use kafka_protocol::messages::{
     ShareAcknowledgeRequest, ShareAcknowledgeResponse, ShareFetchRequest,
     ShareGroupHeartbeatRequest, ShareGroupHeartbeatResponse,
@@ -141,4 +141,20 @@ async fn close_keeps_its_deadline_when_the_broker_is_silent() {
     assert_eq!(error.kind(), ErrorKind::AcknowledgementLost);
     drop(silence);
     assert_eq!(accept(&mut bed.member(), 2).await[1..], once(1..2));
+}
+
+#[tokio::test]
+async fn a_group_that_was_away_for_longer_than_retention_goes_on_with_what_is_left() {
+    let bed = Bed::new(1).await;
+    bed.write(0, 0..3).await;
+    let mut member = bed.member();
+    assert_eq!(accept(&mut member, 3).await, once(0..3));
+    member.close(CLOSE).await.unwrap();
+    bed.write(0, 3..10).await;
+    let (admin, partition) = (Admin::new(&bed.client), TopicPartition::new(&*bed.topic, 0));
+    admin.delete_records(&partition, 6).await.unwrap();
+    let mut member = bed.member();
+    assert_eq!(accept(&mut member, 4).await, once(6..10));
+    member.close(CLOSE).await.unwrap();
+    bed.await_drained().await;
 }
