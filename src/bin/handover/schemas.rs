@@ -9,7 +9,6 @@ use handover::registry::{Encoded, Registry, Schema, SchemaCodec, SchemaKind};
 use handover::{Client, ErrorKind, Field, Properties, Record};
 
 use crate::console::Exit;
-use crate::settings;
 
 const MAX_SCHEMA_MIB: u64 = 16;
 
@@ -85,7 +84,7 @@ impl Formats {
         if let Some(url) = &self.registry {
             properties.set(KEY, url);
         }
-        match self.formats.is_empty() || settings::value(properties, KEY).is_some() {
+        match self.formats.is_empty() || properties.get(KEY).is_some_and(|url| !url.is_empty()) {
             true => Ok(()),
             false => Err(Exit::Usage(format!(
                 "-s needs a registry; give -r URL, or set {KEY}"

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 
 use super::dialect::Dialect;
 use super::keys::{self, Effect, Guess};
-use super::security::{HOST_NAME_CHECK, InUse};
+use super::security::{HOST_NAME_CHECK, InUse, VERIFICATION};
 use super::{Entry, Properties};
-use crate::base::error::Error;
+use crate::base::error::{Error, Result};
+use crate::config::Tls;
 
 pub(super) struct Review {
     /// One entry for each setting that asks for something. Nothing else reaches a connection.
@@ -71,9 +72,23 @@ pub(super) fn review(properties: &Properties) -> Review {
     review
 }
 
+impl Properties {
+    /// Reviews the TLS keys among these, which are for a service other than Kafka.
+    pub(super) fn review_tls(&self) -> Review {
+        let mut keys =
+            self.renamed(|key| (key.starts_with("ssl.") || key == VERIFICATION).then_some(key));
+        review(keys.set("security.protocol", "SSL"))
+    }
+
+    /// The TLS settings of such a service.
+    pub(super) fn service_tls(&self) -> Result<Tls> {
+        self.review_tls().accepted()?.tls()
+    }
+}
+
 impl Review {
     /// The entries in force, or the first error.
-    pub fn accepted(self) -> Result<Properties, Error> {
+    pub fn accepted(self) -> Result<Properties> {
         self.errors
             .into_iter()
             .next()

@@ -1,7 +1,6 @@
 //! Reads the keys of the security protocol and of [`Tls`], which only make sense together.
 
 use super::dialect::Dialect;
-use super::review::{Review, review};
 use super::values::{Value, addresses, choice, flag, list};
 use super::{Entry, Properties, keys};
 use crate::base::error::{Error, Result};
@@ -45,7 +44,7 @@ const PROTOCOLS: [(&str, Protocol); 4] = [
 ];
 
 pub(super) const HOST_NAME_CHECK: &str = "ssl.endpoint.identification.algorithm";
-const VERIFICATION: &str = "enable.ssl.certificate.verification";
+pub(super) const VERIFICATION: &str = "enable.ssl.certificate.verification";
 
 pub(super) fn apply(properties: &Properties, client: &mut ClientSettings) -> Result<()> {
     let protocol;
@@ -170,19 +169,7 @@ impl Properties {
         Ok((protocol.unwrap_or_default(), addresses.join(",")))
     }
 
-    /// Reviews the TLS keys among these, which are for a service other than Kafka.
-    pub(super) fn review_tls(&self) -> Review {
-        let mut keys =
-            self.renamed(|key| (key.starts_with("ssl.") || key == VERIFICATION).then_some(key));
-        review(keys.set("security.protocol", "SSL"))
-    }
-
-    /// The TLS settings of such a service.
-    pub(super) fn service_tls(&self) -> Result<Tls> {
-        self.review_tls().accepted()?.tls()
-    }
-
-    fn tls(&self) -> Result<Tls> {
+    pub(super) fn tls(&self) -> Result<Tls> {
         for store in ["ssl.truststore", "ssl.keystore"] {
             if self.given(&format!("{store}.location")).is_some() {
                 // The content decides, as in Java, where a "JKS" store is often PKCS#12.
