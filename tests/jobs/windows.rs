@@ -1,5 +1,7 @@
 use handover::block_on;
-use handover::stream::{Binary, Inner, Job, Outer, TimeDomain, Trigger, Window, Windows};
+use handover::stream::{
+    Binary, Inner, Job, Outer, TestDriver, Text, TimeDomain, Trigger, Window, Windows,
+};
 
 use crate::bench::{
     Event, Input, SEEDS, assert_same, by_key, driver, job, ms, open_windows, out, run,
@@ -320,6 +322,40 @@ fn a_window_closes_exactly_when_the_watermark_reaches_its_last_moment() {
             .unwrap(),
         [window]
     );
+}
+
+#[test]
+fn the_driver_shows_open_sessions_and_never_an_empty_store_of_the_wrong_kind() {
+    let job = Job::new("job");
+    let keyed = |name| {
+        job.source(name, Text)
+            .kafka_time(ms(0))
+            .key_by(&format!("by-{name}"), String::clone)
+    };
+    for (name, windows) in [
+        ("a", Windows::sessions(ms(60))),
+        ("b", Windows::tumbling(ms(60))),
+    ] {
+        let counts = keyed(name)
+            .window(&format!("{name}-counts"), windows)
+            .count();
+        counts.map(|window| window.key).sink("out", Text);
+    }
+    keyed("c").count("rows").sink("rows", Text, Binary::new());
+    let mut driver = TestDriver::new(job).unwrap();
+    driver
+        .send("a", handover::Message::new().value("ada").timestamp(10))
+        .unwrap();
+    block_on(driver.advance_event_time(20)).unwrap();
+    let session = Window {
+        key: "ada".to_owned(),
+        start: 10,
+        end: 70,
+        value: 1_u64,
+    };
+    assert_eq!(driver.open_windows("a-counts").unwrap(), [session]);
+    driver.open_windows::<String, u64>("rows").unwrap_err();
+    driver.state::<String, u64>("b-counts").unwrap_err();
 }
 
 /// The most entries that each step has at any of many moments. Keys never come back.

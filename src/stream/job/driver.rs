@@ -11,7 +11,7 @@ use super::api::Window;
 use super::codec::Codec;
 use super::data::Data;
 use super::definition::Job;
-use super::run::{BadRecords, DATA, TIME_LIMIT, WINDOWS, with_cures};
+use super::run::{BadRecords, DATA, Form, TIME_LIMIT, WINDOWS, with_cures};
 use super::stats::JobStats;
 use crate::actors::produce::Message;
 use crate::base::error::{BoxError, Error, Result};
@@ -163,6 +163,11 @@ impl TestDriver {
     /// The rows of a table or a running aggregate, or the states of a process step, in the order of
     /// their keys' bytes. For sessions `S` is a tuple of the start, the end and the result so far.
     pub fn state<K: Data, S: Data>(&mut self, step: &str) -> Result<Vec<(K, S)>> {
+        if let Some(Form::Windows { .. }) = self.form(step)? {
+            return Err(Error::usage(format!(
+                "step `{step}` keeps windows; use `open_windows`"
+            )));
+        }
         let entries = self
             .entries(step)?
             .into_iter()
@@ -175,15 +180,27 @@ impl TestDriver {
         })
     }
 
-    /// The open windows of a tumbling or hopping step, by start and then key, with their results so
+    /// The open windows or sessions of a window step, by start and then key, with their results so
     /// far. Those leave out records that are still waiting for the watermark.
     pub fn open_windows<K: Data, V: Data>(&mut self, step: &str) -> Result<Vec<Window<K, V>>> {
-        let length = self
-            .world
-            .step(step)?
-            .operator
-            .windows()
-            .map_or(0, |(size, _)| size);
+        let length = match self.form(step)? {
+            Some(Form::Windows { size }) => size,
+            Some(Form::Sessions) => {
+                let session = |(key, (start, end, value))| Window {
+                    key,
+                    start,
+                    end,
+                    value,
+                };
+                let mut sessions = Vec::from_iter(self.state(step)?.into_iter().map(session));
+                sessions.sort_by_key(|it| it.start);
+                return Ok(sessions);
+            }
+            _ => {
+                let message = format!("step `{step}` is no window step; use `state` or `entries`");
+                return Err(Error::usage(message));
+            }
+        };
         let entries = self
             .entries(step)?
             .into_iter()
@@ -202,6 +219,10 @@ impl TestDriver {
         windows.map_err(|why: BoxError| {
             Error::application(why).context(format_args!("the windows of `{step}`"))
         })
+    }
+
+    fn form(&self, step: &str) -> Result<Option<Form>> {
+        Ok(self.world.step(step)?.contents.as_ref().map(|it| it.form))
     }
 
     /// All that a step has stored in all tasks, as bytes in order, with its timers and waiting records.
