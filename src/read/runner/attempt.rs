@@ -97,7 +97,7 @@ impl Policy {
         let attempts = work.attempts;
         let failure = match &self.dead_letters {
             None => {
-                why.advise("fix that, raise `retries`, or set `dead_letters` to go on without it")
+                why.advise("fix that, allow more attempts with `retries` and `retry_if`, or set `dead_letters` to go on without it")
             }
             Some(letters) => match letters.write(&work.record, attempts, &why).await {
                 Ok(()) => {

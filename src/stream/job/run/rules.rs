@@ -104,7 +104,7 @@ impl Fault {
     pub fn late(time: i64) -> Self {
         Self::Bad(
             Reason::Late,
-            format!("its time {time} is behind results that are final; raise the source's disorder, or `idle_timeout` if its partition was quiet").into(),
+            format!("its time {time} is too far behind the watermark; raise the source's disorder, a window's `allowed_lateness`, or `idle_timeout` if its partition was quiet").into(),
         )
     }
 }
