@@ -112,7 +112,13 @@ pub fn read(mut data: &[u8]) {
         let again = restored.checkpoint().expect("it has a position");
         assert_eq!(again.offset(), checkpoint.offset());
         // Leads that did not fit come back as zeros, which may fit.
-        let added = again.metadata().strip_prefix(checkpoint.metadata());
-        assert_eq!(added.map(|leads| leads.trim_matches(['0', ','])), Some(""));
+        let fields = |at: &Checkpoint| {
+            let mut fields = Vec::from_iter(at.metadata().split(';').map(String::from));
+            if fields[7].split(',').all(|lead| lead == "0") {
+                fields[7].clear();
+            }
+            fields
+        };
+        assert_eq!(fields(&again), fields(&checkpoint));
     }
 }
