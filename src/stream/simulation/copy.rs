@@ -167,6 +167,8 @@ impl Copy {
     fn fence(&mut self, kafka: &mut Kafka, now: Instant) {
         kafka.expel(self.id, now);
         kafka.members[self.id] = false;
+        // As in the real member, a revocation ends with its assignment and cannot release the next.
+        self.leaving.clear();
         kafka.notices[self.id].push_back(Event::Lost(Vec::new()));
         self.timed_out = true;
     }
