@@ -5,6 +5,7 @@ pub(crate) mod error;
 pub(crate) mod health;
 pub(crate) mod pattern;
 pub(crate) mod placement;
+pub(crate) mod room;
 pub(crate) mod runtime;
 pub(crate) mod stats;
 pub(crate) mod stored;

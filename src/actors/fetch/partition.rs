@@ -11,6 +11,7 @@ use super::event::{Event, ResetCause};
 use super::gauge::Gauge;
 use super::message::{Assignment, Bounds, Item};
 use crate::base::error::Result;
+use crate::base::room::enqueue;
 use crate::base::types::{Start, Stop, TopicPartition};
 use crate::protocol::record::{Batch, Decoder};
 
@@ -198,7 +199,7 @@ impl Partition {
             }
             _ => {}
         }
-        self.items.push_back(item);
+        enqueue(&mut self.items, item);
         true
     }
 

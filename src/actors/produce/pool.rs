@@ -135,8 +135,11 @@ impl Pool {
     /// Returns the idle buffers to the allocator.
     pub fn trim(&self) {
         let mut state = self.state.lock();
-        state.shelves.clear();
+        let idle = std::mem::take(&mut state.shelves);
         state.idle = 0;
+        // Senders need the lock, and freeing megabytes takes a while.
+        drop(state);
+        drop(idle);
     }
 }
 

@@ -15,6 +15,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use crate::base::room::enqueue;
 use crate::protocol::record::Stamp;
 
 #[cfg(test)]
@@ -124,7 +125,7 @@ impl<T> Pipeline<T> {
 
     pub fn push(&mut self, records: i32, batch: T) -> Ticket {
         let ticket = self.ticket();
-        self.queue.push_back(Entry {
+        let entry = Entry {
             ticket,
             batch,
             records,
@@ -133,7 +134,8 @@ impl<T> Pipeline<T> {
             maybe_written: false,
             misplaced: false,
             shortened: false,
-        });
+        };
+        enqueue(&mut self.queue, entry);
         ticket
     }
 

@@ -9,17 +9,22 @@ use lz4_flex::block::DecompressError;
 use super::compress::{LZ4_MAGIC, LZ4_STORED, XERIAL_HEADER};
 use super::output::{Output, Unreadable};
 use super::zstd;
+use crate::base::room::less_room;
 use crate::base::types::Compression;
 
 /// An application often still holds one batch while it asks for the next.
 const BUFFERS: usize = 2;
 /// A buffer that one unusual batch blew up is not worth keeping.
 const LARGEST_KEPT: usize = 16 << 20;
+/// Nor is one that was far too large for this many batches in a row. Growing it again is too slow
+/// to risk for fewer.
+const ROOMY_USES: u8 = 64;
 
 pub(super) struct Decompressor {
     cap: usize,
     /// Each is lent to the batches made from it, and free again when they are gone.
     buffers: Vec<Arc<Vec<u8>>>,
+    roomy_uses: u8,
     zstd: Option<Box<zstd::Inflater>>,
 }
 
@@ -28,6 +33,7 @@ impl Decompressor {
         Self {
             cap,
             buffers: Vec::new(),
+            roomy_uses: 0,
             zstd: None,
         }
     }
@@ -36,7 +42,8 @@ impl Decompressor {
         let free = self.buffers.iter().position(|b| Arc::strong_count(b) == 1);
         let mut buffer = free.map_or_else(Arc::default, |at| self.buffers.remove(at));
         let mut out = Output::new(Arc::make_mut(&mut buffer), self.cap);
-        out.reserve(input.len().saturating_mul(4).min(self.cap).min(4 << 20))?;
+        let guess = input.len().saturating_mul(4).min(self.cap).min(4 << 20);
+        out.reserve(guess)?;
         match codec {
             Compression::None => out.put(input),
             Compression::Gzip => gzip(input, &mut out),
@@ -49,7 +56,11 @@ impl Decompressor {
             }
         }?;
         let len = out.len;
-        if buffer.len() <= LARGEST_KEPT {
+        let is_roomy = less_room::<u8>(len.max(guess), buffer.len()).is_some();
+        self.roomy_uses = if is_roomy { self.roomy_uses + 1 } else { 0 };
+        if self.roomy_uses == ROOMY_USES {
+            (self.buffers, self.roomy_uses) = Default::default();
+        } else if buffer.len() <= LARGEST_KEPT {
             if self.buffers.len() == BUFFERS {
                 self.buffers.remove(0);
             }

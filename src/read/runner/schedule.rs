@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::time::Instant;
 
+use crate::base::room::{enqueue, less_room};
 use crate::base::types::TopicPartition;
 
 /// Which records a [`Runner`](super::Runner) handles one after another.
@@ -97,6 +98,12 @@ impl<T> Schedule<T> {
     }
 
     pub fn push(&mut self, partition: &TopicPartition, line: Option<u64>, item: T) {
+        // An empty map shrinks without hashing anything.
+        if self.lines.is_empty()
+            && let Some(room) = less_room::<(Line, VecDeque<T>)>(1, self.lines.capacity())
+        {
+            self.lines.shrink_to(room);
+        }
         self.serial += 1;
         let turn = Turn {
             item,
@@ -107,7 +114,7 @@ impl<T> Schedule<T> {
             is_gap: false,
         };
         let state = self.partitions.entry(partition.clone());
-        state.or_insert_with(Partition::new).outside.push_back(turn);
+        enqueue(&mut state.or_insert_with(Partition::new).outside, turn);
         self.let_in(partition, false);
     }
 

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use super::Engine;
 use crate::actors::produce::{Message, Packed, Topic};
 use crate::base::error::Result;
+use crate::base::room::reuse;
 
-/// A burst does not keep its memory for good.
+/// The most that a burst keeps, even if nothing follows it.
 const KEPT_BYTES: usize = 256 << 10;
 
 #[derive(Debug, Default)]
@@ -91,9 +92,9 @@ impl Staged {
 
     #[inline]
     pub fn clear(&mut self) {
-        self.messages.clear();
+        reuse(&mut self.messages);
         self.messages.shrink_to(KEPT_BYTES / size_of::<Packed>());
-        self.bytes.clear();
+        reuse(&mut self.bytes);
         self.bytes.shrink_to(KEPT_BYTES);
         (self.sent, self.bundled) = (0, 0);
     }

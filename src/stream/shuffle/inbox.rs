@@ -27,6 +27,7 @@ use super::merge::{Merge, Unusable};
 use super::records::ShuffleBatch;
 use super::topic::ShuffleTopic;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::room::enqueue;
 use crate::base::types::{Checkpoint, TopicPartition};
 use crate::protocol::record::{Batch, Record};
 use crate::read::feed::Ends;
@@ -151,7 +152,7 @@ impl Inbox {
 
     pub fn push(&mut self, batch: Batch) {
         self.beyond_queue = None;
-        self.queue.push_back(batch);
+        enqueue(&mut self.queue, batch);
     }
 
     /// Notes that the partition's position moved with no records.

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::room::enqueue;
 use crate::base::types::{Checkpoint, TopicPartition};
 use crate::protocol::record::{Batch, RecordTime};
 use crate::read::feed::Ends;
@@ -120,7 +121,7 @@ impl Plain {
                     |last| matches!(last, Arrival::Time(at, _) if at.watermark != END_OF_TIME),
                 );
             }
-            arrivals.push_back(arrival);
+            enqueue(arrivals, arrival);
         }
     }
 

@@ -37,8 +37,8 @@ use crate::client::backoff::Backoff;
 use crate::client::cluster::Cluster;
 use crate::protocol::record::Sealed;
 
-/// Idle buffers go back to the allocator after this long without records.
-const BUFFER_IDLE: Duration = Duration::from_secs(5);
+/// Idle buffers go back to the allocator this often, or a trickle would keep those of a backlog.
+const TRIM_EVERY: Duration = Duration::from_secs(5);
 
 pub(super) struct Sender {
     shared: Arc<Shared>,
@@ -282,11 +282,9 @@ impl Sender {
                 }
             }
         }
-        if self
-            .trim_at
-            .take_if(|at| *at <= now && self.active.is_empty())
-            .is_some()
-        {
+        if self.trim_at.is_some_and(|at| at <= now) {
+            // Buffers that are in use come back later.
+            self.trim_at = (!self.active.is_empty()).then(|| now + TRIM_EVERY);
             self.shared.pool.trim();
             self.workshop.trim();
         }
@@ -417,7 +415,7 @@ impl Sender {
                 failures: 0,
             };
             self.arrivals += 1;
-            self.trim_at = Some(filled.opened + BUFFER_IDLE);
+            self.trim_at.get_or_insert(filled.opened + TRIM_EVERY);
             let ticket = self
                 .partition(index)
                 .pipeline

@@ -48,9 +48,10 @@ pub(super) struct Part {
 
 #[derive(Default)]
 pub(super) struct Stretch {
-    /// Each with what it has for the shuffles.
-    parts: Vec<(Part, Parked)>,
-    spare: Vec<Parked>,
+    /// Each with the end of its records in `deferred`.
+    parts: Vec<(Part, usize)>,
+    /// What they have for the shuffles.
+    deferred: Parked,
     local: Local,
     output: Output,
     took: Duration,
@@ -91,6 +92,12 @@ impl Relay {
     pub fn push(&mut self, part: Part) {
         self.waiting_records += part.batch.len();
         self.waiting.push_back(part);
+    }
+
+    /// Gives back some of a backlog's buffers. It is for each batch that did not come here.
+    pub fn rest(&mut self) {
+        self.spare.pop();
+        self.waiting.shrink_to_fit();
     }
 
     /// Forgets all input. Workers finish what they have begun, and nobody takes it.
@@ -141,19 +148,20 @@ impl Relay {
     pub fn take(&mut self, mut stretch: Stretch, scope: &mut Scope<'_>, engine: &mut Engine) {
         scope.local.counts.absorb(&mut stretch.local.counts);
         scope.host.output().append(&mut stretch.output.0);
-        for (Part { batch, intake, .. }, mut deferred) in stretch.parts.drain(..) {
+        let mut start = 0;
+        for (Part { batch, intake, .. }, end) in stretch.parts.drain(..) {
             let partition = batch.partition();
             let before = self.watermarks.entry(partition.clone()).or_insert(i64::MIN);
-            scope.shuffle_deferred(&deferred, *before);
+            scope.shuffle_deferred(&stretch.deferred, start..end, *before);
             *before = intake.watermark.max(*before);
             // The feed may have come to the partition's end meanwhile, which is final.
             let time = engine.feed.time_progress(partition);
             if intake.has_time && time.is_some_and(|time| time.activity != Activity::Done) {
                 engine.feed.report_watermark(partition, *before);
             }
-            deferred.clear();
-            stretch.spare.push(deferred);
+            start = end;
         }
+        stretch.deferred.clear();
         if self.is_empty() {
             self.watermarks.clear();
         }
@@ -172,8 +180,7 @@ impl Relay {
                 });
             }
             records += part.batch.len();
-            let deferred = stretch.spare.pop().unwrap_or_default();
-            stretch.parts.push((part, deferred));
+            stretch.parts.push((part, 0));
         }
         self.waiting_records -= records;
         (stretch.next, stretch.took) = Default::default();
@@ -198,8 +205,8 @@ impl Stretch {
     }
 
     fn run(&mut self, job: &Blueprint) -> Result<()> {
-        while let Some((part, deferred)) = self.parts.get_mut(self.next.0) {
-            self.local.deferred = Some(std::mem::take(deferred));
+        while let Some((part, end)) = self.parts.get_mut(self.next.0) {
+            self.local.deferred = Some(std::mem::take(&mut self.deferred));
             let scope = &mut Scope {
                 rules: &job.rules,
                 local: &mut self.local,
@@ -208,7 +215,8 @@ impl Stretch {
             let (inlet, done) = (&job.inlets[part.inlet], &mut self.next.1);
             let records = &mut part.batch.iter().skip(*done).peekable();
             self.cure = (part.intake).read_many(inlet, records, done, scope, |_| false)?;
-            *deferred = self.local.deferred.take().unwrap_or_default();
+            self.deferred = self.local.deferred.take().unwrap_or_default();
+            *end = self.deferred.count();
             if self.cure.is_some() {
                 break;
             }

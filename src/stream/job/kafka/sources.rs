@@ -162,7 +162,10 @@ impl Sources {
                     });
                     InHand::Relayed
                 }
-                false => InHand::Here(inlet, intake, 0),
+                false => {
+                    self.relay.rest();
+                    InHand::Here(inlet, intake, 0)
+                }
             });
         }
         match self.in_hand {

@@ -1,6 +1,9 @@
 //! Records that are on their way into a shuffle, in one buffer.
 
+use std::ops::Range;
+
 use super::envelope::Envelope;
+use crate::base::room::reuse;
 use crate::protocol::trace::Trace;
 
 #[derive(Default)]
@@ -71,8 +74,13 @@ impl Parked {
         self.records[number].envelope.repeats = repeats;
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (usize, Envelope<'_>)> {
-        (0..self.records.len()).map(|number| self.get(number))
+    /// The number that the next record will get.
+    pub fn count(&self) -> usize {
+        self.records.len()
+    }
+
+    pub fn range(&self, numbers: Range<usize>) -> impl Iterator<Item = (usize, Envelope<'_>)> {
+        numbers.map(|number| self.get(number))
     }
 
     /// Roughly its memory.
@@ -82,7 +90,7 @@ impl Parked {
     }
 
     pub fn clear(&mut self) {
-        self.records.clear();
-        self.bytes.clear();
+        reuse(&mut self.records);
+        reuse(&mut self.bytes);
     }
 }

@@ -2,12 +2,14 @@
 //! one key and one pane of those windows are alike, so one of them can stand for all.
 
 use std::hash::{BuildHasher, Hasher};
+use std::ops::Range;
 
 use hashbrown::hash_table::Entry;
 use hashbrown::{DefaultHashBuilder, HashTable};
 use smallvec::SmallVec;
 
 use super::Scope;
+use crate::base::room::less_room;
 use crate::stream::job::run::envelope::Envelope;
 use crate::stream::job::run::parked::Parked;
 
@@ -76,12 +78,12 @@ impl Scope<'_> {
     }
 
     /// Writes records that were made while the watermark of their partition was not known.
-    pub fn shuffle_deferred(&mut self, deferred: &Parked, watermark: i64) {
+    pub fn shuffle_deferred(&mut self, deferred: &Parked, numbers: Range<usize>, watermark: i64) {
         let earliest = match self.rules.is_timed {
             true => watermark.saturating_add(1),
             false => i64::MIN,
         };
-        for (shuffle, mut record) in deferred.iter() {
+        for (shuffle, mut record) in deferred.range(numbers) {
             record.turn = record.turn.max(earliest);
             self.shuffle(shuffle, &record);
         }
@@ -89,12 +91,17 @@ impl Scope<'_> {
 
     pub(super) fn write_combined(&mut self) {
         let mut combined = std::mem::take(&mut self.local.combined);
+        let count = combined.firsts.count();
+        let room = less_room::<Tally>(count, combined.index.capacity());
         for tally in combined.index.drain() {
             combined
                 .firsts
                 .set_repeats(tally.number as usize, tally.repeats);
         }
-        for (shuffle, first) in combined.firsts.iter() {
+        if let Some(room) = room {
+            combined.index = HashTable::with_capacity(room);
+        }
+        for (shuffle, first) in combined.firsts.range(0..count) {
             self.write_shuffled(shuffle, &first);
         }
         combined.firsts.clear();
