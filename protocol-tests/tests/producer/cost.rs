@@ -26,7 +26,9 @@ fn allocations_are_per_batch_and_never_per_record() {
     let counted = allocation_counter::measure(|| runtime.block_on(round()));
     assert!(counted.count_total < RECORDS / 100, "{counted:?}");
 
-    topic.try_send(Message::new().partition(0)).unwrap();
+    // A small batch would grow in many steps, through buffers that the pool may have just freed.
+    let large = Message::new().partition(0).value(&[7; 16 << 10]);
+    topic.try_send(large).unwrap();
     let counted = allocation_counter::measure(|| {
         for _ in 0..1000 {
             topic
