@@ -4,7 +4,8 @@ use super::values::{choice, flag};
 use super::{Entry, Properties};
 use crate::base::error::{Error, Result};
 use crate::config::{
-    Bearer, Issuer, Mechanism, Oidc, RegistryLogin, RegistrySettings, Sasl, Secret, SubjectStrategy,
+    Bearer, Issuer, Mechanism, Oidc, RegistryLogin, RegistrySettings, Sasl, Secret,
+    SubjectStrategy, Tls,
 };
 
 const PREFIX: &str = "schema.registry.";
@@ -19,11 +20,12 @@ impl Properties {
         let flawed = |entry: &Entry| Some(entry.refuse(entry.flaw?));
         keys.entries.iter().find_map(flawed).map_or(Ok(()), Err)?;
 
+        let tls = prefixed.service_tls();
+        let tls = tls.map_err(|e| e.context(format_args!("after `{PREFIX}`")))?;
         let mut settings = RegistrySettings {
             urls: prefixed.secret("url").unwrap_or_default(),
-            login: keys.registry_login(sasl, &prefixed)?,
-            tls: (prefixed.service_tls())
-                .map_err(|e| e.context(format_args!("after `{PREFIX}`")))?,
+            login: keys.registry_login(sasl, &tls)?,
+            tls,
             auto_register: keys.parsed("auto.register.schemas", flag)? != Some(false),
             normalize: keys.parsed("normalize.schemas", flag)? == Some(true),
             ..RegistrySettings::default()
@@ -77,11 +79,7 @@ impl Properties {
         found.map(Option::unwrap_or_default)
     }
 
-    fn registry_login(
-        &self,
-        sasl: Option<&Sasl>,
-        prefixed: &Self,
-    ) -> Result<Option<RegistryLogin>> {
+    fn registry_login(&self, sasl: Option<&Sasl>, tls: &Tls) -> Result<Option<RegistryLogin>> {
         let needed = |key: &str| {
             (self.secret(key))
                 .ok_or_else(|| Error::config(format!("the registry's login needs `{key}`")))
@@ -115,7 +113,7 @@ impl Properties {
             (Some("STATIC_TOKEN"), _) => token()?,
             (Some("OAUTHBEARER"), _) => RegistryLogin::Oidc(Box::new(Oidc {
                 scope: self.secret("bearer.auth.scope").map(|s| s.reveal().into()),
-                tls: prefixed.service_tls()?,
+                tls: tls.clone(),
                 ..Oidc::new(
                     needed("bearer.auth.issuer.endpoint.url")?.reveal(),
                     needed("bearer.auth.client.id")?.reveal(),

@@ -14,7 +14,6 @@ use crate::registry::format::Bundle;
 
 /// A schema has no file name, and this is what Confluent's registry calls it.
 pub(super) const ROOT: &str = "default";
-pub(super) const DEEPEST: usize = 64;
 const MOST_OPTION_PARTS: usize = 96;
 
 /// Confluent's registry knows these, so schemas import them with no reference.

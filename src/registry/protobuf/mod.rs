@@ -19,6 +19,8 @@ use crate::protocol::record::{read_varint, write_varint};
 
 /// A message's position in its file, and then in each message that it is nested in.
 type Path = SmallVec<[usize; 4]>;
+/// The longest path that a record may give. A `.proto` file nests half as deep at most.
+const DEEPEST: usize = 64;
 
 pub(super) fn typed<T: Message + Default + 'static>(
     bundle: &Bundle,
@@ -196,7 +198,7 @@ fn select<'m, 'd, T>(
     let mut number = || usize::try_from(read_varint(input)?).ok();
     let path: Option<Path> = match number() {
         Some(0) => Some(smallvec![0]),
-        Some(count @ ..=files::DEEPEST) => (0..count).map(|_| number()).collect(),
+        Some(count @ ..=DEEPEST) => (0..count).map(|_| number()).collect(),
         _ => None,
     };
     let index = path.and_then(|path| messages.binary_search_by(|(it, _)| it.cmp(&path)).ok());
