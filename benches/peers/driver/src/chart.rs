@@ -27,7 +27,7 @@ pub fn svg(results: &Results) -> Result<String> {
 
 fn bar(scenario: &Scenario, row: &Row) -> Bar<'static> {
     let spread = PER_CPU.spread(scenario, row);
-    let values = spread.map(|runs| [runs.percentile(0), runs.median(), runs.percentile(100)]);
+    let values = spread.map(|runs| runs.range());
     Bar {
         label: row.client.name(),
         colour: match row.client {

@@ -1,8 +1,7 @@
 //! The results as Markdown.
 
-use std::fmt::Write;
-
 use workload::Result;
+use workload::report::{Spread, failed, grid};
 
 use crate::contender::{Client, Sample};
 use crate::scenario::{Kind, Scenario};
@@ -45,26 +44,6 @@ const TIMES: [(&str, &str); 4] = [
     ("close", "close"),
 ];
 
-/// Sorted values, at least one.
-pub struct Spread(Vec<f64>);
-
-impl Spread {
-    fn new(values: impl Iterator<Item = f64>) -> Option<Self> {
-        let mut values: Vec<_> = values.collect();
-        values.sort_by(f64::total_cmp);
-        (!values.is_empty()).then_some(Self(values))
-    }
-
-    pub fn median(&self) -> f64 {
-        self.0[(self.0.len() - 1) / 2].midpoint(self.0[self.0.len() / 2])
-    }
-
-    /// By nearest rank: 0 is the least and 100 the greatest.
-    pub fn percentile(&self, percent: usize) -> f64 {
-        self.0[(self.0.len() * percent).div_ceil(100).saturating_sub(1)]
-    }
-}
-
 impl Metric {
     /// Nothing for a row that failed.
     pub fn spread(&self, scenario: &Scenario, row: &Row) -> Option<Spread> {
@@ -75,12 +54,7 @@ impl Metric {
     fn cell(&self, scenario: &Scenario, row: &Row) -> String {
         self.spread(scenario, row)
             .map_or_else(String::new, |spread| {
-                let [median, least, most] = [
-                    spread.median(),
-                    spread.percentile(0),
-                    spread.percentile(100),
-                ]
-                .map(figure);
+                let [least, median, most] = spread.range().map(figure);
                 format!("{median} ({least}–{most})")
             })
     }
@@ -155,7 +129,7 @@ pub fn markdown(results: &Results, rounds: u16, scale: f64) -> Result<String> {
         "handover against the best peer",
         &titles,
         summary.filter(|cells: &Vec<String>| cells[1..].concat() != ""),
-    )?;
+    );
 
     let mut metrics = |heading, wanted, metrics: &[Metric]| {
         let titles: Vec<_> = ["Scenario", "Client"]
@@ -175,12 +149,12 @@ pub fn markdown(results: &Results, rounds: u16, scale: f64) -> Result<String> {
         "Throughput",
         Scenario::measures_throughput,
         &[PER_CPU, PER_SECOND, RSS, WIRE],
-    )?;
+    );
     metrics(
         "Light load",
         |scenario| matches!(scenario.kind, Kind::Latency | Kind::Idle),
         &[LOAD, RSS, WIRE],
-    )?;
+    );
 
     let timed = TIMES.into_iter().flat_map(|(series, label)| {
         rows(|scenario| {
@@ -203,7 +177,7 @@ pub fn markdown(results: &Results, rounds: u16, scale: f64) -> Result<String> {
         "Times, over all rounds together",
         &["Scenario", "Client", "p50, ms", "p99, ms", "Samples"],
         timed,
-    )?;
+    );
     Ok(out)
 }
 
@@ -216,7 +190,7 @@ fn times(row: &Row, series: &str) -> [String; 3] {
         Some(spread) => [
             format!("{:.2}", spread.median()),
             format!("{:.2}", spread.percentile(99)),
-            spread.0.len().to_string(),
+            spread.count().to_string(),
         ],
         None => ["not offered".into(), String::new(), String::new()],
     }
@@ -225,7 +199,7 @@ fn times(row: &Row, series: &str) -> [String; 3] {
 fn line(title: &str, row: &Row, cells: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut line = vec![title.into(), row.client.name().into()];
     match &row.failure {
-        Some(failure) => line.push(format!("failed: `{}`", failure.replace(['|', '`'], " "))),
+        Some(failure) => line.push(failed(failure)),
         None => line.extend(cells),
     }
     line
@@ -236,20 +210,11 @@ fn table(
     heading: &str,
     titles: &[&str],
     lines: impl Iterator<Item = Vec<String>>,
-) -> Result {
-    for (index, mut cells) in lines.enumerate() {
-        if index == 0 {
-            writeln!(
-                out,
-                "\n## {heading}\n\n| {} |\n{}|",
-                titles.join(" | "),
-                "|---".repeat(titles.len())
-            )?;
-        }
-        cells.resize(titles.len(), String::new());
-        writeln!(out, "| {} |", cells.join(" | "))?;
+) {
+    let mut lines = lines.peekable();
+    if lines.peek().is_some() {
+        *out += &format!("\n## {heading}\n\n{}", grid(titles, lines));
     }
-    Ok(())
 }
 
 /// Three significant digits, with k, M or G.

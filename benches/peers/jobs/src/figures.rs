@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use workload::Result;
+use workload::report::Spread;
 
 use crate::engines::Engine;
 use crate::run::Overtime;
@@ -65,8 +66,7 @@ impl Row {
     /// The least, the median and the most.
     pub fn spread(&self, metric: Metric) -> Option<[f64; 3]> {
         let rounds = self.rounds.as_ref().ok()?.iter();
-        let mut values = Vec::from_iter(rounds.filter_map(|run| run.get(&metric).copied()));
-        (!values.is_empty()).then(|| [0.0, 0.5, 1.0].map(|share| rank(&mut values, share)))
+        Spread::new(rounds.filter_map(|run| run.get(&metric).copied())).map(|runs| runs.range())
     }
 
     pub fn median(&self, metric: Metric) -> Option<f64> {
@@ -78,10 +78,4 @@ impl Row {
         let overtime = self.rounds.as_ref().err()?.downcast_ref::<Overtime>();
         Some(overtime.map_or("failed".into(), |over| format!("over {} s", over.seconds)))
     }
-}
-
-/// The value that this share of the others do not exceed.
-pub fn rank(values: &mut [f64], share: f64) -> f64 {
-    let place = ((values.len() - 1) as f64 * share).round() as usize;
-    *values.select_nth_unstable_by(place, f64::total_cmp).1
 }

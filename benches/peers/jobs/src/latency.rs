@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use workload::Result;
+use workload::report::Spread;
 
 use crate::expected::Expected;
-use crate::figures::{Figures, Metric, rank};
+use crate::figures::{Figures, Metric};
 use crate::input::{Feed, InputTopic, now};
 use crate::nexmark::{Auction, Bid, q20_result};
 use crate::run::{Plan, Run, Seen};
@@ -93,9 +94,10 @@ impl Load {
                 }
             }
         }
+        let millis = Spread::new(millis).ok_or("no result came")?;
         Ok(Figures::from([
-            (Metric::P50, rank(&mut millis, 0.5)),
-            (Metric::P99, rank(&mut millis, 0.99)),
+            (Metric::P50, millis.median()),
+            (Metric::P99, millis.percentile(99)),
         ]))
     }
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use workload::Result;
 use workload::chart::{Bar, Chart, OURS, Panel, THEIRS};
+use workload::report::{failed, grid};
 
 use crate::figures::{Figures, Metric, Row, Table};
 use crate::run::Overtime;
@@ -35,19 +36,6 @@ pub fn line(figures: &Figures) -> String {
     Vec::from_iter(cells).join(", ")
 }
 
-fn grid(titles: Vec<&str>, lines: impl Iterator<Item = Vec<String>>) -> String {
-    let mut out = format!(
-        "| {} |\n{}|\n",
-        titles.join(" | "),
-        "|---".repeat(titles.len())
-    );
-    for mut cells in lines {
-        cells.resize(titles.len(), String::new());
-        out += &format!("| {} |\n", cells.join(" | "));
-    }
-    out
-}
-
 fn section(table: &Table) -> String {
     let runs = table.rows.iter().flat_map(|row| &row.rounds).flatten();
     let metrics = BTreeSet::from_iter(runs.flat_map(|run| run.keys().copied()));
@@ -70,7 +58,7 @@ fn section(table: &Table) -> String {
         "\n## {}\n\n{}\n\n{}",
         table.work.title(),
         table.input,
-        grid(titles, lines)
+        grid(&titles, lines)
     )
 }
 
@@ -79,11 +67,7 @@ fn failure(row: &Row) -> Option<String> {
     if error.is::<Overtime>() {
         return Some(error.to_string());
     }
-    let text = error.to_string().replace(['|', '`'], " ");
-    Some(format!(
-        "failed: `{}`",
-        text.lines().next().unwrap_or_default()
-    ))
+    Some(failed(&error.to_string()))
 }
 
 fn summary(tables: &[Table]) -> String {
@@ -104,7 +88,7 @@ fn summary(tables: &[Table]) -> String {
     let titles = [&["Work", "Engine"][..], &COMPARED.map(|(_, title)| title)].concat();
     format!(
         "\n## handover against the best peer\n\nEach ratio is handover's figure over the lowest of the peers that finished, so less is better.\n\n{}",
-        grid(titles, lines.into_iter())
+        grid(&titles, lines)
     )
 }
 

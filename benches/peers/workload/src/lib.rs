@@ -9,6 +9,7 @@
 
 pub mod chart;
 pub mod modes;
+pub mod report;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
