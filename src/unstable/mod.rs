@@ -13,3 +13,5 @@ pub mod security;
 pub mod services;
 pub mod shuffle;
 pub mod source;
+#[cfg(feature = "disk-store")]
+pub mod store;

@@ -13,17 +13,19 @@ mod vet;
 
 use std::cell::RefCell;
 use std::ops::Bound;
+use std::path::Path;
 use std::sync::Arc;
 
 use self::gaps::Gaps;
 use self::tables::Tables;
 use self::tiers::Tiers;
+use super::budget::MemoryBudget;
 use super::changes::Changes;
 use super::engine::{Engine, Entry, Location, Storage};
 use super::keeper::Kept;
 use crate::base::error::{Error, ErrorKind, Result};
 
-/// Keeps a store on disk, with caches that the [`MemoryBudget`](super::MemoryBudget) limits. It needs a
+/// Keeps a store on disk, with caches that the [`MemoryBudget`] limits. It needs a
 /// state directory.
 #[derive(Clone, Debug)]
 pub struct OnDisk {
@@ -44,17 +46,13 @@ impl OnDisk {
         self.cache_bytes = bytes;
         self
     }
-}
 
-impl Default for OnDisk {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl Engine for OnDisk {
-    fn open(&self, location: &Location<'_>) -> Result<Box<dyn Storage>> {
-        let (directory, keeper) = (location.directory()?, location.budget.keeper());
+    pub(crate) fn open_in(
+        &self,
+        directory: &Path,
+        budget: &MemoryBudget,
+    ) -> Result<Box<dyn Storage>> {
+        let keeper = budget.keeper();
         upgrade::upgrade(directory, keeper)?;
         let tiers = Arc::new(Tiers::new(Tables::open(directory, keeper)?, keeper)?);
         keeper.add(tiers.clone()).map_err(|cause| {
@@ -66,6 +64,18 @@ impl Engine for OnDisk {
             gaps: RefCell::default(),
             cache_bytes: self.cache_bytes,
         }))
+    }
+}
+
+impl Default for OnDisk {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Engine for OnDisk {
+    fn open(&self, location: &Location<'_>) -> Result<Box<dyn Storage>> {
+        self.open_in(location.directory()?, location.budget)
     }
 }
 

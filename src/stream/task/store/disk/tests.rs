@@ -1,20 +1,10 @@
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::*;
-use crate::stream::task::store::MemoryBudget;
 
 type Model = BTreeMap<Vec<u8>, Vec<u8>>;
-
-fn open(engine: &OnDisk, directory: &Path, budget: &MemoryBudget) -> Result<Box<dyn Storage>> {
-    engine.open(&Location {
-        name: "s",
-        task: 0,
-        directory: Some(directory),
-        budget,
-    })
-}
 
 fn everything(storage: &dyn Storage) -> Result<Model> {
     let entries = storage.scan(Bound::Unbounded, Bound::Unbounded, usize::MAX)?;
@@ -47,7 +37,7 @@ fn it_is_a_map_through_saves_merges_and_reopening() {
         for round in 0..60_u8 {
             storage.take_if(|_| rng.u8(..8) == 0);
             let storage = storage.get_or_insert_with(|| {
-                let storage = open(&engine, directory.path(), &budget).unwrap();
+                let storage = engine.open_in(directory.path(), &budget).unwrap();
                 let last = round.checked_sub(1).map(|last| vec![last]);
                 assert_eq!(storage.checkpoint().unwrap(), last);
                 storage
@@ -89,7 +79,7 @@ fn it_is_a_map_through_saves_merges_and_reopening() {
 fn stores_with_ten_times_their_budget_stay_within_it_and_lose_nothing() {
     let (budget, value) = (MemoryBudget::new(8 << 20), [7; 10_000]);
     let directories = [(); 4].map(|()| tempfile::tempdir().unwrap());
-    let mut stores = (directories.each_ref()).map(|at| open(&OnDisk::new(), at.path(), &budget));
+    let mut stores = (directories.each_ref()).map(|at| OnDisk::new().open_in(at.path(), &budget));
     for round in 0..200_u32 {
         let mut changes = Changes::default();
         (0..40).for_each(|n| changes.set(&(n * 200 + round).to_be_bytes(), Some(&value)));
@@ -112,7 +102,9 @@ fn two_runs(directory: &Path) -> Model {
         ("first", Some("old"), Some("old")),
         ("second", Some("new"), None),
     ] {
-        let mut storage = open(&OnDisk::new(), directory, &MemoryBudget::default()).unwrap();
+        let mut storage = OnDisk::new()
+            .open_in(directory, &MemoryBudget::default())
+            .unwrap();
         let mut changes = Changes::default();
         changes.set(b"a", a.map(str::as_bytes));
         changes.set(b"b", b.map(str::as_bytes));
@@ -132,7 +124,9 @@ fn the_files_of_the_first_layout_are_read() {
         fs::create_dir_all(copy.parent().unwrap()).unwrap();
         fs::copy(file, copy).unwrap();
     }
-    let storage = open(&OnDisk::new(), directory.path(), &MemoryBudget::default()).unwrap();
+    let storage = OnDisk::new()
+        .open_in(directory.path(), &MemoryBudget::default())
+        .unwrap();
     assert_eq!(storage.checkpoint().unwrap().unwrap(), b"third");
     assert_eq!(storage.get(&long).unwrap().unwrap(), b"long");
     let expected = [
@@ -149,7 +143,7 @@ fn no_damage_to_any_file_gives_a_wrong_answer() {
     let directory = tempfile::tempdir().unwrap();
     let model = two_runs(directory.path());
     let read = || {
-        let storage = open(&OnDisk::new(), directory.path(), &MemoryBudget::default())?;
+        let storage = OnDisk::new().open_in(directory.path(), &MemoryBudget::default())?;
         let answers = (
             storage.checkpoint()?,
             storage.get(b"a")?,
@@ -207,7 +201,9 @@ fn half_a_table_that_a_crash_left_is_no_damage() {
     let tables = directory.path().join(tables::FOLDER).join("tables");
     fs::write(tables.join("2"), [1; 100]).unwrap();
     fs::write(tables.join("3"), []).unwrap();
-    let storage = open(&OnDisk::new(), directory.path(), &MemoryBudget::default()).unwrap();
+    let storage = OnDisk::new()
+        .open_in(directory.path(), &MemoryBudget::default())
+        .unwrap();
     assert_eq!(everything(&*storage).unwrap(), model);
 }
 
@@ -215,7 +211,9 @@ fn half_a_table_that_a_crash_left_is_no_damage() {
 fn a_failed_save_is_named_by_the_next_write_and_reads_go_on() {
     let directory = tempfile::tempdir().unwrap();
     let engine = OnDisk::new().cache_bytes(0);
-    let mut storage = open(&engine, directory.path(), &MemoryBudget::default()).unwrap();
+    let mut storage = engine
+        .open_in(directory.path(), &MemoryBudget::default())
+        .unwrap();
     fs::write(directory.path().join(tables::FOLDER), "in the way").unwrap();
     let mut changes = Changes::default();
     changes.set(b"key", Some(b"value"));
@@ -241,7 +239,7 @@ fn a_full_disk_is_named_and_is_not_damage() {
 #[test]
 fn a_shared_handle_scans_past_any_number_of_deletions_and_fails_once_the_store_is_closed() {
     let (directory, budget) = (tempfile::tempdir().unwrap(), MemoryBudget::default());
-    let mut storage = open(&OnDisk::new(), directory.path(), &budget).unwrap();
+    let mut storage = OnDisk::new().open_in(directory.path(), &budget).unwrap();
     let (mut old, mut new) = (Changes::default(), Changes::default());
     for key in 0..3000_u16 {
         old.set(&key.to_be_bytes(), Some(b"old"));
