@@ -33,6 +33,10 @@ struct Options {
     /// How long to run.
     #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u64).range(6..=10_000))]
     minutes: u64,
+    /// How many arenas glibc may use in the watched process, or 0 for its default. Each keeps its own
+    /// peak resident, so with several, resident memory creeps up as threads come and go.
+    #[arg(long, default_value_t = 1)]
+    arenas: u16,
     /// Be the watched process, on these brokers.
     #[arg(long, hide = true)]
     work: Option<String>,
@@ -42,17 +46,18 @@ struct Options {
 async fn main() -> ExitCode {
     let options = Options::parse();
     let Some(bootstrap) = options.work else {
-        return watch(Duration::from_secs(options.minutes * 60)).await;
+        return watch(Duration::from_secs(options.minutes * 60), options.arenas).await;
     };
     let Err(error) = work(&bootstrap).await;
     eprintln!("{error}");
     ExitCode::FAILURE
 }
 
-async fn watch(duration: Duration) -> ExitCode {
+async fn watch(duration: Duration, arenas: u16) -> ExitCode {
     let kafka = Cluster::builder().start().await;
     kafka.create_topic(TOPIC, 4, &[]).await;
     let mut command = Command::new(std::env::current_exe().expect("this program"));
+    command.env("MALLOC_ARENA_MAX", arenas.to_string());
     let worker = Process::spawn(command.args(["--work", &kafka.direct_bootstrap()]));
     println!(
         "| Minutes | Resident, KiB | Allocated, KiB | Threads | Open files | Records read |\n|---|---|---|---|---|---|"
