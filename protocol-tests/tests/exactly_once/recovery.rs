@@ -226,6 +226,11 @@ async fn failures_in_a_transaction_are_cured_by_rewinding(protocol: GroupProtoco
             true,
         ),
         (
+            ApiKey::TxnOffsetCommit,
+            Fault::Reject(ErrorCode::GROUP_ID_NOT_FOUND),
+            true,
+        ),
+        (
             ApiKey::EndTxn,
             Fault::Reject(ErrorCode::PRODUCER_FENCED),
             true,

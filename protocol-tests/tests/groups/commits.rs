@@ -7,6 +7,7 @@ use handover::{
     Ack, Admin, Checkpoint, ErrorCode, ErrorKind, Event, GroupConsumer, GroupProtocol, OffsetReset,
     Start, Stop,
 };
+use kafka_protocol::messages::OffsetCommitRequest;
 use protocol_tests::proxy::{ApiKey, Fault};
 use protocol_tests::{PATIENCE, eventually, handover_cli, within};
 
@@ -24,6 +25,7 @@ under_both_protocols! {
     a_late_ack_or_commit_cannot_rewind_a_partition_that_came_back,
     a_failed_offset_lookup_is_never_taken_for_no_offset,
     a_commit_is_retried_in_order_and_leaves_the_membership_alone,
+    a_commit_to_a_deleted_group_is_one_of_a_lost_partition,
 }
 
 async fn only_processed_records_are_committed(protocol: GroupProtocol) {
@@ -329,6 +331,49 @@ async fn a_commit_is_retried_in_order_and_leaves_the_membership_alone(protocol: 
         (bed.committed(0).await, consumer.membership()),
         (Some(8), before)
     );
+}
+
+async fn a_commit_to_a_deleted_group_is_one_of_a_lost_partition(protocol: GroupProtocol) {
+    let bed = Bed::new(protocol, 1).await;
+    let builder = bed.builder("a").await.instance_id("a");
+    let mut consumer = builder.auto_commit(false).build().unwrap();
+    hold(&mut consumer, 1).await;
+    // The commit must be the first to hear of it.
+    let on = |api| bed.kafka.proxy().on(&bed.id("a")).api(api);
+    let deaf = on(match protocol {
+        GroupProtocol::Classic => ApiKey::Heartbeat,
+        _ => ApiKey::ConsumerGroupHeartbeat,
+    });
+    let deaf = deaf.inject(Fault::Reject(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS));
+    deaf.await_hits(1).await;
+    let admin = Admin::new(&bed.client);
+    let group = admin.describe_group(&bed.group).await.unwrap();
+    let removed = admin.remove_members(&bed.group, group.members()).await;
+    assert!(matches!(removed[..], [Ok(())]), "{removed:?}");
+    admin.delete_group(&bed.group).await.unwrap();
+
+    let at = |offset| [(bed.partition(0), Checkpoint::new(offset))];
+    let answered = async {
+        eventually(PATIENCE, async || {
+            let commits = bed
+                .kafka
+                .proxy()
+                .requests(&bed.id("a"), ApiKey::OffsetCommit);
+            (commits.iter()).any(|it| it.reply::<OffsetCommitRequest>().is_some())
+        })
+        .await;
+        drop(deaf);
+    };
+    let (outcome, ()) = tokio::join!(consumer.commit_offsets(at(3)), answered);
+    let error = outcome.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::NotAssigned, "{error}");
+    until(&mut consumer, |event| {
+        matches!(event, Event::Assigned(_)).then_some(())
+    })
+    .await;
+    assert_eq!(bed.committed(0).await, None);
+    consumer.commit_offsets(at(8)).await.unwrap();
+    assert_eq!(bed.committed(0).await, Some(8));
 }
 
 #[tokio::test]

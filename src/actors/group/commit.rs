@@ -152,7 +152,7 @@ impl CommitQueue {
                     }
                     commit.offsets.push((tenure, checkpoint.with_metadata("")));
                 }
-                Err(error) if is_worth_retrying(&error) => {
+                Err(error) if is_worth_retrying(&error) || is_self_fenced(&error, &tenure) => {
                     commit.setback = Some(error);
                     commit.offsets.push((tenure, checkpoint));
                 }
@@ -175,12 +175,21 @@ pub(super) fn is_for_deleted_topic(error: &Error) -> bool {
     error.kind() == ErrorKind::UnknownTopic
 }
 
+/// A static member that has lost its place joins under a new id, which fences a commit still on its way
+/// under the old one. If a rival holds the instance id, the join or a heartbeat says so.
+fn is_self_fenced(error: &Error, tenure: &Tenure) -> bool {
+    let is_fence = |error: &Error| error.kind() == ErrorKind::Fenced;
+    is_fence(error) && tenure.loss().is_some_and(|loss| !is_fence(&loss))
+}
+
 fn is_worth_retrying(error: &Error) -> bool {
     match error.code() {
         Some(
             ErrorCode::REBALANCE_IN_PROGRESS
             | ErrorCode::ILLEGAL_GENERATION
             | ErrorCode::UNKNOWN_MEMBER_ID
+            // The group has gone, and its member with it. The next heartbeat hears so too.
+            | ErrorCode::GROUP_ID_NOT_FOUND
             | ErrorCode::STALE_MEMBER_EPOCH
             | ErrorCode::FENCED_MEMBER_EPOCH,
         ) => true,

@@ -85,6 +85,28 @@ fn retries_never_rewind_an_offset_or_outlive_their_tenure() {
 }
 
 #[test]
+fn a_commit_is_not_fenced_by_its_own_members_return() {
+    let (now, member) = (Instant::now(), profile(Assignor::Range).membership("me", 1));
+    let why = |code| Some(profile(Assignor::Range).refusal(code, "stay in"));
+    for (loss, kind) in [
+        (None, ErrorKind::Fenced),
+        (why(ErrorCode::FENCED_INSTANCE_ID), ErrorKind::Fenced),
+        (why(ErrorCode::UNKNOWN_MEMBER_ID), ErrorKind::NotAssigned),
+    ] {
+        let (mut queue, tenure) = (CommitQueue::default(), tenure(0));
+        let mut outcome = queue.push(vec![(tenure.clone(), Checkpoint::new(1))], now + SESSION);
+        let request = queue.poll_request(now, Some(&member)).unwrap();
+        if loss.is_some() {
+            tenure.end(loss);
+        }
+        let fenced = reply(&request, |_, _| ErrorCode::FENCED_INSTANCE_ID);
+        queue.handle_reply(Ok(fenced)).ok();
+        assert!(queue.poll_request(now, Some(&member)).is_none());
+        assert_eq!(outcome.try_recv().unwrap().unwrap_err().kind(), kind);
+    }
+}
+
+#[test]
 fn a_commit_too_large_for_one_request_goes_in_several() {
     let (now, member) = (Instant::now(), profile(Assignor::Range).membership("me", 1));
     let mut queue = CommitQueue::default();
