@@ -9,5 +9,6 @@ mod both;
 mod bed;
 mod chain;
 mod controls;
+mod markers;
 mod recovery;
 mod steps;

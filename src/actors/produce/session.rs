@@ -1,6 +1,8 @@
 //! A transactional id's dealings with its coordinator and with groups, one errand at a time.
 
 mod call;
+mod footprint;
+mod markers;
 mod two_phase;
 
 use std::collections::HashMap;
@@ -15,6 +17,8 @@ use kafka_protocol::messages::{
 use tokio::sync::mpsc;
 
 use self::call::CoordinatorCall;
+use self::footprint::Footprint;
+use self::markers::may_skip_markers;
 pub(super) use self::two_phase::IdPool;
 use super::errand::{Enrolment, Errand, TxnOffsets};
 use super::gate::TxnStep;
@@ -74,6 +78,14 @@ pub(super) struct TxnSession {
     end_in_doubt: bool,
     /// Where a sink's session gets the id of each transaction.
     pool: Option<Arc<IdPool>>,
+    /// Whether the coordinator is of a release that leaves a partition without a leader unmarked.
+    may_skip_markers: bool,
+    /// Of the present transaction, if its markers will have to be confirmed.
+    footprint: Footprint,
+    /// Of the last one, until they are.
+    unconfirmed: Option<Footprint>,
+    /// That markers cannot be confirmed.
+    has_warned: bool,
 }
 
 impl TxnSession {
@@ -93,6 +105,10 @@ impl TxnSession {
             started: false,
             end_in_doubt: false,
             pool: None,
+            may_skip_markers: false,
+            footprint: Footprint::default(),
+            unconfirmed: None,
+            has_warned: false,
         }
     }
 
@@ -107,19 +123,21 @@ impl TxnSession {
         shared: Arc<Shared>,
         mut errands: mpsc::UnboundedReceiver<Errand>,
     ) {
-        while let Some(errand) = errands.recv().await {
+        while let Some(errand) = self.next_errand(&shared, &mut errands).await {
             let healthy = shared.inbox.lock().gate.halt().map_or(Ok(()), Err);
             match errand {
                 Errand::Timeout(timeout) => self.timeout = timeout,
                 Errand::RenewEpoch => self.renew = true,
                 Errand::Enrol(_) if healthy.is_err() => {}
-                Errand::Enrol(partitions) => match self.enrol(&partitions).await {
-                    Ok(enrolment) => {
-                        let trays = partitions.into_iter().map(|(tray, _)| tray).collect();
-                        shared.post(Command::Enrolled(trays, self.id.clone(), enrolment));
+                Errand::Enrol(partitions) => {
+                    let (trays, partitions): (_, Vec<_>) = partitions.into_iter().unzip();
+                    match self.enrol(&partitions).await {
+                        Ok(enrolment) => {
+                            shared.post(Command::Enrolled(trays, self.id.clone(), enrolment));
+                        }
+                        Err(error) => drop(shared.fail(error.maybe_written(false))),
                     }
-                    Err(error) => drop(shared.fail(error.maybe_written(false))),
-                },
+                }
                 Errand::Offsets(_, _, reply) if healthy.is_err() => drop(reply.send(healthy)),
                 Errand::Offsets(member, offsets, reply) => {
                     let result = self.send_offsets(&member, offsets).await;
@@ -136,8 +154,9 @@ impl TxnSession {
                         TxnStep::Prepare if healthy.is_err() => healthy,
                         TxnStep::Prepare => self.prepare().await,
                     };
+                    let has_ended = result.is_ok();
                     shared.update(|inbox| {
-                        if result.is_ok() {
+                        if has_ended {
                             inbox.failures.forget();
                             inbox.commands.push(Command::TransactionEnded);
                         }
@@ -150,9 +169,11 @@ impl TxnSession {
 
     /// With `previous`, only that producer's epoch is bumped, and one that was fenced stays fenced.
     pub async fn initialise(&mut self, previous: Option<ProducerEpoch>) -> Result<Enrolment> {
-        let mut epoch_per_transaction = false;
+        self.note_outcome().await?;
+        let (mut epoch_per_transaction, mut may_skip) = (false, false);
         let build = |version, connection: &Connection| {
             epoch_per_transaction = has_epoch_per_transaction(connection);
+            may_skip = may_skip_markers(connection);
             let request = InitProducerIdRequest::default()
                 .with_transactional_id(Some(self.id.clone()))
                 .with_transaction_timeout_ms(wire::millis(self.timeout));
@@ -170,6 +191,8 @@ impl TxnSession {
             epoch: reply.producer_epoch,
         };
         (self.tainted, self.started, self.end_in_doubt) = (false, false, false);
+        self.may_skip_markers = may_skip;
+        self.note_end();
         Ok(*self.current.insert(Enrolment {
             identity,
             epoch_per_transaction,
@@ -181,6 +204,7 @@ impl TxnSession {
         if let Some(pool) = self.pool.clone().filter(|_| !self.started) {
             self.claim(&pool).await?;
         }
+        self.confirm_markers().await?;
         let enrolment = match self.current {
             Some(current) if !self.tainted => current,
             current => self.initialise(current.map(|old| old.identity)).await?,
@@ -189,14 +213,23 @@ impl TxnSession {
         Ok(enrolment)
     }
 
-    async fn enrol(&mut self, partitions: &[(usize, TopicPartition)]) -> Result<Enrolment> {
+    async fn enrol(&mut self, partitions: &[TopicPartition]) -> Result<Enrolment> {
         let enrolment = self.join().await?;
-        if enrolment.epoch_per_transaction {
-            return Ok(enrolment);
+        self.note_partitions(partitions);
+        if !enrolment.epoch_per_transaction {
+            self.add_partitions(enrolment, partitions).await?;
         }
+        Ok(enrolment)
+    }
+
+    async fn add_partitions(
+        &self,
+        enrolment: Enrolment,
+        partitions: &[TopicPartition],
+    ) -> Result<()> {
         let mut sorted: Vec<_> = partitions
             .iter()
-            .map(|(_, p)| (p.topic(), p.partition()))
+            .map(|p| (p.topic(), p.partition()))
             .collect();
         sorted.sort_unstable();
         let topics = wire::by_topic(sorted);
@@ -227,8 +260,21 @@ impl TxnSession {
                 )
             },
         )
-        .await?;
-        Ok(enrolment)
+        .await
+        .map(drop)
+    }
+
+    async fn add_group(&self, enrolment: Enrolment, group: &str) -> Result<()> {
+        let request = AddOffsetsToTxnRequest::default()
+            .with_transactional_id(self.id.clone())
+            .with_producer_id(enrolment.identity.id.into())
+            .with_producer_epoch(enrolment.identity.epoch)
+            .with_group_id(GroupId(wire::text(group)));
+        let action = format!("add group `{group}` to the transaction");
+        let mut call = self.call(&action, i16::MAX);
+        call.run(|_, _| request.clone(), |reply| reply.error_code)
+            .await
+            .map(drop)
     }
 
     async fn send_offsets(
@@ -242,20 +288,13 @@ impl TxnSession {
         let enrolment = self.join().await?;
         let (ProducerEpoch { id, epoch }, group) = (enrolment.identity, &member.group_id);
         if !enrolment.epoch_per_transaction {
-            let request = AddOffsetsToTxnRequest::default()
-                .with_transactional_id(self.id.clone())
-                .with_producer_id(id.into())
-                .with_producer_epoch(epoch)
-                .with_group_id(GroupId(wire::text(group)));
-            let action = format!("add group `{group}` to the transaction");
-            let mut call = self.call(&action, i16::MAX);
-            call.run(|_, _| request.clone(), |reply| reply.error_code)
-                .await?;
+            self.add_group(enrolment, group).await?;
         }
         let coordinator = (self.groups.entry(group.clone()))
             .or_insert_with(|| Coordinator::for_group(&self.cluster, group))
             .clone();
         offsets.sort_by(|a, b| a.0.cmp(&b.0));
+        self.note_offset(group, &offsets[0].0);
         let size = |(partition, checkpoint): &(TopicPartition, Checkpoint)| {
             128 + group.len() + partition.topic().len() + checkpoint.metadata().len()
         };
@@ -326,12 +365,18 @@ impl TxnSession {
         } else {
             "abort the transaction"
         };
+        // A cluster can be upgraded under a producer.
+        let mut may_skip = false;
+        let build = |_, connection: &Connection| {
+            may_skip = may_skip_markers(connection);
+            request.clone()
+        };
         let mut call = self.call(action, current.version_cap(5));
-        let reply = call
-            .run(|_, _| request.clone(), |reply| reply.error_code)
-            .await;
+        let reply = call.run(build, |reply| reply.error_code).await;
         self.end_in_doubt |= call.in_doubt;
         let reply = reply?;
+        (self.may_skip_markers, self.footprint.is_committed) = (may_skip, commit);
+        self.note_end();
         if current.epoch_per_transaction && reply.producer_id.0 >= 0 {
             let identity = ProducerEpoch {
                 id: reply.producer_id.0,
@@ -342,7 +387,7 @@ impl TxnSession {
                 ..current
             });
         } else {
-            self.tainted = std::mem::take(&mut self.renew) || self.end_in_doubt || !commit;
+            self.tainted |= std::mem::take(&mut self.renew) || self.end_in_doubt || !commit;
         }
         (self.started, self.end_in_doubt) = (false, false);
         Ok(())

@@ -201,6 +201,9 @@ impl ErrorCode {
             Self::NOT_ENOUGH_REPLICAS | Self::NOT_ENOUGH_REPLICAS_AFTER_APPEND => {
                 "fewer replicas are in sync than the topic's min.insync.replicas: restore the brokers"
             }
+            Self::UNSTABLE_OFFSET_COMMIT => {
+                "an open transaction holds it: if that outlasts its timeout, look for a hanging one in __consumer_offsets"
+            }
             Self::INVALID_TIMESTAMP => {
                 "the timestamp is outside the topic's message.timestamp.before.max.ms or after.max.ms"
             }

@@ -103,6 +103,11 @@ impl Connection {
         self.0.versions.feature(name)
     }
 
+    /// The highest level of a feature that this broker could run; 0 if it has none.
+    pub fn supported_feature(&self, name: &str) -> i16 {
+        self.0.versions.supported_feature(name)
+    }
+
     /// Sends the request that `build` makes for the negotiated version.
     pub async fn call<R: Api>(&self, build: impl FnOnce(i16) -> R) -> Result<R::Response> {
         let version = self.version::<R>()?;

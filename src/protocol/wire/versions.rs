@@ -111,6 +111,7 @@ apis! {
 pub(crate) struct Versions {
     offered: HashMap<i16, RangeInclusive<i16>>,
     features: HashMap<String, i16>,
+    supported_features: HashMap<String, i16>,
 }
 
 impl Versions {
@@ -123,8 +124,11 @@ impl Versions {
             .finalized_features
             .iter()
             .map(|f| (f.name.to_string(), f.max_version_level));
+        let supported =
+            (reply.supported_features.iter()).map(|f| (f.name.to_string(), f.max_version));
         Self {
             offered: offered.collect(),
+            supported_features: supported.collect(),
             features: features.collect(),
         }
     }
@@ -151,6 +155,11 @@ impl Versions {
     /// The cluster's finalized level of a feature such as `transaction.version`; 0 if it has none.
     pub fn feature(&self, name: &str) -> i16 {
         self.features.get(name).copied().unwrap_or(0)
+    }
+
+    /// The highest level of a feature that this broker could run; 0 if it has none.
+    pub fn supported_feature(&self, name: &str) -> i16 {
+        self.supported_features.get(name).copied().unwrap_or(0)
     }
 }
 

@@ -2,6 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use kafka_protocol::messages::describe_transactions_response::TransactionState;
+use kafka_protocol::messages::{DescribeTransactionsRequest, DescribeTransactionsResponse};
+
 use super::TxnSession;
 use crate::actors::produce::verdict::{self, Ruling};
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
@@ -112,4 +115,35 @@ impl CoordinatorCall<'_> {
             .advise("or the transaction outlasted transaction.timeout.ms")
             .fatal()
     }
+}
+
+impl TxnSession {
+    /// What the coordinator knows of the id, once that is not `passing`. `None` if it knows nothing.
+    pub(super) async fn describe(
+        &self,
+        action: &str,
+        passing: impl Fn(&TransactionState) -> bool,
+    ) -> Result<Option<TransactionState>> {
+        let request =
+            DescribeTransactionsRequest::default().with_transactional_ids(vec![self.id.clone()]);
+        let code = |reply: &DescribeTransactionsResponse| {
+            let Some(found) = reply.transaction_states.first() else {
+                return ErrorCode::UNKNOWN_SERVER_ERROR.get();
+            };
+            match ErrorCode::new(found.error_code) {
+                ErrorCode::NONE if passing(found) => ErrorCode::CONCURRENT_TRANSACTIONS.get(),
+                ErrorCode::TRANSACTIONAL_ID_NOT_FOUND => ErrorCode::NONE.get(),
+                code => code.get(),
+            }
+        };
+        let mut call = self.call(action, i16::MAX);
+        let reply = call.run(|_, _| request.clone(), code).await?;
+        let found = reply.transaction_states.into_iter().next();
+        Ok(found.filter(|found| found.error_code == 0))
+    }
+}
+
+/// Whether the coordinator is still writing the markers.
+pub(super) fn is_ending(found: &TransactionState) -> bool {
+    found.transaction_state.starts_with("Prepare")
 }

@@ -7,13 +7,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kafka_protocol::messages::TransactionalId;
 use kafka_protocol::messages::describe_transactions_response::TransactionState;
-use kafka_protocol::messages::{
-    DescribeTransactionsRequest, DescribeTransactionsResponse, TransactionalId,
-};
 use parking_lot::Mutex;
 
 use super::TxnSession;
+use super::call::is_ending;
 use crate::actors::produce::errand::Enrolment;
 use crate::actors::produce::prepared::{PreparedTxn, Writer};
 use crate::actors::produce::roster::Roster;
@@ -72,7 +71,6 @@ impl TxnSession {
         let lease = lease.ok_or_else(|| Error::usage("the sink has no free transactional id"))?;
         self.switch_to(pool, lease.slot);
         // When epochs run out, the next producer id shows only once the markers are written.
-        let is_ending = |found: &TransactionState| found.transaction_state.starts_with("Prepare");
         let found = self.describe(ACTION, is_ending).await?;
         if found.as_ref().is_some_and(|f| !is_at(f, lease.enrolment)) {
             let taken = format!(
@@ -124,8 +122,8 @@ impl TxnSession {
     async fn explain(&self, txn: &PreparedTxn, commit: bool) -> Result<()> {
         let is_it = |found: &TransactionState| found.transaction_start_time_ms == txn.started_ms;
         // A coordinator refuses the old epoch a moment before it shows the abort.
-        let is_ending = |found: &TransactionState| is_it(found) && is_ongoing(found);
-        let found = self.describe("learn what became of the transaction", is_ending);
+        let is_passing = |found: &TransactionState| is_it(found) && is_ongoing(found);
+        let found = self.describe("learn what became of the transaction", is_passing);
         let found = found.await.map_err(|error| error.maybe_written(true))?;
         let state = found.as_ref().filter(|found| is_it(found));
         let id = &self.id.0;
@@ -156,30 +154,6 @@ impl TxnSession {
                 Err(Error::new(ErrorKind::TransactionForgotten, message).maybe_written(true))
             }
         }
-    }
-
-    /// What the coordinator knows of the id, once that is not `passing`. `None` if it knows nothing.
-    async fn describe(
-        &self,
-        action: &str,
-        passing: impl Fn(&TransactionState) -> bool,
-    ) -> Result<Option<TransactionState>> {
-        let request =
-            DescribeTransactionsRequest::default().with_transactional_ids(vec![self.id.clone()]);
-        let code = |reply: &DescribeTransactionsResponse| {
-            let Some(found) = reply.transaction_states.first() else {
-                return ErrorCode::UNKNOWN_SERVER_ERROR.get();
-            };
-            match ErrorCode::new(found.error_code) {
-                ErrorCode::NONE if passing(found) => ErrorCode::CONCURRENT_TRANSACTIONS.get(),
-                ErrorCode::TRANSACTIONAL_ID_NOT_FOUND => ErrorCode::NONE.get(),
-                code => code.get(),
-            }
-        };
-        let mut call = self.call(action, i16::MAX);
-        let reply = call.run(|_, _| request.clone(), code).await?;
-        let found = reply.transaction_states.into_iter().next();
-        Ok(found.filter(|found| found.error_code == 0))
     }
 }
 
