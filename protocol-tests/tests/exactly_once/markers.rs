@@ -8,13 +8,15 @@ use handover::{
     Admin, Checkpoint, Client, GroupMembership, GroupProtocol, Message, Producer, Step, Topic,
     TopicPartition, Transformer, TransformerBuilder,
 };
-use protocol_tests::proxy::{ApiKey, Fault};
+use protocol_tests::proxy::{ApiKey, Fault, Rule};
 use protocol_tests::{Cluster, JavaRecord, PATIENCE, eventually, unique};
 
 use crate::bed::{Stage, quick_groups};
 use crate::recovery::{copy_until, finish, is_records};
 
 const OFFSETS: &str = "__consumer_offsets";
+/// For what a test lets time out.
+const BRIEF: Duration = Duration::from_secs(10);
 
 /// Broker 1 coordinates transactions and stays up. Broker 2 has all that is to go without a leader.
 async fn cluster(transaction_version: i16) -> Cluster {
@@ -60,7 +62,7 @@ async fn committed_values(kafka: &Cluster, topic: &str) -> String {
     Vec::from_iter(records.iter().map(JavaRecord::text)).join(" ")
 }
 
-/// Its id is also the group that it commits offsets for.
+/// Its id is also its client id, and the group that it commits offsets for.
 struct Writer {
     id: String,
     producer: Producer,
@@ -68,31 +70,53 @@ struct Writer {
 }
 
 impl Writer {
-    /// With a transaction open, which holds the record `first` and the offset 1.
-    async fn begin(kafka: &Cluster) -> Self {
+    async fn new(kafka: &Cluster, patience: Duration) -> Self {
         let (id, topic) = (unique("writer"), topic_on(kafka, 2).await);
-        let client = Client::connect(kafka.bootstrap()).await.unwrap();
+        let client = Client::builder(kafka.bootstrap()).client_id(&id);
+        let client = client.api_timeout(patience).connect().await.unwrap();
         let producer = Producer::builder(&client).transactional_id(&id);
-        let producer = producer.build().unwrap();
-        producer.init_transactions().await.unwrap();
+        let producer = producer.delivery_timeout(patience).build().unwrap();
+        while let Err(error) = producer.init_transactions().await {
+            assert!(error.is_retriable(), "{error}");
+        }
         let topic = producer.topic(&topic).await.unwrap();
-        let writer = Self {
+        Self {
             id,
             producer,
             topic,
-        };
-        writer.write("first", Some(1)).await;
+        }
+    }
+
+    /// With a transaction open, which holds the record `first` and the offset 1.
+    async fn begun(kafka: &Cluster) -> Self {
+        let writer = Self::new(kafka, PATIENCE).await;
+        writer.write("first").await.unwrap();
+        writer
+            .send_offset(&writer.topic, Checkpoint::new(1))
+            .await
+            .unwrap();
         writer
     }
 
-    async fn write(&self, value: &str, offset: Option<i64>) {
-        self.producer.begin_transaction().unwrap();
-        self.topic.send(Message::new().value(value)).await.unwrap();
-        let input = TopicPartition::new(self.topic.name(), 0);
-        let offsets = offset.map(|offset| (input, Checkpoint::new(offset)));
+    async fn write(&self, value: &str) -> handover::Result<()> {
+        self.producer.begin_transaction()?;
+        self.topic.send(Message::new().value(value)).await?;
+        self.producer.flush().await
+    }
+
+    async fn commit(&self, value: &str) {
+        self.write(value).await.unwrap();
+        self.producer.commit_transaction().await.unwrap();
+    }
+
+    async fn send_offset(&self, input: &Topic, at: Checkpoint) -> handover::Result<()> {
+        let offsets = [(TopicPartition::new(input.name(), 0), at)];
         let group = GroupMembership::outside(&self.id);
-        self.producer.send_offsets(&group, offsets).await.unwrap();
-        self.producer.flush().await.unwrap();
+        self.producer.send_offsets(&group, offsets).await
+    }
+
+    async fn move_to(&mut self, topic: &str) {
+        self.topic = self.producer.topic(topic).await.unwrap();
     }
 
     async fn expect(&self, kafka: &Cluster, values: &str, offset: Option<i64>) {
@@ -104,39 +128,76 @@ impl Writer {
 
 async fn a_producers_outcomes_stand(kafka: &Cluster, admin: &Admin) {
     kafka.reassign(OFFSETS, 0, &[2]).await;
-    let aborted = Writer::begin(kafka).await;
-    let committed = Writer::begin(kafka).await;
-    let quiet = Writer::begin(kafka).await;
-    let bereft = Writer::begin(kafka).await;
+    let (aborted, committed, quiet, ticking, closing, mut bereft) = tokio::join!(
+        Writer::begun(kafka),
+        Writer::begun(kafka),
+        Writer::begun(kafka),
+        Writer::begun(kafka),
+        Writer::begun(kafka),
+        Writer::begun(kafka),
+    );
+    let too_large = Checkpoint::new(1).with_metadata("x".repeat(5000));
+    aborted
+        .send_offset(&quiet.topic, too_large)
+        .await
+        .unwrap_err();
 
     stop_second_broker(kafka, quiet.topic.name()).await;
     aborted.producer.abort_transaction().await.unwrap();
-    for writer in [&committed, &quiet, &bereft] {
+    for writer in [&committed, &quiet, &ticking, &closing, &bereft] {
         writer.producer.commit_transaction().await.unwrap();
     }
     await_completions(admin).await;
     kafka.delete_topic(bereft.topic.name()).await;
-    kafka.restart(2).await;
+    let (closed, ()) = tokio::join!(closing.producer.clone().close(PATIENCE), kafka.restart(2));
+    closed.unwrap();
 
-    aborted.write("second", None).await;
-    aborted.producer.commit_transaction().await.unwrap();
-    aborted.expect(kafka, "second", None).await;
-
-    committed.write("second", Some(2)).await;
+    eventually(PATIENCE, async || {
+        ticking.producer.begin_transaction().unwrap();
+        ticking.producer.commit_transaction().await.unwrap();
+        kafka.end_offsets(ticking.topic.name(), ReadCommitted).await != [0]
+    })
+    .await;
+    aborted.commit("second").await;
+    committed.write("second").await.unwrap();
+    (committed
+        .send_offset(&committed.topic, Checkpoint::new(2))
+        .await)
+        .unwrap();
     committed.producer.abort_transaction().await.unwrap();
-    committed.expect(kafka, "first", Some(1)).await;
+    bereft.move_to(&topic_on(kafka, 1).await).await;
+    bereft.commit("second").await;
 
-    // Nothing more is written, and readers must get on all the same.
     kafka.await_markers(OFFSETS).await;
-    quiet.expect(kafka, "first", Some(1)).await;
+    aborted.expect(kafka, "second", None).await;
+    bereft.expect(kafka, "second", None).await;
+    for writer in [&committed, &quiet, &ticking, &closing] {
+        writer.expect(kafka, "first", Some(1)).await;
+    }
+}
 
-    // A topic that is gone is not waited for.
-    let topic = bereft.producer.topic(quiet.topic.name()).await.unwrap();
-    let bereft = Writer { topic, ..bereft };
-    bereft.write("second", Some(2)).await;
-    bereft.producer.commit_transaction().await.unwrap();
-    kafka.await_markers(OFFSETS).await;
-    bereft.expect(kafka, "first second", Some(2)).await;
+/// Its partition has no leader before it writes there.
+async fn an_unwritten_partition_is_not_waited_for(kafka: &Cluster, mut writer: Writer) {
+    writer.write("lost").await.unwrap_err();
+    writer.producer.abort_transaction().await.unwrap();
+    writer.move_to(&topic_on(kafka, 1).await).await;
+    writer.commit("kept").await;
+    writer.expect(kafka, "kept", None).await;
+}
+
+/// Its committed record lacks a marker, and no reply comes to the end of the repeat.
+async fn an_unanswered_repeat_is_seen_through(kafka: &Cluster, writer: Writer, unanswered: Rule) {
+    unanswered.await_hits(1).await;
+    writer.write("lost").await.unwrap_err();
+    writer.producer.abort_transaction().await.unwrap();
+    drop(unanswered);
+    writer.commit("second").await;
+    writer.expect(kafka, "first second", None).await;
+}
+
+fn drop_replies_to_ends(kafka: &Cluster, client_id: &str) -> Rule {
+    let ends = kafka.proxy().on(client_id).api(ApiKey::EndTxn);
+    ends.inject(Fault::CutAfter)
 }
 
 /// A member with output in an open transaction, in a partition of broker 2.
@@ -148,7 +209,7 @@ async fn copying(
     stage.output = topic_on(kafka, 2).await;
     stage.feed(0..1).await;
     let client = Client::builder(kafka.bootstrap()).client_id(stage.id(0));
-    let client = client.api_timeout(Duration::from_secs(3)).connect().await;
+    let client = client.api_timeout(BRIEF).connect().await;
     let member = Transformer::builder(&client.unwrap(), &stage.group).topics([&stage.input]);
     let member = describe(member.commit_interval(PATIENCE * 2)).build();
     let mut member = member.await.unwrap();
@@ -161,35 +222,40 @@ async fn copying(
     (stage, member, output)
 }
 
-async fn a_transformer_copies_once(kafka: &Cluster, admin: &Admin) {
+/// These share one outage, to save time.
+async fn outcomes_stand_through_timeouts(kafka: &Cluster, admin: &Admin) {
     kafka.reassign(OFFSETS, 0, &[1]).await;
+    let (late, deaf) = tokio::join!(Writer::new(kafka, BRIEF), Writer::new(kafka, BRIEF));
+    deaf.write("first").await.unwrap();
     let (in_doubt, mut doubter, output) = copying(kafka, |member| member).await;
-    let brief = |member: TransformerBuilder| {
-        member.producer(|p| p.transaction_timeout(Duration::from_secs(8)))
-    };
+    let brief = |member: TransformerBuilder| member.producer(|p| p.transaction_timeout(BRIEF));
     let (timed_out, mut sleeper, _) = copying(kafka, brief).await;
 
     stop_second_broker(kafka, output.name()).await;
-    let ends = kafka.proxy().on(&in_doubt.id(0)).api(ApiKey::EndTxn);
-    let unanswered = ends.inject(Fault::DropReply);
-    doubter.commit_soon();
-    copy_until(&mut doubter, &output, |step| {
-        matches!(step, Step::Rewound(_))
-    })
-    .await;
-    drop(unanswered);
+    deaf.producer.commit_transaction().await.unwrap();
+    let unanswered = drop_replies_to_ends(kafka, &deaf.id);
+    let doubt = async {
+        let _unanswered = drop_replies_to_ends(kafka, &in_doubt.id(0));
+        doubter.commit_soon();
+        copy_until(&mut doubter, &output, |it| matches!(it, Step::Rewound(_))).await;
+    };
+    tokio::join!(doubt, an_unwritten_partition_is_not_waited_for(kafka, late));
     await_completions(admin).await;
     kafka.restart(2).await;
 
-    finish(&in_doubt, &mut doubter, 1).await;
-    assert!(finish(&timed_out, &mut sleeper, 1).await > 0);
+    let (_, rewinds, ()) = tokio::join!(
+        finish(&in_doubt, &mut doubter, 1),
+        finish(&timed_out, &mut sleeper, 1),
+        an_unanswered_repeat_is_seen_through(kafka, deaf, unanswered),
+    );
+    assert!(rewinds > 0);
 }
 
 async fn outcomes_stand(transaction_version: i16) {
     let kafka = cluster(transaction_version).await;
     let admin = Admin::new(&Client::connect(kafka.bootstrap()).await.unwrap());
     a_producers_outcomes_stand(&kafka, &admin).await;
-    a_transformer_copies_once(&kafka, &admin).await;
+    outcomes_stand_through_timeouts(&kafka, &admin).await;
 }
 
 #[tokio::test]

@@ -15,11 +15,15 @@ pub(super) enum Errand {
     Step(TxnStep, watch::Sender<Option<Result<()>>>),
     /// Add these partitions, given with their tray indexes, to the transaction.
     Enrol(Vec<(usize, TopicPartition)>),
+    /// The transaction's first batches for these partitions have gone out, under these leader epochs.
+    Written(Vec<(TopicPartition, i32)>),
     Offsets(GroupMembership, TxnOffsets, oneshot::Sender<Result<()>>),
     /// The transaction timeout to ask for from now on.
     Timeout(Duration),
     /// Take a new epoch between this transaction and the next.
     RenewEpoch,
+    /// See that the last transaction has its markers, since no other will follow.
+    Confirm(oneshot::Sender<()>),
 }
 
 /// What a transaction's batches are written under.

@@ -129,6 +129,8 @@ impl Producer {
     ///
     /// A transactional producer aborts its open transaction instead, and does not report those records.
     /// A commit whose outcome is unknown is repeated, and `Ok` then means that it is committed.
+    /// On Kafka 4.3 and later, it also waits until the last transaction has ended in all its partitions,
+    /// and logs a warning if the deadline comes first.
     ///
     /// # Cancel safety
     /// If cancelled, the producer stays closed to new records, and goes on sending the rest.
@@ -145,12 +147,20 @@ impl Producer {
             ErrorKind::Timeout,
             format!("the producer was closed, and its deadline of {timeout:?} passed"),
         );
-        let settled = self
-            .0
-            .client
-            .runtime()
-            .timeout(timeout, self.settle())
-            .await;
+        let mut settled = None;
+        let finish = async {
+            settled = Some(self.settle().await);
+            let (done, confirmed) = oneshot::channel();
+            // Without transactions nobody takes the errand, and its reply is dropped at once.
+            drop(self.0.errands.send(Errand::Confirm(done)));
+            drop(confirmed.await);
+        };
+        let in_time = self.0.client.runtime().timeout(timeout, finish).await;
+        if in_time.is_none() && settled.is_some() {
+            tracing::warn!(
+                "{late} before its last transaction was seen to end in all its partitions"
+            );
+        }
         let committing = shared.inbox.lock().is_committing();
         let (done, ended) = oneshot::channel();
         shared.post(Command::Stop(late.clone(), done));

@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 
 use self::call::CoordinatorCall;
 use self::footprint::Footprint;
-use self::markers::may_skip_markers;
+use self::markers::{Unconfirmed, may_skip_markers};
 pub(super) use self::two_phase::IdPool;
 use super::errand::{Enrolment, Errand, TxnOffsets};
 use super::gate::TxnStep;
@@ -78,12 +78,10 @@ pub(super) struct TxnSession {
     end_in_doubt: bool,
     /// Where a sink's session gets the id of each transaction.
     pool: Option<Arc<IdPool>>,
-    /// Whether the coordinator is of a release that leaves a partition without a leader unmarked.
-    may_skip_markers: bool,
-    /// Of the present transaction, if its markers will have to be confirmed.
+    /// Of the present transaction.
     footprint: Footprint,
-    /// Of the last one, until they are.
-    unconfirmed: Option<Footprint>,
+    /// The last one, while it may lack a marker.
+    unconfirmed: Option<Unconfirmed>,
     /// That markers cannot be confirmed.
     has_warned: bool,
 }
@@ -105,7 +103,6 @@ impl TxnSession {
             started: false,
             end_in_doubt: false,
             pool: None,
-            may_skip_markers: false,
             footprint: Footprint::default(),
             unconfirmed: None,
             has_warned: false,
@@ -128,6 +125,11 @@ impl TxnSession {
             match errand {
                 Errand::Timeout(timeout) => self.timeout = timeout,
                 Errand::RenewEpoch => self.renew = true,
+                Errand::Written(partitions) => self.note_writes(partitions),
+                Errand::Confirm(done) => {
+                    self.confirm_at_close().await;
+                    let _ = done.send(());
+                }
                 Errand::Enrol(_) if healthy.is_err() => {}
                 Errand::Enrol(partitions) => {
                     let (trays, partitions): (_, Vec<_>) = partitions.into_iter().unzip();
@@ -191,8 +193,7 @@ impl TxnSession {
             epoch: reply.producer_epoch,
         };
         (self.tainted, self.started, self.end_in_doubt) = (false, false, false);
-        self.may_skip_markers = may_skip;
-        self.note_end();
+        self.note_end(may_skip);
         Ok(*self.current.insert(Enrolment {
             identity,
             epoch_per_transaction,
@@ -215,7 +216,6 @@ impl TxnSession {
 
     async fn enrol(&mut self, partitions: &[TopicPartition]) -> Result<Enrolment> {
         let enrolment = self.join().await?;
-        self.note_partitions(partitions);
         if !enrolment.epoch_per_transaction {
             self.add_partitions(enrolment, partitions).await?;
         }
@@ -294,7 +294,7 @@ impl TxnSession {
             .or_insert_with(|| Coordinator::for_group(&self.cluster, group))
             .clone();
         offsets.sort_by(|a, b| a.0.cmp(&b.0));
-        self.note_offset(group, &offsets[0].0);
+        self.note_offsets(group, &offsets);
         let size = |(partition, checkpoint): &(TopicPartition, Checkpoint)| {
             128 + group.len() + partition.topic().len() + checkpoint.metadata().len()
         };
@@ -365,7 +365,7 @@ impl TxnSession {
         } else {
             "abort the transaction"
         };
-        // A cluster can be upgraded under a producer.
+        self.footprint.is_committed = commit;
         let mut may_skip = false;
         let build = |_, connection: &Connection| {
             may_skip = may_skip_markers(connection);
@@ -375,8 +375,7 @@ impl TxnSession {
         let reply = call.run(build, |reply| reply.error_code).await;
         self.end_in_doubt |= call.in_doubt;
         let reply = reply?;
-        (self.may_skip_markers, self.footprint.is_committed) = (may_skip, commit);
-        self.note_end();
+        self.note_end(may_skip);
         if current.epoch_per_transaction && reply.producer_id.0 >= 0 {
             let identity = ProducerEpoch {
                 id: reply.producer_id.0,

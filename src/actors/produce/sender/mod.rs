@@ -100,11 +100,12 @@ struct Partition {
 }
 
 /// A partition's place in the present transaction.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Membership {
     Outside,
     Asked,
     Enrolled,
+    Written,
 }
 
 struct Outgoing {

@@ -8,7 +8,8 @@ use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use uuid::Uuid;
 
-use super::{Sender, registered};
+use super::{Membership, Sender, registered};
+use crate::actors::produce::errand::Errand;
 use crate::actors::produce::sequence::Ticket;
 use crate::base::error::Result;
 use crate::base::stats::Timed;
@@ -60,6 +61,9 @@ impl Sender {
                     .for_each(|index| self.withdraw_all(*index, &error));
             }
         };
+        if self.transactional_id.is_some() {
+            self.report_first_writes(chosen);
+        }
         let name = |index: &usize| self.partitions[*index].as_ref().map(|p| &p.tray.partition);
         let topic = |index: &usize| name(index).map(|name| name.topic());
         if !chosen
@@ -129,6 +133,23 @@ impl Sender {
             batches,
             launched: now,
         });
+    }
+
+    /// A partition that was only enrolled needs no marker, and must not be waited for.
+    fn report_first_writes(&mut self, chosen: &[usize]) {
+        let (known, mut written) = (self.shared.cluster.snapshot(), Vec::new());
+        for &index in chosen {
+            let partition = self.partition(index);
+            if partition.membership == Membership::Enrolled {
+                partition.membership = Membership::Written;
+                let name = partition.tray.partition.clone();
+                let epoch = known.partition(&name).map_or(-1, |it| it.leader_epoch);
+                written.push((name, epoch));
+            }
+        }
+        if !written.is_empty() {
+            let _ = self.errands.send(Errand::Written(written));
+        }
     }
 }
 

@@ -84,7 +84,7 @@ impl Sender {
         if waiting.is_none() && partition.open_since.is_none() {
             return;
         }
-        if self.mode == Mode::Transactional && partition.membership != Membership::Enrolled {
+        if self.mode == Mode::Transactional && partition.membership < Membership::Enrolled {
             if std::mem::replace(&mut partition.membership, Membership::Asked)
                 == Membership::Outside
             {

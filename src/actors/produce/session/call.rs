@@ -147,3 +147,7 @@ impl TxnSession {
 pub(super) fn is_ending(found: &TransactionState) -> bool {
     found.transaction_state.starts_with("Prepare")
 }
+
+pub(super) fn is_ongoing(found: &TransactionState) -> bool {
+    found.transaction_state.as_str() == "Ongoing"
+}

@@ -1,6 +1,6 @@
 //! Where a transaction wrote, and so where its markers must arrive. No I/O.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
@@ -13,8 +13,9 @@ use crate::protocol::wire;
 pub(super) struct Footprint {
     /// Each with a leader epoch from before the transaction wrote to it.
     pub partitions: BTreeMap<TopicPartition, i32>,
-    /// For each group, one of the partitions that it was sent an offset for.
-    pub offsets: BTreeMap<String, TopicPartition>,
+    /// For each group, the partitions that it was sent an offset for.
+    pub offsets: BTreeMap<String, BTreeSet<TopicPartition>>,
+    /// Until the transaction has ended, whether a commit was the last thing asked for.
     pub is_committed: bool,
 }
 
@@ -57,7 +58,7 @@ impl Footprint {
                 Some(now) if now.leader_epoch != epoch => {
                     disturbed.insert(partition.clone(), now.leader_epoch);
                 }
-                // One that is not listed is deleted, or this user may not write to it.
+                // One that is not listed is deleted, or this user may not use it.
                 _ => {}
             }
         }

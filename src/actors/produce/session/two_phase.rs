@@ -12,7 +12,7 @@ use kafka_protocol::messages::describe_transactions_response::TransactionState;
 use parking_lot::Mutex;
 
 use super::TxnSession;
-use super::call::is_ending;
+use super::call::{is_ending, is_ongoing};
 use crate::actors::produce::errand::Enrolment;
 use crate::actors::produce::prepared::{PreparedTxn, Writer};
 use crate::actors::produce::roster::Roster;
@@ -159,10 +159,6 @@ impl TxnSession {
 
 fn is_at(found: &TransactionState, Enrolment { identity, .. }: Enrolment) -> bool {
     (found.producer_id.0, found.producer_epoch) == (identity.id, identity.epoch)
-}
-
-fn is_ongoing(found: &TransactionState) -> bool {
-    found.transaction_state.as_str() == "Ongoing"
 }
 
 /// Whether EndTxn was refused because the transaction has ended.
