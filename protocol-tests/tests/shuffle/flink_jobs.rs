@@ -1,5 +1,9 @@
 //! Tasks and typed jobs on a shuffle of Flink's.
 
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use handover::app::{App, HoldupCause};
@@ -7,8 +11,8 @@ use handover::shuffle::{ShuffleTopic, flink};
 use handover::stream::{BadRecords, Flink, Job, Text, Windows};
 use handover::task::{Context, InMemory, Input, Processor, Tasks};
 use handover::{Client, GroupConsumerBuilder, Isolation, Message, Result};
-use kafka_protocol::messages::EndTxnRequest;
-use protocol_tests::proxy::Fault;
+use kafka_protocol::messages::{EndTxnRequest, TxnOffsetCommitRequest};
+use protocol_tests::proxy::{ApiKey, Fault};
 use protocol_tests::{JavaRecord, PATIENCE, eventually, eventually_some, kafka, unique, within};
 
 use crate::support::{assert_mentions, client};
@@ -28,12 +32,26 @@ async fn kill_halfway(group: &str, topic: &str, life: impl AsyncFnOnce(&Client, 
     let (kafka, id) = (kafka().await, unique("victim"));
     let client = Client::builder(kafka.bootstrap()).client_id(&id);
     let client = client.connect().await.unwrap();
-    let own = group.to_owned();
-    let commits = kafka
-        .proxy()
-        .on(&id)
-        .when(move |request: &EndTxnRequest| request.transactional_id.contains(&own));
-    let stuck = commits.skip(8).inject(Fault::DropRequest);
+    // The kill goes by offsets, since the number of transactions depends on the clock. It comes in the
+    // first transaction that adds to 100 committed records.
+    let (own, sent) = (group.to_owned(), Mutex::new(HashMap::new()));
+    let is_due = AtomicBool::new(false);
+    let stuck = kafka.proxy().on(&id).filter(move |seen| {
+        if seen.api == ApiKey::TxnOffsetCommit
+            && let request = seen.request::<TxnOffsetCommitRequest>()
+            && request.group_id.as_str() == own
+        {
+            let mut sent = sent.lock().unwrap();
+            let before: i64 = sent.values().sum();
+            let offsets = request.topics.iter().flat_map(|topic| &topic.partitions);
+            sent.extend(offsets.map(|it| (it.partition_index, it.committed_offset)));
+            is_due.fetch_or(before >= 100 && sent.values().sum::<i64>() > before, SeqCst);
+        }
+        seen.api == ApiKey::EndTxn
+            && is_due.load(SeqCst)
+            && (seen.request::<EndTxnRequest>().transactional_id).contains(&own)
+    });
+    let stuck = stuck.inject(Fault::DropRequest);
     let mut life = Box::pin(life(&client, &id));
     tokio::select! {
         () = &mut life => panic!("it ended before the kill"),
