@@ -18,6 +18,12 @@ use protocol_tests::{JavaRecord, PATIENCE, eventually, eventually_some, kafka, u
 use crate::support::{assert_mentions, client};
 
 pub const WINDOW: i64 = 1000;
+const HEIR: &str = "heir";
+
+/// Only the life that is killed needs tiny transactions. Hundreds of them outlast a test on a busy machine.
+fn commit_interval(id: &str) -> Duration {
+    Duration::from_millis(if id == HEIR { 100 } else { 1 })
+}
 
 /// Small batches make many transactions, and a short session lets the next life take over soon.
 fn in_small_steps(member: GroupConsumerBuilder) -> GroupConsumerBuilder {
@@ -133,13 +139,13 @@ pub async fn check_tasks(topic: &ShuffleTopic, lanes: u32, expected: &[String]) 
             .shuffle(topic.clone().written_by_flink(lanes).unwrap(), 0)
             .store("counts", InMemory::new())
             .bounded(true)
-            .commit_interval(Duration::from_millis(1))
+            .commit_interval(commit_interval(id))
             .consumer(in_small_steps)
             .producer(|producer| producer.transactional_id(id));
         tasks.build().await.unwrap().run().await.unwrap();
     };
     kill_halfway(&name, topic.name(), life).await;
-    within(PATIENCE, life(&client().await, "heir")).await;
+    within(PATIENCE, life(&client().await, HEIR)).await;
     check_windows(&output, expected).await;
 }
 
@@ -162,7 +168,7 @@ pub async fn check_typed_job(topic: &ShuffleTopic, lanes: u32, expected: &[Strin
     let job = |id: &str| {
         let (job, id) = (Job::new(&name).partitions(2), id.to_owned());
         let job = (job
-            .commit_interval(Duration::from_millis(1))
+            .commit_interval(commit_interval(&id))
             .consumer(in_small_steps))
         .producer(move |producer| producer.transactional_id(&id));
         counting(job, topic.name(), lanes, &output)
@@ -171,7 +177,7 @@ pub async fn check_typed_job(topic: &ShuffleTopic, lanes: u32, expected: &[Strin
         job(id).run(client).await.unwrap();
     };
     kill_halfway(&format!("{name}-source"), topic.name(), life).await;
-    let mut heir = job("heir").start(&client().await).await.unwrap();
+    let mut heir = job(HEIR).start(&client().await).await.unwrap();
     tokio::select! {
         ended = heir.run() => panic!("it ended with {ended:?}"),
         () = check_windows(&output, expected) => {}
