@@ -156,9 +156,8 @@ impl TxnSession {
                         TxnStep::Prepare if healthy.is_err() => healthy,
                         TxnStep::Prepare => self.prepare().await,
                     };
-                    let has_ended = result.is_ok();
                     shared.update(|inbox| {
-                        if has_ended {
+                        if result.is_ok() {
                             inbox.failures.forget();
                             inbox.commands.push(Command::TransactionEnded);
                         }

@@ -68,14 +68,14 @@ impl TxnSession {
             return Ok(());
         }
         // A commit that the coordinator is still storing shows as ongoing, so that takes an answer.
-        let found = self.describe(ACTION, |_| false).await?;
+        let mut found = self.describe(ACTION, |_| false).await?;
         if found.as_ref().is_some_and(is_ongoing) {
             match self.end(true).await {
                 Err(error) if !error.is_retriable() => {}
                 answered => return answered,
             }
+            found = self.describe(ACTION, |_| false).await?;
         }
-        let found = self.describe(ACTION, |_| false).await?;
         self.footprint.is_committed =
             found.is_some_and(|found| found.transaction_state.ends_with("Commit"));
         if self.footprint.is_committed {
