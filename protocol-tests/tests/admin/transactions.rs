@@ -32,6 +32,11 @@ async fn javas_open_transaction_is_found_from_one_partition_and_aborted_in_all()
     java.produce(&topic, &[], &records("behind")).await;
     let refused = admin.abort_transactions(&stale).await;
     assert!(refused.len() == 2 && refused.iter().all(Result::is_err));
+    let live = admin.open_transactions(&partitions).await.unwrap();
+    let refused = admin.commit_hanging_transactions(&live).await;
+    assert!(refused.len() == 2 && refused.iter().all(Result::is_err));
+    let commit = format!("transaction commit -t {topic} --hanging --execute");
+    assert_refused(&commit, 1, "no such transaction is hanging").await;
 
     let ours = rows(&format!("transaction describe --transactional-id {id}"))
         .await
@@ -83,6 +88,18 @@ async fn javas_open_transaction_is_found_from_one_partition_and_aborted_in_all()
 
 #[tokio::test]
 async fn a_hanging_transaction_is_told_apart_and_aborted_only_when_asked_for() {
+    assert_eq!(after_hanging_is_ended("abort").await, ["behind"]);
+}
+
+#[tokio::test]
+async fn a_hanging_transaction_is_committed_only_when_asked_for() {
+    assert_eq!(
+        after_hanging_is_ended("commit").await,
+        ["hanging", "behind"]
+    );
+}
+
+async fn after_hanging_is_ended(verb: &str) -> Vec<String> {
     let (kafka, id) = (kafka().await, unique("txn"));
     let topic = kafka.topic(1).await;
     // Under the first protocol of transactions, the coordinator learns of a partition only so.
@@ -136,9 +153,9 @@ async fn a_hanging_transaction_is_told_apart_and_aborted_only_when_asked_for() {
         theirs.contains(&format!(" {} 0 -1 0 ", found["producer_id"])),
         "{theirs}"
     );
-    let abort = format!("transaction abort -t {topic} --execute");
-    assert_refused(&abort, 1, "--hanging").await;
+    let end = format!("transaction {verb} -t {topic} --execute");
+    assert_refused(&end, 1, "--hanging").await;
     assert_eq!(kafka.end_offsets(&topic, ReadCommitted).await, [0]);
-    tool(&format!("{abort} --hanging")).await.success();
-    assert_eq!(committed(&topic).await, ["behind"]);
+    tool(&format!("{end} --hanging")).await.success();
+    committed(&topic).await
 }

@@ -12,7 +12,6 @@ macro_rules! result_of {
     };
 }
 
-mod aborts;
 mod acls;
 mod batch;
 mod configs;
@@ -25,13 +24,13 @@ mod quorum;
 mod quotas;
 mod replicas;
 mod shares;
+mod stuck;
 mod topics;
 mod transactions;
 mod users;
 
 use kafka_protocol::messages::TopicName;
 
-pub use self::aborts::OpenTransaction;
 pub use self::acls::{Acl, AclOperation, AclResource};
 pub use self::configs::{ConfigEntry, ConfigResource, SettingChanges, TopicConfig};
 pub use self::group_offsets::PartitionLag;
@@ -40,6 +39,7 @@ pub(crate) use self::internal::InternalTopic;
 pub use self::quorum::{Feature, Quorum};
 pub use self::quotas::QuotaEntity;
 pub use self::replicas::{Election, LogDir, Reassignment};
+pub use self::stuck::OpenTransaction;
 pub use self::topics::NewTopic;
 pub use self::transactions::{ProducerState, TransactionDescription, TransactionListing};
 use crate::base::error::{Error, Result};

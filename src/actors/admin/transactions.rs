@@ -82,7 +82,17 @@ impl Admin {
             .await
     }
 
-    pub(super) async fn find_transactions(
+    /// The transactional ids that have these producer ids now.
+    pub(crate) async fn transactions_of(
+        &self,
+        producer_ids: impl IntoIterator<Item = i64>,
+    ) -> Result<Vec<TransactionListing>> {
+        let filters = producer_ids.into_iter().map(Into::into).collect();
+        let request = ListTransactionsRequest::default().with_producer_id_filters(filters);
+        self.find_transactions(request).await
+    }
+
+    async fn find_transactions(
         &self,
         request: ListTransactionsRequest,
     ) -> Result<Vec<TransactionListing>> {

@@ -24,21 +24,26 @@ pub enum Command {
         listing: Listing,
     },
     /// Abort open transactions, and fence their producers
-    Abort {
-        #[command(flatten)]
-        of: Subject,
-        /// Only the transaction that starts at this offset
-        #[arg(long, value_name = "N")]
-        start_offset: Option<i64>,
-        /// Also one that no coordinator owns up to; you must be allowed to describe every transactional id
-        #[arg(long)]
-        hanging: bool,
-        /// Carry the plan out; without this it is only printed
-        #[arg(long)]
-        execute: bool,
-        #[command(flatten)]
-        listing: Listing,
-    },
+    Abort(Ending),
+    /// Commit hanging transactions whose marker Kafka has skipped
+    Commit(Ending),
+}
+
+#[derive(Args)]
+pub struct Ending {
+    #[command(flatten)]
+    of: Subject,
+    /// Only the transaction that starts at this offset
+    #[arg(long, value_name = "N")]
+    start_offset: Option<i64>,
+    /// Needed for one that no coordinator owns up to; you must be allowed to describe every transactional id
+    #[arg(long)]
+    hanging: bool,
+    /// Carry the plan out; without this it is only printed
+    #[arg(long)]
+    execute: bool,
+    #[command(flatten)]
+    listing: Listing,
 }
 
 #[derive(Args)]
@@ -54,8 +59,10 @@ pub struct Subject {
 
 impl Command {
     pub fn connection(&self) -> &Connection {
-        let (Self::List(listing) | Self::Describe { listing, .. } | Self::Abort { listing, .. }) =
-            self;
+        let (Self::List(listing)
+        | Self::Describe { listing, .. }
+        | Self::Abort(Ending { listing, .. })
+        | Self::Commit(Ending { listing, .. })) = self;
         &listing.connection
     }
 }
@@ -88,37 +95,39 @@ pub async fn run(client: &Client, command: &Command) -> Result<(), Exit> {
             Some(id) => describe(&admin, id, listing.json).await,
             None => Ok(write(&mut out, listing.json, &of.open(&admin).await?)?),
         },
-        Command::Abort {
-            of,
-            start_offset,
-            hanging,
-            execute,
-            listing,
-        } => {
-            let mut open = of.open(&admin).await?;
-            open.retain(|it| !it.is_ending && start_offset.is_none_or(|at| at == it.first_offset));
-            if open.is_empty() {
-                return Err(Exit::failed(
-                    "no such transaction is open; `handover transaction describe` shows those that are",
-                ));
-            }
-            if let Some(it) = open
-                .iter()
-                .find(|it| it.transactional_id.is_none() && !hanging)
-            {
-                return Err(Exit::Failed(format!(
-                    "no coordinator owns up to the transaction at offset {} of {}; if you may describe every transactional id, it hangs, and --hanging aborts it",
-                    it.first_offset, it.partition
-                )));
-            }
-            show_and_execute(
-                (*execute, listing.connection.quiet),
-                |out| write(out, listing.json, &open),
-                admin.abort_transactions(&open),
-            )
-            .await
-        }
+        Command::Abort(ending) => end(&admin, ending, false).await,
+        Command::Commit(ending) => end(&admin, ending, true).await,
     }
+}
+
+async fn end(admin: &Admin, ending: &Ending, commit: bool) -> Result<(), Exit> {
+    let mut open = ending.of.open(admin).await?;
+    open.retain(|it| !it.is_ending && ending.start_offset.is_none_or(|at| at == it.first_offset));
+    open.retain(|it| !commit || it.transactional_id.is_none());
+    let (state, verb) = match commit {
+        true => ("hanging", "commits"),
+        false => ("open", "aborts"),
+    };
+    if open.is_empty() {
+        return Err(Exit::Failed(format!(
+            "no such transaction is {state}; `handover transaction describe` shows those that are"
+        )));
+    }
+    if let Some(it) = (open.iter()).find(|it| it.transactional_id.is_none() && !ending.hanging) {
+        return Err(Exit::Failed(format!(
+            "no coordinator owns up to the transaction at offset {} of {}; if you may describe every transactional id, it hangs, and --hanging {verb} it",
+            it.first_offset, it.partition
+        )));
+    }
+    let work = async {
+        match commit {
+            true => admin.commit_hanging_transactions(&open).await,
+            false => admin.abort_transactions(&open).await,
+        }
+    };
+    let Listing { json, connection } = &ending.listing;
+    let show = |out: &mut _| write(out, *json, &open);
+    show_and_execute((ending.execute, connection.quiet), show, work).await
 }
 
 async fn describe(admin: &Admin, id: &str, json: bool) -> Result<(), Exit> {

@@ -5,9 +5,7 @@ use std::time::Duration;
 use kafka_protocol::messages::write_txn_markers_request::{
     WritableTxnMarker, WritableTxnMarkerTopic,
 };
-use kafka_protocol::messages::{
-    InitProducerIdRequest, ListTransactionsRequest, WriteTxnMarkersRequest,
-};
+use kafka_protocol::messages::{InitProducerIdRequest, WriteTxnMarkersRequest};
 
 use super::batch::{Target, accepted, present};
 use super::{Admin, ProducerState};
@@ -76,10 +74,8 @@ impl Admin {
         if open.is_empty() {
             return Ok(open);
         }
-        let producers = open.iter().map(|(it, _)| it.producer.producer_id.into());
-        let request =
-            ListTransactionsRequest::default().with_producer_id_filters(producers.collect());
-        let listed = self.find_transactions(request).await?;
+        let producers = open.iter().map(|(it, _)| it.producer.producer_id);
+        let listed = self.transactions_of(producers).await?;
         let ids = Vec::from_iter(listed.iter().map(|it| it.id.as_str()));
         for (id, found) in ids.iter().zip(self.describe_transactions(&ids).await) {
             let found = found?;
@@ -119,7 +115,7 @@ impl Admin {
             let id = open.transactional_id.as_ref();
             let result = match id.is_some() && fenced.contains(&id) {
                 true => Ok(()),
-                false => self.abort(open).await,
+                false => self.end(open, false).await,
             };
             fenced.extend(result.is_ok().then_some(id));
             results.push(result);
@@ -127,14 +123,35 @@ impl Admin {
         results
     }
 
-    async fn abort(&self, open: &OpenTransaction) -> Result<()> {
+    /// Commits each hanging transaction in its partition alone, which takes Alter on the cluster. This
+    /// is for one that was committed and whose marker Kafka skipped; nothing here can check that.
+    /// One that has a transactional id is refused, since only its producer knows whether it is whole.
+    ///
+    /// # Cancel safety
+    /// Some or all may be committed even so.
+    pub async fn commit_hanging_transactions(
+        &self,
+        transactions: &[OpenTransaction],
+    ) -> Vec<Result<()>> {
+        let mut results = Vec::new();
+        for open in transactions {
+            results.push(self.end(open, true).await);
+        }
+        results
+    }
+
+    async fn end(&self, open: &OpenTransaction, commit: bool) -> Result<()> {
         let OpenTransaction {
             partition,
             first_offset,
             producer,
             ..
         } = open;
-        let action = format!("abort the transaction at offset {first_offset} of {partition}");
+        let action = ending(partition, *first_offset, commit);
+        if let Some(id) = open.transactional_id.as_ref().filter(|_| commit) {
+            let message = format!("could not {action}: it does not hang, and is for `{id}` to end");
+            return Err(Error::usage(message).at(partition));
+        }
         let now = self
             .open_with_timeouts(std::slice::from_ref(partition))
             .await?;
@@ -159,6 +176,17 @@ impl Admin {
                 })
                 .await;
         }
+        self.write_marker(partition, producer, commit).await
+    }
+
+    /// Ends whatever `producer` has open in the partition, behind its coordinator's back.
+    pub(crate) async fn write_marker(
+        &self,
+        partition: &TopicPartition,
+        producer: &ProducerState,
+        commit: bool,
+    ) -> Result<()> {
+        let action = ending(partition, producer.open_since.unwrap_or(-1), commit);
         let topic = WritableTxnMarkerTopic::default()
             .with_name(wire::topic_name(partition.topic()))
             .with_partition_indexes(vec![partition.partition()]);
@@ -166,7 +194,7 @@ impl Admin {
             .with_producer_id(producer.producer_id.into())
             .with_producer_epoch(producer.producer_epoch as i16)
             .with_coordinator_epoch(producer.coordinator_epoch.unwrap_or(0))
-            .with_transaction_result(false)
+            .with_transaction_result(commit)
             .with_topics(vec![topic]);
         let request = WriteTxnMarkersRequest::default().with_markers(vec![marker]);
         self.ask(
@@ -182,4 +210,9 @@ impl Admin {
         )
         .await
     }
+}
+
+fn ending(partition: &TopicPartition, offset: i64, commit: bool) -> String {
+    let verb = if commit { "commit" } else { "abort" };
+    format!("{verb} the transaction at offset {offset} of {partition}")
 }
