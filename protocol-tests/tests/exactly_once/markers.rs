@@ -1,6 +1,8 @@
 //! Transactions that end while one of their partitions has no leader. From 4.3, Kafka writes no
 //! marker there, and the records take the outcome of the producer's next transaction.
 
+mod successors;
+
 use std::time::Duration;
 
 use handover::Isolation::{ReadCommitted, ReadUncommitted};
@@ -71,7 +73,11 @@ struct Writer {
 
 impl Writer {
     async fn new(kafka: &Cluster, patience: Duration) -> Self {
-        let (id, topic) = (unique("writer"), topic_on(kafka, 2).await);
+        let topic = topic_on(kafka, 2).await;
+        Self::named(kafka, unique("writer"), &topic, patience).await
+    }
+
+    async fn named(kafka: &Cluster, id: String, topic: &str, patience: Duration) -> Self {
         let client = Client::builder(kafka.bootstrap()).client_id(&id);
         let client = client.api_timeout(patience).connect().await.unwrap();
         let producer = Producer::builder(&client).transactional_id(&id);
@@ -79,7 +85,7 @@ impl Writer {
         while let Err(error) = producer.init_transactions().await {
             assert!(error.is_retriable(), "{error}");
         }
-        let topic = producer.topic(&topic).await.unwrap();
+        let topic = producer.topic(topic).await.unwrap();
         Self {
             id,
             producer,
@@ -200,11 +206,10 @@ fn drop_replies_to_ends(kafka: &Cluster, client_id: &str) -> Rule {
     ends.inject(Fault::CutAfter)
 }
 
+type Describe = fn(TransformerBuilder) -> TransformerBuilder;
+
 /// A member with output in an open transaction, in a partition of broker 2.
-async fn copying(
-    kafka: &Cluster,
-    describe: fn(TransformerBuilder) -> TransformerBuilder,
-) -> (Stage<'_>, Transformer, Topic) {
+async fn copying(kafka: &Cluster, describe: Describe) -> (Stage<'_>, Transformer, Topic) {
     let mut stage = Stage::reading(kafka, GroupProtocol::Classic, topic_on(kafka, 1).await).await;
     stage.output = topic_on(kafka, 2).await;
     stage.feed(0..1).await;
@@ -230,6 +235,7 @@ async fn outcomes_stand_through_timeouts(kafka: &Cluster, admin: &Admin) {
     let (in_doubt, mut doubter, output) = copying(kafka, |member| member).await;
     let brief = |member: TransformerBuilder| member.producer(|p| p.transaction_timeout(BRIEF));
     let (timed_out, mut sleeper, _) = copying(kafka, brief).await;
+    let (bereaved, dead, _) = copying(kafka, |member| member).await;
 
     stop_second_broker(kafka, output.name()).await;
     deaf.producer.commit_transaction().await.unwrap();
@@ -239,11 +245,20 @@ async fn outcomes_stand_through_timeouts(kafka: &Cluster, admin: &Admin) {
         doubter.commit_soon();
         copy_until(&mut doubter, &output, |it| matches!(it, Step::Rewound(_))).await;
     };
-    tokio::join!(doubt, an_unwritten_partition_is_not_waited_for(kafka, late));
+    // The heir's fence aborts the open transaction, and wipes that from the coordinator.
+    drop(dead);
+    let mut heir = brief(bereaved.builder(1).await).build().await.unwrap();
+    let heirs_output = heir.topic(&bereaved.output).await.unwrap();
+    tokio::join!(
+        doubt,
+        an_unwritten_partition_is_not_waited_for(kafka, late),
+        copy_until(&mut heir, &heirs_output, is_records),
+    );
     await_completions(admin).await;
     kafka.restart(2).await;
 
-    let (_, rewinds, ()) = tokio::join!(
+    let (_, _, rewinds, ()) = tokio::join!(
+        finish(&bereaved, &mut heir, 1),
         finish(&in_doubt, &mut doubter, 1),
         finish(&timed_out, &mut sleeper, 1),
         an_unanswered_repeat_is_seen_through(kafka, deaf, unanswered),
@@ -255,6 +270,7 @@ async fn outcomes_stand(transaction_version: i16) {
     let kafka = cluster(transaction_version).await;
     let admin = Admin::new(&Client::connect(kafka.bootstrap()).await.unwrap());
     a_producers_outcomes_stand(&kafka, &admin).await;
+    successors::outcomes_outlive_their_producers(&kafka, &admin).await;
     outcomes_stand_through_timeouts(&kafka, &admin).await;
 }
 

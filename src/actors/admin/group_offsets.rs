@@ -12,6 +12,7 @@ use super::batch::{Target, accepted, present};
 use super::offsets::require_offset;
 use super::{Admin, per_topic};
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
+use crate::base::placement::java_string_hash;
 use crate::base::types::{Checkpoint, Isolation, Start, TopicPartition};
 use crate::client::cluster::{CommittedQuery, Coordinator};
 use crate::protocol::wire;
@@ -55,6 +56,20 @@ impl PartitionLag {
 }
 
 impl Admin {
+    pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+    /// Where Kafka keeps a group's offsets. `None` if this user may not see that topic, or there is none yet.
+    pub(crate) async fn offsets_partition(&self, group: &str) -> Result<Option<TopicPartition>> {
+        let name = [Arc::from(Self::OFFSETS_TOPIC)];
+        let found = self.cluster().describe(Some(&name)).await?;
+        let count = (found.topics().first()).map_or(0, |topic| topic.partitions().len() as i32);
+        let hash = java_string_hash(group).checked_abs().unwrap_or(0);
+        Ok(
+            (hash.checked_rem(count))
+                .map(|number| TopicPartition::new(Self::OFFSETS_TOPIC, number)),
+        )
+    }
+
     /// Everything that a group has committed. Offsets in a transaction that is still open do not show.
     ///
     /// # Cancel safety

@@ -22,7 +22,7 @@ pub(super) enum Errand {
     Timeout(Duration),
     /// Take a new epoch between this transaction and the next.
     RenewEpoch,
-    /// See that the last transaction has its markers, since no other will follow.
+    /// See that the last transaction has its markers, and so have those of a sink's free ids.
     Confirm(oneshot::Sender<()>),
 }
 

@@ -96,6 +96,13 @@ impl Producer {
     }
 
     #[inline]
+    /// Starts [`Errand::Confirm`]. Without transactions nobody takes it, and the reply is dropped at once.
+    pub(super) fn confirm_markers(&self) -> oneshot::Receiver<()> {
+        let (done, confirmed) = oneshot::channel();
+        drop(self.0.errands.send(Errand::Confirm(done)));
+        confirmed
+    }
+
     pub(super) fn shared(&self) -> &Shared {
         &self.0.shared
     }
@@ -150,10 +157,7 @@ impl Producer {
         let mut settled = None;
         let finish = async {
             settled = Some(self.settle().await);
-            let (done, confirmed) = oneshot::channel();
-            // Without transactions nobody takes the errand, and its reply is dropped at once.
-            drop(self.0.errands.send(Errand::Confirm(done)));
-            drop(confirmed.await);
+            drop(self.confirm_markers().await);
         };
         let in_time = self.0.client.runtime().timeout(timeout, finish).await;
         if in_time.is_none() && settled.is_some() {
@@ -172,7 +176,8 @@ impl Producer {
     }
 
     /// Registers the transactional id. That fences every earlier producer with the same id, and
-    /// settles the transaction that it left open.
+    /// settles the transaction that it left open. On Kafka 4.3 and later, the first write to each
+    /// partition then also looks for a transaction of theirs that Kafka left hanging there.
     ///
     /// # Cancel safety
     /// It goes on if cancelled. Call it again for the result.

@@ -63,6 +63,15 @@ impl Roster {
         Some(lease)
     }
 
+    pub fn free(&self) -> Vec<Lease> {
+        self.free.values().copied().collect()
+    }
+
+    /// A free id has had an empty transaction.
+    pub fn update(&mut self, lease: Lease) {
+        self.free.insert(lease.slot, lease);
+    }
+
     pub fn is_open(&self) -> bool {
         self.open.is_some()
     }
@@ -72,15 +81,16 @@ impl Roster {
         self.pending.len() >= self.max_pending
     }
 
-    /// Leaves the open transaction for the next token.
-    pub fn prepare(&mut self, enrolment: Enrolment, started_ms: i64) {
-        self.pending
-            .extend(self.open.take().map(|slot| PreparedTxn {
-                token: self.issued + 1,
-                slot,
-                enrolment,
-                started_ms,
-            }));
+    /// Leaves the open transaction for the next token, and returns its slot.
+    pub fn prepare(&mut self, enrolment: Enrolment, started_ms: i64) -> Option<u32> {
+        let slot = self.open.take()?;
+        self.pending.push_back(PreparedTxn {
+            token: self.issued + 1,
+            slot,
+            enrolment,
+            started_ms,
+        });
+        Some(slot)
     }
 
     /// The next token's number and transactions.

@@ -2,12 +2,14 @@
 
 mod call;
 mod footprint;
+mod inheritance;
 mod markers;
+mod trail;
 mod two_phase;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use kafka_protocol::messages::{
@@ -17,8 +19,10 @@ use kafka_protocol::messages::{
 use tokio::sync::mpsc;
 
 use self::call::CoordinatorCall;
-use self::footprint::Footprint;
-use self::markers::{Unconfirmed, may_skip_markers};
+use self::inheritance::Inheritance;
+pub(crate) use self::inheritance::{end_hanging, fence, legacy};
+pub(crate) use self::markers::may_skip_markers;
+use self::trail::Trail;
 pub(super) use self::two_phase::IdPool;
 use super::errand::{Enrolment, Errand, TxnOffsets};
 use super::gate::TxnStep;
@@ -29,26 +33,13 @@ use crate::base::error::{ErrorCode, Result};
 use crate::base::types::{Checkpoint, GroupMembership, TopicPartition};
 use crate::client::Client;
 use crate::client::backoff::Backoff;
-use crate::client::cluster::{Cluster, Coordinator};
+use crate::client::cluster::Coordinator;
 use crate::client::net::Connection;
 use crate::config::ClientSettings;
 use crate::protocol::wire;
 
 /// A commit of about 1 MB fails as a whole, so offsets go in requests of about this size.
 const OFFSET_REQUEST_BYTES: usize = 512 << 10;
-
-/// Ends the transaction of whoever holds `transactional_id`, and stops them from writing.
-/// `timeout` must be a transaction timeout that the broker allows.
-pub(crate) async fn fence(
-    client: &Client,
-    transactional_id: &str,
-    timeout: Duration,
-) -> Result<()> {
-    TxnSession::new(client, transactional_id, timeout)
-        .initialise(None)
-        .await
-        .map(drop)
-}
 
 /// For waiting out the previous transaction's markers, which takes a few milliseconds.
 pub(super) fn brief_backoff(settings: &ClientSettings) -> Backoff {
@@ -58,7 +49,7 @@ pub(super) fn brief_backoff(settings: &ClientSettings) -> Backoff {
 }
 
 pub(super) struct TxnSession {
-    cluster: Cluster,
+    client: Client,
     id: TransactionalId,
     timeout: Duration,
     api_timeout: Duration,
@@ -74,14 +65,12 @@ pub(super) struct TxnSession {
     renew: bool,
     /// The coordinator may know of the present transaction.
     started: bool,
-    /// An EndTxn for the present transaction went without a definite answer.
-    end_in_doubt: bool,
+    /// An EndTxn for the present transaction went without a definite answer. True for a commit.
+    end_in_doubt: Option<bool>,
     /// Where a sink's session gets the id of each transaction.
     pool: Option<Arc<IdPool>>,
-    /// Of the present transaction.
-    footprint: Footprint,
-    /// The last one, while it may lack a marker.
-    unconfirmed: Option<Unconfirmed>,
+    trail: Trail,
+    inheritance: Inheritance,
     /// That markers cannot be confirmed.
     has_warned: bool,
 }
@@ -89,7 +78,7 @@ pub(super) struct TxnSession {
 impl TxnSession {
     pub fn new(client: &Client, id: &str, timeout: Duration) -> Self {
         Self {
-            cluster: client.cluster().clone(),
+            client: client.clone(),
             id: TransactionalId(wire::text(id)),
             timeout,
             api_timeout: client.settings().client.api_timeout,
@@ -101,10 +90,10 @@ impl TxnSession {
             tainted: false,
             renew: false,
             started: false,
-            end_in_doubt: false,
+            end_in_doubt: None,
             pool: None,
-            footprint: Footprint::default(),
-            unconfirmed: None,
+            trail: Trail::default(),
+            inheritance: Inheritance::default(),
             has_warned: false,
         }
     }
@@ -120,18 +109,23 @@ impl TxnSession {
         shared: Arc<Shared>,
         mut errands: mpsc::UnboundedReceiver<Errand>,
     ) {
-        while let Some(errand) = self.next_errand(&shared, &mut errands).await {
+        let mut held = None;
+        while let Some(errand) = match held.take() {
+            None => self.next_errand(&shared, &mut errands).await,
+            held => held,
+        } {
             let healthy = shared.inbox.lock().gate.halt().map_or(Ok(()), Err);
             match errand {
                 Errand::Timeout(timeout) => self.timeout = timeout,
                 Errand::RenewEpoch => self.renew = true,
-                Errand::Written(partitions) => self.note_writes(partitions),
+                Errand::Written(partitions) => self.trail.present.partitions.extend(partitions),
                 Errand::Confirm(done) => {
-                    self.confirm_at_close().await;
+                    self.confirm_all().await;
                     let _ = done.send(());
                 }
                 Errand::Enrol(_) if healthy.is_err() => {}
-                Errand::Enrol(partitions) => {
+                Errand::Enrol(mut partitions) => {
+                    held = self.gather(&mut partitions, &mut errands);
                     let (trays, partitions): (_, Vec<_>) = partitions.into_iter().unzip();
                     match self.enrol(&partitions).await {
                         Ok(enrolment) => {
@@ -149,8 +143,10 @@ impl TxnSession {
                     let result = match step {
                         // A pool's ids were taken when it was made.
                         TxnStep::Init if self.pool.is_some() => Ok(()),
-                        TxnStep::Init => self.initialise(None).await.map(drop),
-                        TxnStep::Commit if healthy.is_err() && !self.end_in_doubt => healthy,
+                        TxnStep::Init => self.take_over().await.map(drop),
+                        TxnStep::Commit if healthy.is_err() && self.end_in_doubt.is_none() => {
+                            healthy
+                        }
                         TxnStep::Commit => self.commit().await,
                         TxnStep::Abort => self.abort().await,
                         TxnStep::Prepare if healthy.is_err() => healthy,
@@ -168,8 +164,24 @@ impl TxnSession {
         }
     }
 
+    /// Adds the partitions that came during the last round trip, so that they share the next.
+    /// Returns the errand that came after them.
+    fn gather(
+        &mut self,
+        partitions: &mut Vec<(usize, TopicPartition)>,
+        errands: &mut mpsc::UnboundedReceiver<Errand>,
+    ) -> Option<Errand> {
+        loop {
+            match errands.try_recv().ok()? {
+                Errand::Enrol(more) => partitions.extend(more),
+                Errand::Written(written) => self.trail.present.partitions.extend(written),
+                other => return Some(other),
+            }
+        }
+    }
+
     /// With `previous`, only that producer's epoch is bumped, and one that was fenced stays fenced.
-    pub async fn initialise(&mut self, previous: Option<ProducerEpoch>) -> Result<Enrolment> {
+    async fn initialise(&mut self, previous: Option<ProducerEpoch>) -> Result<Enrolment> {
         self.note_outcome().await?;
         let (mut epoch_per_transaction, mut may_skip) = (false, false);
         let build = |version, connection: &Connection| {
@@ -191,8 +203,8 @@ impl TxnSession {
             id: reply.producer_id.0,
             epoch: reply.producer_epoch,
         };
-        (self.tainted, self.started, self.end_in_doubt) = (false, false, false);
-        self.note_end(may_skip);
+        (self.tainted, self.started, self.end_in_doubt) = (false, false, None);
+        self.trail.ended(false, may_skip, Instant::now());
         Ok(*self.current.insert(Enrolment {
             identity,
             epoch_per_transaction,
@@ -214,6 +226,7 @@ impl TxnSession {
     }
 
     async fn enrol(&mut self, partitions: &[TopicPartition]) -> Result<Enrolment> {
+        self.clear_partitions(partitions).await?;
         let enrolment = self.join().await?;
         if !enrolment.epoch_per_transaction {
             self.add_partitions(enrolment, partitions).await?;
@@ -284,16 +297,17 @@ impl TxnSession {
         if offsets.is_empty() {
             return Ok(());
         }
+        self.clear_group(&member.group_id).await?;
         let enrolment = self.join().await?;
         let (ProducerEpoch { id, epoch }, group) = (enrolment.identity, &member.group_id);
         if !enrolment.epoch_per_transaction {
             self.add_group(enrolment, group).await?;
         }
         let coordinator = (self.groups.entry(group.clone()))
-            .or_insert_with(|| Coordinator::for_group(&self.cluster, group))
+            .or_insert_with(|| Coordinator::for_group(self.client.cluster(), group))
             .clone();
         offsets.sort_by(|a, b| a.0.cmp(&b.0));
-        self.note_offsets(group, &offsets);
+        self.trail.present.note_offsets(group, &offsets);
         let size = |(partition, checkpoint): &(TopicPartition, Checkpoint)| {
             128 + group.len() + partition.topic().len() + checkpoint.metadata().len()
         };
@@ -323,7 +337,7 @@ impl TxnSession {
 
     async fn commit(&mut self) -> Result<()> {
         self.end(true).await.map_err(|error| {
-            if !self.end_in_doubt {
+            if self.end_in_doubt.is_none() {
                 return error.maybe_written(false);
             }
             // A refusal now says nothing about the attempt that went unanswered.
@@ -350,10 +364,26 @@ impl TxnSession {
         result.map_err(|error| error.maybe_written(false))
     }
 
+    /// Ends the present transaction.
     async fn end(&mut self, commit: bool) -> Result<()> {
         let Some(current) = self.current.filter(|_| self.started) else {
             return Ok(());
         };
+        let mut in_doubt = self.end_in_doubt.is_some();
+        let ended = self.send_end(current, commit, &mut in_doubt).await;
+        self.started = ended.is_err();
+        self.end_in_doubt = (in_doubt && self.started).then_some(commit);
+        ended
+    }
+
+    /// Ends the present transaction or a repeat. `in_doubt` is whether any attempt at that went
+    /// without a definite answer.
+    async fn send_end(
+        &mut self,
+        current: Enrolment,
+        commit: bool,
+        in_doubt: &mut bool,
+    ) -> Result<()> {
         let request = EndTxnRequest::default()
             .with_transactional_id(self.id.clone())
             .with_producer_id(current.identity.id.into())
@@ -364,7 +394,6 @@ impl TxnSession {
         } else {
             "abort the transaction"
         };
-        self.footprint.is_committed = commit;
         let mut may_skip = false;
         let build = |_, connection: &Connection| {
             may_skip = may_skip_markers(connection);
@@ -372,9 +401,9 @@ impl TxnSession {
         };
         let mut call = self.call(action, current.version_cap(5));
         let reply = call.run(build, |reply| reply.error_code).await;
-        self.end_in_doubt |= call.in_doubt;
+        *in_doubt |= call.in_doubt;
         let reply = reply?;
-        self.note_end(may_skip);
+        self.trail.ended(commit, may_skip, Instant::now());
         if current.epoch_per_transaction && reply.producer_id.0 >= 0 {
             let identity = ProducerEpoch {
                 id: reply.producer_id.0,
@@ -385,9 +414,8 @@ impl TxnSession {
                 ..current
             });
         } else {
-            self.tainted |= std::mem::take(&mut self.renew) || self.end_in_doubt || !commit;
+            self.tainted |= std::mem::take(&mut self.renew) || *in_doubt || !commit;
         }
-        (self.started, self.end_in_doubt) = (false, false);
         Ok(())
     }
 

@@ -53,7 +53,7 @@ pub enum ErrorKind {
     UnreadInput,
     /// A sink's transaction timed out or was aborted, so its records will never be visible.
     TransactionLost,
-    /// The broker can no longer tell whether a prepared transaction was committed, because its
+    /// The broker can no longer tell whether a prepared or hanging transaction was committed, because its
     /// transactional id has expired or has been used again.
     TransactionForgotten,
     /// A share group's broker did not confirm that records were accepted or rejected, so they may be

@@ -74,6 +74,17 @@ impl ClusterSnapshot {
             .partition(partition.partition())
     }
 
+    /// Of each tracked partition that has a leader.
+    pub fn leader_epochs(&self) -> BTreeMap<TopicPartition, i32> {
+        let mut epochs = BTreeMap::new();
+        for topic in self.topics.values().filter_map(|it| it.topic.as_ref()) {
+            let all = topic.topic_partitions().zip(&topic.partitions);
+            let led = all.filter(|(_, partition)| partition.leader.is_some());
+            epochs.extend(led.map(|(name, partition)| (name, partition.leader_epoch)));
+        }
+        epochs
+    }
+
     /// The tracked topics that exist and cannot be used in full for now, each with a reason.
     pub(super) fn unserved(&self) -> impl Iterator<Item = (&str, Error)> {
         self.topics.iter().filter_map(|(name, entry)| {

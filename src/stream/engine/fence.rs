@@ -4,18 +4,21 @@
 //! Each member's client id is its transactional id, so a successor can tell which open
 //! transactions have no member any more, and take their ids over.
 
+mod hanging;
+
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::messages::ListTransactionsRequest;
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
-use crate::actors::admin::Admin;
+use crate::actors::admin::{Admin, GroupDescription};
 use crate::actors::group::unique_id;
-use crate::actors::produce;
+use crate::actors::produce::{self, Legacy};
 use crate::base::error::{Error, Result};
 use crate::base::runtime::Task;
 use crate::client::Client;
@@ -27,7 +30,7 @@ const SWEEP_EVERY: Duration = Duration::from_secs(1);
 pub(super) struct Fencer {
     family: Arc<Family>,
     wanted: watch::Sender<()>,
-    _sweeper: Task<()>,
+    _tasks: [Task<()>; 2],
 }
 
 /// The transactional ids of one group's members.
@@ -40,6 +43,10 @@ struct Family {
     own_id: String,
     /// A transaction timeout that the brokers allow.
     timeout: Duration,
+    /// Of the ids that this member has taken, whose coordinators have forgotten them by that.
+    legacies: Mutex<Vec<Legacy>>,
+    /// A broker that may skip markers has been swept.
+    suspicion: Notify,
 }
 
 /// Sixteen hex digits.
@@ -57,13 +64,7 @@ fn badge(group_id: &str) -> String {
 
 /// Aborts the open transactions of all who have left the group, so that none can commit later.
 pub(crate) async fn abort_leftovers(client: &Client, group_id: &str) -> Result<()> {
-    let family = Family {
-        client: client.clone(),
-        group_id: group_id.to_owned(),
-        badge: badge(group_id),
-        own_id: String::new(),
-        timeout: Duration::from_secs(1),
-    };
+    let family = Family::new(client, group_id, String::new(), Duration::from_secs(1));
     for &broker in client.cluster().refreshed().await.brokers.keys() {
         family.sweep(broker).await?;
     }
@@ -78,24 +79,29 @@ impl Fencer {
         instance: Option<&str>,
         timeout: Duration,
     ) -> Self {
-        let badge = badge(group_id);
         // A static member's is the same in every life, because the broker keeps the client id of its first.
         let own = instance.map_or_else(|| digest(&unique_id()), digest);
         let prefix = prefix.map(|prefix| prefix + "-").unwrap_or_default();
-        let family = Arc::new(Family {
-            client: client.clone(),
-            group_id: group_id.to_owned(),
-            own_id: format!("{prefix}{badge}{own}"),
-            badge,
-            timeout,
-        });
+        let own_id = format!("{prefix}{}{own}", badge(group_id));
+        let family = Arc::new(Family::new(client, group_id, own_id, timeout));
         let (wanted, requests) = watch::channel(());
-        let _sweeper = client.runtime().spawn(family.clone().serve(requests));
+        let _tasks = [
+            client.runtime().spawn(family.clone().serve(requests)),
+            client.runtime().spawn(family.clone().mend()),
+        ];
         Self {
             family,
             wanted,
-            _sweeper,
+            _tasks,
         }
+    }
+
+    /// A static member calls this before it takes its id back.
+    pub async fn note_last_life(&self) -> Result<()> {
+        let family = &self.family;
+        let left = produce::legacy(&family.client, &family.own_id).await?;
+        family.legacies.lock().extend(left.map(Legacy::taken));
+        Ok(())
     }
 
     pub fn own_id(&self) -> &str {
@@ -112,6 +118,32 @@ impl Fencer {
 }
 
 impl Family {
+    fn new(client: &Client, group_id: &str, own_id: String, timeout: Duration) -> Self {
+        Self {
+            client: client.clone(),
+            group_id: group_id.to_owned(),
+            badge: badge(group_id),
+            own_id,
+            timeout,
+            legacies: Mutex::default(),
+            suspicion: Notify::new(),
+        }
+    }
+
+    /// Whether the id is another of this group's.
+    fn is_kin(&self, id: &str) -> bool {
+        self.member_of(id).is_some() && id != self.own_id
+    }
+
+    /// `group` must have been described after the id was seen in use: its holder had joined by then.
+    fn is_dead(&self, id: &str, group: Option<&GroupDescription>) -> bool {
+        let owner = self.member_of(id);
+        let mut members = group.iter().flat_map(|group| group.members());
+        // Under another prefix, our own is that of a life that has ended.
+        owner == self.member_of(&self.own_id)
+            || !members.any(|m| self.member_of(m.client_id()) == owner)
+    }
+
     /// Which member an id of this group belongs to. The prefix is no part of that: a static member
     /// may have changed it since the group noted its client id.
     fn member_of<'a>(&self, id: &'a str) -> Option<&'a str> {
@@ -164,28 +196,24 @@ impl Family {
             let reply = link.call(|_| request).await?;
             Error::check(reply.error_code, ACTION).map(|()| reply.transaction_states)
         };
-        let open = cluster.retry(ACTION, list).await?;
-        let ids = open.iter().map(|open| open.transactional_id.as_str());
-        let ids =
-            Vec::from_iter(ids.filter(|id| self.member_of(id).is_some() && *id != self.own_id));
-        if ids.is_empty() {
-            return Ok(());
-        }
-        // Members are listed second: whoever opened one of these had joined by then.
-        let admin = Admin::new(&self.client);
-        let group = admin.find_group(&self.group_id).await?;
-        for id in ids {
-            let owner = self.member_of(id);
-            let mut members = group.iter().flat_map(|group| group.members());
-            let is_member = members.any(|m| self.member_of(m.client_id()) == owner);
-            // Under another prefix, our own is that of a life that has ended.
-            if !is_member || owner == self.member_of(&self.own_id) {
+        let mut open = cluster.retry(ACTION, list).await?;
+        open.retain(|open| self.is_kin(&open.transactional_id));
+        let group = match open.is_empty() {
+            true => None,
+            false => Admin::new(&self.client).find_group(&self.group_id).await?,
+        };
+        for id in open.iter().map(|open| open.transactional_id.as_str()) {
+            if self.is_dead(id, group.as_ref()) {
                 tracing::info!(
                     transactional_id = id,
                     "aborting a dead member's transaction"
                 );
-                produce::fence(&self.client, id, self.timeout).await?;
+                let left = produce::fence(&self.client, id, self.timeout).await?;
+                self.legacies.lock().extend(left);
             }
+        }
+        if produce::may_skip_markers(&link.connection().await?) {
+            self.suspicion.notify_one();
         }
         Ok(())
     }

@@ -30,8 +30,8 @@ impl CoordinatorCall<'_> {
         mut build: impl FnMut(i16, &Connection) -> R,
         code: impl Fn(&R::Response) -> i16,
     ) -> Result<R::Response> {
+        let cluster = self.session.client.cluster();
         let TxnSession {
-            cluster,
             api_timeout,
             missing_topic_timeout,
             ..
@@ -124,6 +124,16 @@ impl TxnSession {
         action: &str,
         passing: impl Fn(&TransactionState) -> bool,
     ) -> Result<Option<TransactionState>> {
+        self.describe_noting(action, passing, |_| {}).await
+    }
+
+    /// `note` is shown each coordinator that is asked.
+    pub(super) async fn describe_noting(
+        &self,
+        action: &str,
+        passing: impl Fn(&TransactionState) -> bool,
+        mut note: impl FnMut(&Connection),
+    ) -> Result<Option<TransactionState>> {
         let request =
             DescribeTransactionsRequest::default().with_transactional_ids(vec![self.id.clone()]);
         let code = |reply: &DescribeTransactionsResponse| {
@@ -137,7 +147,11 @@ impl TxnSession {
             }
         };
         let mut call = self.call(action, i16::MAX);
-        let reply = call.run(|_, _| request.clone(), code).await?;
+        let build = |_, coordinator: &Connection| {
+            note(coordinator);
+            request.clone()
+        };
+        let reply = call.run(build, code).await?;
         let found = reply.transaction_states.into_iter().next();
         Ok(found.filter(|found| found.error_code == 0))
     }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 
+use crate::actors::produce::errand::TxnOffsets;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::types::TopicPartition;
 use crate::protocol::wire;
@@ -15,13 +16,16 @@ pub(super) struct Footprint {
     pub partitions: BTreeMap<TopicPartition, i32>,
     /// For each group, the partitions that it was sent an offset for.
     pub offsets: BTreeMap<String, BTreeSet<TopicPartition>>,
-    /// Until the transaction has ended, whether a commit was the last thing asked for.
-    pub is_committed: bool,
 }
 
 impl Footprint {
     pub fn is_empty(&self) -> bool {
         self.partitions.is_empty() && self.offsets.is_empty()
+    }
+
+    pub fn note_offsets(&mut self, group: &str, offsets: &TxnOffsets) {
+        let noted = self.offsets.entry(group.to_owned()).or_default();
+        noted.extend(offsets.iter().map(|(partition, _)| partition.clone()));
     }
 
     pub fn metadata_request(&self) -> MetadataRequest {

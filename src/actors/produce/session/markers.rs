@@ -6,7 +6,7 @@
 //! and does no harm where there is one. None of this takes a permission that writing does not imply.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use kafka_protocol::messages::DescribeTransactionsRequest;
 use tokio::sync::mpsc;
@@ -14,9 +14,10 @@ use tokio::sync::mpsc;
 use super::TxnSession;
 use super::call::{is_ending, is_ongoing};
 use super::footprint::Footprint;
-use crate::actors::produce::errand::{Errand, TxnOffsets};
+use super::trail::Unconfirmed;
+use crate::actors::produce::errand::{Enrolment, Errand};
 use crate::actors::produce::shared::Shared;
-use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
+use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::types::TopicPartition;
 use crate::client::cluster::CommittedQuery;
 use crate::client::net::Connection;
@@ -24,47 +25,19 @@ use crate::client::net::Connection;
 const ACTION: &str = "see the last transaction end in all its partitions";
 /// The highest `metadata.version` of Kafka 4.3. The protocol has no other sign of a broker's release.
 const KAFKA_4_3: i16 = 30;
-/// A busy producer confirms as it begins its next transaction, and need not start twice.
-const QUIET: Duration = Duration::from_millis(500);
-/// An offset that is pending after so many repeats is another producer's.
-const REPEATS_FOR_OFFSETS: u32 = 3;
 
-pub(super) fn may_skip_markers(coordinator: &Connection) -> bool {
+pub(crate) fn may_skip_markers(coordinator: &Connection) -> bool {
     coordinator.supported_feature("metadata.version") >= KAFKA_4_3
         && coordinator.version::<DescribeTransactionsRequest>().is_ok()
 }
 
-/// A transaction that has ended, and may lack a marker.
-pub(super) struct Unconfirmed {
-    footprint: Footprint,
-    /// When to look, unless the next transaction comes first.
-    due: Instant,
-    repeats: u32,
-    /// The end of a repeat went unanswered, and may have used up the epoch.
-    repeat_in_doubt: bool,
-}
-
 impl TxnSession {
-    pub(super) fn note_writes(&mut self, partitions: Vec<(TopicPartition, i32)>) {
-        // A sink's transactions are ended by other sessions, under ids that this one has left.
-        if self.pool.is_none() {
-            self.footprint.partitions.extend(partitions);
-        }
-    }
-
-    pub(super) fn note_offsets(&mut self, group: &str, offsets: &TxnOffsets) {
-        let noted = self.footprint.offsets.entry(group.to_owned()).or_default();
-        noted.extend(offsets.iter().map(|(partition, _)| partition.clone()));
-    }
-
     /// Learns the outcome of a commit that went unanswered, which a new epoch would hide.
     pub(super) async fn note_outcome(&mut self) -> Result<()> {
-        let in_doubt = self.end_in_doubt && self.footprint.is_committed;
-        if !in_doubt
-            || self.footprint.is_empty()
+        if self.end_in_doubt != Some(true)
+            || self.trail.present.is_empty()
             || !may_skip_markers(&self.coordinator.connection().await?)
         {
-            self.footprint.is_committed = false;
             return Ok(());
         }
         // A commit that the coordinator is still storing shows as ongoing, so that takes an answer.
@@ -76,41 +49,26 @@ impl TxnSession {
             }
             found = self.describe(ACTION, |_| false).await?;
         }
-        self.footprint.is_committed =
-            found.is_some_and(|found| found.transaction_state.ends_with("Commit"));
-        if self.footprint.is_committed {
-            self.note_end(true);
+        if found.is_some_and(|found| found.transaction_state.ends_with("Commit")) {
+            self.trail.ended(true, true, Instant::now());
         }
         Ok(())
     }
 
-    /// The coordinator has ended whatever was open.
-    pub(super) fn note_end(&mut self, may_skip_markers: bool) {
-        let footprint = std::mem::take(&mut self.footprint);
-        if may_skip_markers && !footprint.is_empty() {
-            self.unconfirmed = Some(Unconfirmed {
-                footprint,
-                due: Instant::now() + QUIET,
-                repeats: 0,
-                repeat_in_doubt: false,
-            });
-        } else if let Some(last) = &mut self.unconfirmed {
-            last.repeat_in_doubt = false;
-        }
-    }
-
     /// Waits for partitions without a leader. After an error, the next call starts again.
     pub(super) async fn confirm_markers(&mut self) -> Result<()> {
-        while self.unconfirmed.is_some() {
+        while self.trail.unconfirmed().is_some() {
             let doubtful = self.doubtful().await;
             self.resolve(doubtful).await?;
         }
         Ok(())
     }
 
-    pub(super) async fn confirm_at_close(&mut self) {
-        if let Err(error) = self.confirm_markers().await {
-            tracing::warn!(%error, "closing, though it cannot {ACTION}");
+    /// For when no next transaction is in sight.
+    pub(super) async fn confirm_all(&mut self) {
+        let (own, freed) = (self.confirm_markers().await, self.confirm_free_ids().await);
+        if let Err(error) = own.and(freed) {
+            tracing::warn!(%error, "could not {ACTION}");
         }
     }
 
@@ -120,12 +78,12 @@ impl TxnSession {
         shared: &Shared,
         errands: &mut mpsc::UnboundedReceiver<Errand>,
     ) -> Option<Errand> {
-        while let Some(last) = &self.unconfirmed
+        while let Some(last) = self.trail.unconfirmed()
             && shared.inbox.lock().gate.halt().is_none()
         {
             let when_due = async {
                 let pause = last.due.saturating_duration_since(Instant::now());
-                self.cluster.runtime().sleep(pause).await;
+                self.client.cluster().runtime().sleep(pause).await;
                 self.doubtful().await
             };
             let doubtful = tokio::select! {
@@ -145,7 +103,7 @@ impl TxnSession {
 
     /// Where the last transaction may still be open. It only reads, and so may be cancelled.
     async fn doubtful(&self) -> Result<Footprint> {
-        let Some(Unconfirmed { footprint, .. }) = &self.unconfirmed else {
+        let Some(Unconfirmed { footprint, .. }) = self.trail.unconfirmed() else {
             return Ok(Footprint::default());
         };
         self.describe(ACTION, is_ending).await?;
@@ -154,33 +112,17 @@ impl TxnSession {
         Ok(Footprint {
             partitions,
             offsets,
-            is_committed: footprint.is_committed,
         })
     }
 
     async fn resolve(&mut self, doubtful: Result<Footprint>) -> Result<()> {
-        let Some(mut last) = self.unconfirmed.take() else {
-            return Ok(());
-        };
         let repeated = match doubtful {
-            Ok(doubtful) => self.repeat(&mut last, &doubtful).await.map(|()| doubtful),
+            Ok(doubtful) => self.repeat(&doubtful).await.map(|()| doubtful),
             Err(error) => Err(error),
         };
-        last.due = Instant::now() + QUIET;
         match repeated {
-            // The new markers can be skipped too.
-            Ok(next) => {
-                (last.footprint, last.repeats) = (next, last.repeats + 1);
-                if last.repeats >= REPEATS_FOR_OFFSETS {
-                    last.footprint.offsets.clear();
-                }
-                self.unconfirmed = (!last.footprint.is_empty()).then_some(last);
-            }
-            Err(error) if is_passing(&error) => {
-                self.unconfirmed = Some(last);
-                return Err(error);
-            }
-            // Asking again would get the same refusal, and stop this producer for good.
+            Ok(doubtful) => self.trail.repeated(doubtful, Instant::now()),
+            Err(error) if self.trail.outlasts(&error, Instant::now()) => return Err(error),
             Err(error) => {
                 if !std::mem::replace(&mut self.has_warned, true) {
                     tracing::warn!(%error, "cannot {ACTION}");
@@ -192,20 +134,24 @@ impl TxnSession {
 
     /// Ends an empty transaction in the same places, and in the same way. It takes no new epoch
     /// first, since asking for one would abort the transaction of a successor to this id.
-    async fn repeat(&mut self, last: &mut Unconfirmed, doubtful: &Footprint) -> Result<()> {
-        if last.repeat_in_doubt {
-            self.end_repeat(last).await?;
+    async fn repeat(&mut self, doubtful: &Footprint) -> Result<()> {
+        let Some(last) = self.trail.unconfirmed() else {
+            return Ok(());
+        };
+        let commit = last.is_committed;
+        if let Some(enrolment) = self.current.filter(|_| last.repeat_in_doubt) {
+            self.end_repeat(enrolment, commit, true).await?;
         }
         let Some(enrolment) = self.current.filter(|_| !doubtful.is_empty()) else {
             return Ok(());
         };
         tracing::info!(
             transactional_id = self.id.as_str(),
-            committed = doubtful.is_committed,
+            committed = commit,
             "ending a transaction again, since a change of leader may have cost it a marker"
         );
         // Otherwise the next transaction could start from the old epochs, and be doubted too.
-        self.cluster.refresh();
+        self.client.cluster().refresh();
         let partitions = Vec::from_iter(doubtful.partitions.keys().cloned());
         if !partitions.is_empty() {
             self.add_partitions(enrolment, &partitions).await?;
@@ -213,15 +159,14 @@ impl TxnSession {
         for group in doubtful.offsets.keys() {
             self.add_group(enrolment, group).await?;
         }
-        self.end_repeat(last).await
+        self.end_repeat(enrolment, commit, false).await
     }
 
-    async fn end_repeat(&mut self, last: &mut Unconfirmed) -> Result<()> {
-        (self.started, self.end_in_doubt) = (true, last.repeat_in_doubt);
-        let ended = self.end(last.footprint.is_committed).await;
-        // Whatever came of it, the user's next commit or abort is not about this transaction.
-        last.repeat_in_doubt = std::mem::take(&mut self.end_in_doubt);
-        (self.started, self.footprint.is_committed) = (false, false);
+    async fn end_repeat(&mut self, at: Enrolment, commit: bool, mut in_doubt: bool) -> Result<()> {
+        let ended = self.send_end(at, commit, &mut in_doubt).await;
+        if ended.is_err() && in_doubt {
+            self.trail.repeat_unanswered();
+        }
         ended
     }
 
@@ -234,7 +179,7 @@ impl TxnSession {
             let request = |_| footprint.metadata_request();
             footprint.disturbed(&self.coordinator.call(request).await?)
         };
-        self.cluster.retry(ACTION, ask).await
+        self.client.cluster().retry(ACTION, ask).await
     }
 
     /// The groups that still hold an offset back. Few users may describe the topic of offsets.
@@ -261,15 +206,10 @@ impl TxnSession {
                     Err(error) => Ok(error.partition().is_some()),
                 }
             };
-            if self.cluster.retry(ACTION, ask).await? {
+            if self.client.cluster().retry(ACTION, ask).await? {
                 pending.insert(group_id.clone(), partitions.clone());
             }
         }
         Ok(pending)
     }
-}
-
-/// A fenced producer may take its id back, and a topic that was just deleted is left out next time.
-fn is_passing(error: &Error) -> bool {
-    error.is_retriable() || matches!(error.kind(), ErrorKind::Fenced | ErrorKind::UnknownTopic)
 }

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::TransactionalId;
 use kafka_protocol::messages::describe_transactions_response::TransactionState;
@@ -13,12 +13,16 @@ use parking_lot::Mutex;
 
 use super::TxnSession;
 use super::call::{is_ending, is_ongoing};
+use super::markers::may_skip_markers;
+use super::trail::Trail;
 use crate::actors::produce::errand::Enrolment;
+use crate::actors::produce::legacy::Legacy;
 use crate::actors::produce::prepared::{PreparedTxn, Writer};
 use crate::actors::produce::roster::Roster;
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::client::Client;
 use crate::client::cluster::Coordinator;
+use crate::client::net::Connection;
 use crate::protocol::wire;
 
 /// One writer's ids, shared by the session that writes and the one that commits.
@@ -26,20 +30,30 @@ pub(in crate::actors::produce) struct IdPool {
     pub writer: Writer,
     pub roster: Mutex<Roster>,
     coordinators: Mutex<HashMap<u32, Coordinator>>,
+    /// Of each id's last prepared transaction. They wait until the id is free, since a restore must
+    /// find that transaction and no repeat of it.
+    trails: Mutex<HashMap<u32, Trail>>,
+    /// Of the ids that this writer took at its start.
+    legacies: Vec<Legacy>,
 }
 
 impl IdPool {
-    pub fn new(writer: Writer, roster: Roster) -> Arc<Self> {
+    pub fn new(writer: Writer, roster: Roster, legacies: Vec<Legacy>) -> Arc<Self> {
         Arc::new(Self {
             writer,
             roster: Mutex::new(roster),
             coordinators: Mutex::default(),
+            trails: Mutex::default(),
+            legacies,
         })
     }
 }
 
 impl TxnSession {
     pub fn drawing_on(mut self, pool: Option<Arc<IdPool>>) -> Self {
+        if let Some(pool) = &pool {
+            self.inheritance.legacies.clone_from(&pool.legacies);
+        }
         self.pool = pool;
         self
     }
@@ -59,7 +73,7 @@ impl TxnSession {
     fn switch_to(&mut self, pool: &IdPool, slot: u32) {
         let id = pool.writer.seat(slot).id(&pool.writer.sink);
         self.coordinator = (pool.coordinators.lock().entry(slot))
-            .or_insert_with(|| Coordinator::for_transaction(&self.cluster, &id))
+            .or_insert_with(|| Coordinator::for_transaction(self.client.cluster(), &id))
             .clone();
         self.id = TransactionalId(wire::text(&id));
     }
@@ -82,6 +96,30 @@ impl TxnSession {
         }
         // An id that expired during a quiet spell is registered afresh.
         (self.current, self.tainted) = (found.map(|_| lease.enrolment), lease.spent);
+        self.trail = pool.trails.lock().remove(&lease.slot).unwrap_or_default();
+        Ok(())
+    }
+
+    /// Confirms the markers of a sink's free ids, some of which may not be claimed for a long time.
+    pub(super) async fn confirm_free_ids(&self) -> Result<()> {
+        let Some(pool) = &self.pool else {
+            return Ok(());
+        };
+        let free = pool.roster.lock().free();
+        for mut lease in free {
+            let Some(trail) = pool.trails.lock().remove(&lease.slot) else {
+                continue;
+            };
+            let mut session = Self::for_slot(&self.client, pool, lease.slot);
+            (session.current, session.trail) = (Some(lease.enrolment), trail);
+            let confirmed = session.confirm_markers().await;
+            lease.enrolment = session.current.unwrap_or(lease.enrolment);
+            pool.roster.lock().update(lease);
+            if confirmed.is_err() {
+                pool.trails.lock().insert(lease.slot, session.trail);
+                return confirmed;
+            }
+        }
         Ok(())
     }
 
@@ -91,7 +129,10 @@ impl TxnSession {
         let (Some(pool), Some(current), true) = (&self.pool, self.current, self.started) else {
             return Ok(());
         };
-        let found = self.describe("prepare the transaction", |_| false).await?;
+        let mut may_skip = false;
+        let note = |coordinator: &Connection| may_skip = may_skip_markers(coordinator);
+        let found = self.describe_noting("prepare the transaction", |_| false, note);
+        let found = found.await?;
         let Some(open) = found.filter(|found| is_at(found, current) && is_ongoing(found)) else {
             let message = format!(
                 "the transaction of `{}` was aborted before it was prepared: it outlasted \
@@ -100,7 +141,11 @@ impl TxnSession {
             );
             return Err(Error::new(ErrorKind::TransactionLost, message).fatal());
         };
-        (pool.roster.lock()).prepare(current, open.transaction_start_time_ms);
+        let slot = (pool.roster.lock()).prepare(current, open.transaction_start_time_ms);
+        // Only a commit ever frees the id.
+        self.trail.ended(true, may_skip, Instant::now());
+        let trail = std::mem::take(&mut self.trail);
+        pool.trails.lock().extend(slot.map(|slot| (slot, trail)));
         (self.current, self.started) = (None, false);
         Ok(())
     }

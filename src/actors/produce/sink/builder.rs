@@ -111,8 +111,8 @@ impl SinkBuilder {
             timeout: producer.settings.transaction_timeout,
             accept_lost_output: self.accept_lost_output,
         };
-        let roster = recovery.run(self.checkpoint.as_deref()).await?;
-        let pool = IdPool::new(writer, roster);
+        let (roster, legacies) = recovery.run(self.checkpoint.as_deref()).await?;
+        let pool = IdPool::new(writer, roster, legacies);
         let producer = producer.start(Some(pool.clone()))?;
         producer.init_transactions().await?;
         producer.begin_transaction()?;

@@ -8,9 +8,10 @@ use futures_util::future::try_join_all;
 use super::ending::Casualties;
 use super::share::Share;
 use crate::actors::admin::Admin;
+use crate::actors::produce::legacy::Legacy;
 use crate::actors::produce::prepared::{Prepared, Seat, Writer};
 use crate::actors::produce::roster::{Lease, Roster};
-use crate::actors::produce::session::TxnSession;
+use crate::actors::produce::session::{TxnSession, legacy};
 use crate::base::error::Result;
 use crate::client::Client;
 
@@ -27,7 +28,7 @@ pub(super) struct Recovery<'a> {
 
 impl Recovery<'_> {
     /// Leaves the checkpoint's ids untouched, so that it can be restored again.
-    pub async fn run(&self, checkpoint: Option<&[Prepared]>) -> Result<Roster> {
+    pub async fn run(&self, checkpoint: Option<&[Prepared]>) -> Result<(Roster, Vec<Legacy>)> {
         let share = Share::new(self.writer, checkpoint)?;
         let mut kept = self.commit(&share.tokens).await?;
         let seats = BTreeSet::from_iter(kept.keys().copied());
@@ -37,15 +38,20 @@ impl Recovery<'_> {
         })?;
         let wanted = share.free(self.max_pending, &seats);
         let stale = share.stale(self.max_pending, &seats, &open);
-        let mut free = Vec::new();
+        let (mut free, mut legacies) = (Vec::new(), Vec::new());
+        for seat in &seats {
+            legacies.extend(legacy(self.client, &seat.id(&self.writer.sink)).await?);
+        }
         for chunk in Vec::from_iter(wanted.union(&stale)).chunks(AT_ONCE) {
-            let leases = try_join_all(chunk.iter().map(|seat| self.take(**seat))).await?;
-            let own = (chunk.iter().zip(leases)).filter(|(seat, _)| wanted.contains(seat));
-            free.extend(own.map(|(_, lease)| lease));
+            let taken = try_join_all(chunk.iter().map(|seat| self.take(**seat))).await?;
+            for (seat, (lease, left)) in chunk.iter().zip(taken) {
+                free.extend(wanted.contains(seat).then_some(lease));
+                legacies.extend(left);
+            }
         }
         kept.retain(|seat, _| seat.writer == self.writer.index);
         let kept = kept.into_values().collect();
-        Ok(Roster::new(self.max_pending, free, kept))
+        Ok((Roster::new(self.max_pending, free, kept), legacies))
     }
 
     /// A refusal comes before anything is aborted: the checkpoint may be an old one of a job that
@@ -78,12 +84,13 @@ impl Recovery<'_> {
     }
 
     /// Aborts what the id has open, and fences whoever had it.
-    async fn take(&self, seat: Seat) -> Result<Lease> {
+    async fn take(&self, seat: Seat) -> Result<(Lease, Vec<Legacy>)> {
         let mut session = TxnSession::new(self.client, &seat.id(&self.writer.sink), self.timeout);
-        Ok(Lease {
+        let lease = Lease {
             slot: seat.slot,
-            enrolment: session.initialise(None).await?,
+            enrolment: session.take_over().await?,
             spent: false,
-        })
+        };
+        Ok((lease, session.into_legacies()))
     }
 }

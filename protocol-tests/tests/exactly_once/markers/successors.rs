@@ -1,0 +1,201 @@
+//! The producer is gone before the leader is back, or the transaction is a sink's.
+
+use handover::sink::{Prepared, Sink};
+use handover::{ErrorCode, ErrorKind};
+use kafka_protocol::messages::write_txn_markers_response::*;
+use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
+use protocol_tests::within;
+
+use super::*;
+
+impl Writer {
+    /// Dies without a word, and starts again under the same id.
+    async fn succeeded(self, kafka: &Cluster) -> Self {
+        let (id, topic) = (self.id.clone(), self.topic.name().to_owned());
+        drop(self);
+        Self::named(kafka, id, &topic, PATIENCE).await
+    }
+}
+
+struct Sinking {
+    name: String,
+    sink: Sink,
+    topic: String,
+    /// For the record `first`.
+    token: Prepared,
+}
+
+impl Sinking {
+    async fn prepared(kafka: &Cluster) -> Self {
+        let (name, topic) = (unique("sink"), topic_on(kafka, 2).await);
+        let client = Client::connect(kafka.bootstrap()).await.unwrap();
+        let mut sink = Sink::builder(&client, &name).build().await.unwrap();
+        let first = Message::new().value("first");
+        sink.send(&topic, first).await.unwrap();
+        let token = sink.prepare().await.unwrap();
+        Self {
+            name,
+            sink,
+            topic,
+            token,
+        }
+    }
+
+    async fn write(&self, value: &str) {
+        let receipt = self.sink.send(&self.topic, Message::new().value(value));
+        receipt.await.unwrap().await.unwrap();
+    }
+
+    async fn checkpoint(&mut self) {
+        let token = self.sink.prepare().await.unwrap();
+        self.sink.commit(&token).await.unwrap();
+    }
+
+    async fn restored(self, kafka: &Cluster) -> Self {
+        drop(self.sink);
+        let client = Client::connect(kafka.bootstrap()).await.unwrap();
+        let sink = Sink::builder(&client, &self.name).restore([self.token.clone()]);
+        let sink = sink.build().await.unwrap();
+        Self { sink, ..self }
+    }
+}
+
+const DYNAMIC: Describe = |member| member;
+const STATIC: Describe = |member| member.consumer(|it| it.instance_id("only"));
+
+/// A member that died with its commit on the way. The commit arrives when the rule is dropped.
+async fn dead_in_commit(kafka: &Cluster, describe: Describe) -> (Stage<'_>, Rule) {
+    let (stage, mut member, output) = copying(kafka, describe).await;
+    let ends = kafka.proxy().on(&stage.id(0)).api(ApiKey::EndTxn);
+    let held = ends.inject(Fault::HoldRequest);
+    member.commit_soon();
+    tokio::select! {
+        _ = copy_until(&mut member, &output, |_| false) => {}
+        () = held.await_hits(1) => {}
+    }
+    (stage, held)
+}
+
+async fn a_successor_finishes(stage: &Stage<'_>, describe: Describe) {
+    let mut member = describe(stage.builder(1).await).build().await.unwrap();
+    stage.feed(1..2).await;
+    finish(stage, &mut member, 2).await;
+}
+
+async fn a_commit_outlives_its_producer(kafka: &Cluster, writer: Writer) {
+    writer.write("second").await.unwrap();
+    let second = writer.send_offset(&writer.topic, Checkpoint::new(2));
+    second.await.unwrap();
+    writer.producer.abort_transaction().await.unwrap();
+    writer.expect(kafka, "first", Some(1)).await;
+}
+
+async fn an_abort_outlives_its_producer(kafka: &Cluster, writer: Writer, elsewhere: &Topic) {
+    writer.write("second").await.unwrap();
+    let second = writer.send_offset(elsewhere, Checkpoint::new(2));
+    second.await.unwrap();
+    writer.producer.commit_transaction().await.unwrap();
+    writer.expect(kafka, "second", None).await;
+}
+
+/// Two starts have wiped the outcome from the coordinator.
+async fn a_forgotten_outcome_is_left_to_an_operator(
+    kafka: &Cluster,
+    admin: &Admin,
+    writer: Writer,
+) {
+    let error = writer.write("never").await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TransactionForgotten, "{error}");
+    assert!(error.to_string().contains(writer.topic.name()), "{error}");
+    let partition = [TopicPartition::new(writer.topic.name(), 0)];
+    let open = admin.open_transactions(&partition).await.unwrap();
+    let committed = admin.commit_hanging_transactions(&open).await;
+    assert!(matches!(committed[..], [Ok(())]), "{committed:?}");
+    let writer = writer.succeeded(kafka).await;
+    writer.commit("second").await;
+    writer.expect(kafka, "first second", None).await;
+}
+
+async fn a_marker_that_is_forbidden_stops_the_producer(kafka: &Cluster, writer: Writer) {
+    let markers = kafka.proxy().on(&writer.id);
+    let refused = markers.answer(|request: &WriteTxnMarkersRequest| {
+        let partition = WritableTxnMarkerPartitionResult::default()
+            .with_error_code(ErrorCode::CLUSTER_AUTHORIZATION_FAILED.get());
+        let topic = WritableTxnMarkerTopicResult::default()
+            .with_name(request.markers[0].topics[0].name.clone())
+            .with_partitions(vec![partition]);
+        let marker = WritableTxnMarkerResult::default().with_topics(vec![topic]);
+        WriteTxnMarkersResponse::default().with_markers(vec![marker])
+    });
+    let error = writer.write("never").await.unwrap_err();
+    let topic = writer.topic.name();
+    let remedy = format!("handover transaction commit -t {topic}:0 --start-offset 0 --hanging");
+    assert!(
+        error.is_fatal() && error.to_string().contains(&remedy),
+        "{error}"
+    );
+    assert_eq!(kafka.end_offsets(topic, ReadUncommitted).await, [1]);
+    drop(refused);
+}
+
+async fn a_quiet_sink_shows_its_commit(kafka: &Cluster, mut quiet: Sinking) {
+    quiet.checkpoint().await;
+    assert_eq!(committed_values(kafka, &quiet.topic).await, "first");
+}
+
+async fn a_restored_sink_keeps_both_outcomes(kafka: &Cluster, mut restored: Sinking) {
+    restored.write("third").await;
+    restored.checkpoint().await;
+    let values = committed_values(kafka, &restored.topic).await;
+    assert_eq!(values, "first third");
+}
+
+pub(super) async fn outcomes_outlive_their_producers(kafka: &Cluster, admin: &Admin) {
+    kafka.reassign(OFFSETS, 0, &[2]).await;
+    let (committed, open, forgotten, forbidden, mut quiet, restored, dynamic, fixed) = tokio::join!(
+        Writer::begun(kafka),
+        Writer::begun(kafka),
+        Writer::new(kafka, PATIENCE),
+        Writer::new(kafka, PATIENCE),
+        Sinking::prepared(kafka),
+        Sinking::prepared(kafka),
+        dead_in_commit(kafka, DYNAMIC),
+        dead_in_commit(kafka, STATIC),
+    );
+    for writer in [&forgotten, &forbidden] {
+        writer.write("first").await.unwrap();
+    }
+    restored.write("second").await;
+
+    stop_second_broker(kafka, &quiet.topic).await;
+    drop((dynamic.1, fixed.1));
+    for writer in [&committed, &forgotten] {
+        writer.producer.commit_transaction().await.unwrap();
+    }
+    forbidden.producer.commit_transaction().await.unwrap();
+    // It waits for the leader only until its deadline, and its commit stands.
+    let closing = forbidden.producer.clone().close(Duration::from_secs(1));
+    within(BRIEF, closing).await.unwrap();
+    quiet.sink.commit(&quiet.token).await.unwrap();
+    let (forbidden, committed, open, forgotten, restored) = tokio::join!(
+        forbidden.succeeded(kafka),
+        committed.succeeded(kafka),
+        open.succeeded(kafka),
+        async { forgotten.succeeded(kafka).await.succeeded(kafka).await },
+        restored.restored(kafka),
+    );
+    await_completions(admin).await;
+    kafka.restart(2).await;
+
+    let elsewhere = committed.topic.clone();
+    tokio::join!(
+        a_commit_outlives_its_producer(kafka, committed),
+        an_abort_outlives_its_producer(kafka, open, &elsewhere),
+        a_forgotten_outcome_is_left_to_an_operator(kafka, admin, forgotten),
+        a_marker_that_is_forbidden_stops_the_producer(kafka, forbidden),
+        a_quiet_sink_shows_its_commit(kafka, quiet),
+        a_restored_sink_keeps_both_outcomes(kafka, restored),
+        a_successor_finishes(&dynamic.0, DYNAMIC),
+        a_successor_finishes(&fixed.0, STATIC),
+    );
+}

@@ -1,0 +1,93 @@
+//! Which of an id's transactions may still lack a marker, and what to do next about it. No I/O.
+//!
+//! ```text
+//! writing -ends-> look -all is in place-> done
+//!                 look -something is doubtful-> repeat -answered-> look
+//!                                               repeat -unanswered-> end again -answered-> look
+//! ```
+
+use std::time::{Duration, Instant};
+
+use super::footprint::Footprint;
+use crate::base::error::{Error, ErrorKind};
+
+#[cfg(test)]
+mod tests;
+
+/// A busy producer confirms as it begins its next transaction, and need not start twice.
+const QUIET: Duration = Duration::from_millis(500);
+/// An offset that is pending after so many repeats is another producer's.
+const REPEATS_FOR_OFFSETS: u32 = 3;
+
+#[derive(Default)]
+pub(super) struct Trail {
+    /// Of the open transaction.
+    pub present: Footprint,
+    last: Option<Unconfirmed>,
+}
+
+/// A transaction that has ended, and may lack a marker.
+pub(super) struct Unconfirmed {
+    pub footprint: Footprint,
+    pub is_committed: bool,
+    /// When to look, unless the next transaction comes first.
+    pub due: Instant,
+    /// The end of a repeat went unanswered, and may have used up the epoch. It is sent again first.
+    pub repeat_in_doubt: bool,
+    repeats: u32,
+}
+
+impl Trail {
+    /// No transaction may begin while there is one.
+    pub fn unconfirmed(&self) -> Option<&Unconfirmed> {
+        self.last.as_ref()
+    }
+
+    /// The coordinator has ended whatever was open: the present transaction, a repeat or nothing.
+    pub fn ended(&mut self, is_committed: bool, may_skip_markers: bool, now: Instant) {
+        let footprint = std::mem::take(&mut self.present);
+        if may_skip_markers && !footprint.is_empty() {
+            self.last = Some(Unconfirmed {
+                footprint,
+                is_committed,
+                due: now + QUIET,
+                repeat_in_doubt: false,
+                repeats: 0,
+            });
+        } else if let Some(last) = &mut self.last {
+            last.repeat_in_doubt = false;
+        }
+    }
+
+    pub fn repeat_unanswered(&mut self) {
+        if let Some(last) = &mut self.last {
+            last.repeat_in_doubt = true;
+        }
+    }
+
+    /// A look found only `doubtful`, and the outcome was repeated there. Those markers can be
+    /// skipped too.
+    pub fn repeated(&mut self, doubtful: Footprint, now: Instant) {
+        self.last = self.last.take().and_then(|mut last| {
+            (last.footprint, last.due) = (doubtful, now + QUIET);
+            last.repeats += 1;
+            if last.repeats >= REPEATS_FOR_OFFSETS {
+                last.footprint.offsets.clear();
+            }
+            (!last.footprint.is_empty()).then_some(last)
+        });
+    }
+
+    /// A look or a repeat has failed. False if that gives the transaction up, because asking again
+    /// would get the same refusal, and stop this producer for good.
+    pub fn outlasts(&mut self, error: &Error, now: Instant) -> bool {
+        // A fenced producer may take its id back, and a topic that was just deleted is left out next time.
+        let is_passing = error.is_retriable()
+            || matches!(error.kind(), ErrorKind::Fenced | ErrorKind::UnknownTopic);
+        match &mut self.last {
+            Some(last) if is_passing => last.due = now + QUIET,
+            last => *last = None,
+        }
+        is_passing
+    }
+}
