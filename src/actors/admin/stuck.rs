@@ -1,5 +1,6 @@
 //! Finding and ending the transactions that hold a partition's readers back.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::messages::write_txn_markers_request::{
@@ -9,7 +10,7 @@ use kafka_protocol::messages::{InitProducerIdRequest, WriteTxnMarkersRequest};
 
 use super::batch::{Target, accepted, present};
 use super::{Admin, ProducerState};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::types::TopicPartition;
 use crate::protocol::wire;
 
@@ -88,6 +89,9 @@ impl Admin {
                 *timeout = found.timeout;
             }
         }
+        if open.iter().any(|(it, _)| it.transactional_id.is_none()) {
+            self.require_coordinators().await?;
+        }
         // One that ended while its coordinator was asked must not pass for hanging.
         let partitions = Vec::from_iter(open.iter().map(|(it, _)| it.partition.clone()));
         let mut lasting = Vec::new();
@@ -101,6 +105,21 @@ impl Admin {
         }
         lasting.sort_by_key(|(it, _)| (it.partition.clone(), it.first_offset));
         Ok(lasting)
+    }
+
+    /// No broker lists the ids of a coordinator that is down, so its live transactions would pass for hanging.
+    async fn require_coordinators(&self) -> Result<()> {
+        let name = [Arc::from("__transaction_state")];
+        let found = self.cluster().describe(Some(&name)).await?;
+        let mut partitions = found.topics().iter().flat_map(|topic| topic.partitions());
+        match partitions.any(|partition| partition.leader().is_none()) {
+            true => Err(Error::broker(
+                ErrorCode::COORDINATOR_NOT_AVAILABLE,
+                "tell whether a transaction hangs",
+            )
+            .advise("a partition of __transaction_state has no leader: restore its brokers")),
+            false => Ok(()),
+        }
     }
 
     /// Aborts each transaction, unless it has ended or is ending. One with a transactional id is

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::legacy::Legacies;
 use super::partitioner::Partitioner;
 use super::producer::Producer;
 use super::sequence::{Mode, Origin, WINDOW};
@@ -24,6 +25,8 @@ pub struct ProducerBuilder {
     partitioner: Option<Arc<dyn Partitioner>>,
     finishes_when_dropped: bool,
     origin: Origin,
+    /// Where to note what the id's earlier holders left, if anyone else has a part in that.
+    pub(crate) legacies: Option<Legacies>,
 }
 
 impl Producer {
@@ -35,6 +38,7 @@ impl Producer {
             partitioner: None,
             finishes_when_dropped: true,
             origin: Origin::default(),
+            legacies: None,
         }
     }
 }
@@ -208,6 +212,7 @@ impl ProducerBuilder {
             self.origin,
             self.finishes_when_dropped,
             pool,
+            &self.legacies.unwrap_or_default(),
         ))
     }
 }

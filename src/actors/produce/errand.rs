@@ -22,7 +22,9 @@ pub(super) enum Errand {
     Timeout(Duration),
     /// Take a new epoch between this transaction and the next.
     RenewEpoch,
-    /// See that the last transaction has its markers, and so have those of a sink's free ids.
+    /// A sink's checkpoint is complete, so the session may have markers to confirm.
+    IdsFreed,
+    /// See that the last transaction has its markers, since no other will follow.
     Confirm(oneshot::Sender<()>),
 }
 

@@ -39,7 +39,7 @@ mod tray;
 mod verdict;
 
 pub use builder::ProducerBuilder;
-pub(crate) use legacy::Legacy;
+pub(crate) use legacy::Legacies;
 pub use message::Message;
 pub use owned::OwnedMessage;
 pub(crate) use owned::Packed;
@@ -49,6 +49,6 @@ pub use prepared::Prepared;
 pub use producer::Producer;
 pub use receipt::{Delivery, Receipt};
 pub use receipts::Receipts;
-pub(crate) use session::{end_hanging, fence, legacy, may_skip_markers};
+pub(crate) use session::{end_hanging, fence, inherit, may_skip_markers};
 pub use sink::{Sink, SinkBuilder};
 pub use topic::Topic;

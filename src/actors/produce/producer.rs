@@ -8,6 +8,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::errand::Errand;
 use super::gate::TxnStep;
+use super::legacy::Legacies;
 use super::sender::Sender;
 use super::sequence::{Mode, Origin};
 use super::session::{IdPool, TxnSession};
@@ -76,6 +77,7 @@ impl Producer {
         origin: Origin,
         finishes_when_dropped: bool,
         pool: Option<Arc<IdPool>>,
+        legacies: &Legacies,
     ) -> Self {
         let (errands, queue) = mpsc::unbounded_channel();
         let sender = Sender::new(&client, shared.clone(), errands.clone(), mode, origin);
@@ -83,6 +85,7 @@ impl Producer {
         if let Some(id) = &shared.settings.transactional_id {
             let session = TxnSession::new(&client, id, shared.settings.transaction_timeout)
                 .trying_for_at_least(shared.settings.max_block.unwrap_or_default())
+                .noting_in(legacies)
                 .drawing_on(pool);
             tasks.push(client.runtime().spawn(session.serve(shared.clone(), queue)));
         }
@@ -95,14 +98,11 @@ impl Producer {
         }))
     }
 
-    #[inline]
-    /// Starts [`Errand::Confirm`]. Without transactions nobody takes it, and the reply is dropped at once.
-    pub(super) fn confirm_markers(&self) -> oneshot::Receiver<()> {
-        let (done, confirmed) = oneshot::channel();
-        drop(self.0.errands.send(Errand::Confirm(done)));
-        confirmed
+    pub(super) fn note_freed_ids(&self) {
+        drop(self.0.errands.send(Errand::IdsFreed));
     }
 
+    #[inline]
     pub(super) fn shared(&self) -> &Shared {
         &self.0.shared
     }
@@ -157,7 +157,10 @@ impl Producer {
         let mut settled = None;
         let finish = async {
             settled = Some(self.settle().await);
-            drop(self.confirm_markers().await);
+            let (done, confirmed) = oneshot::channel();
+            // Without transactions nobody takes the errand, and its reply is dropped at once.
+            drop(self.0.errands.send(Errand::Confirm(done)));
+            drop(confirmed.await);
         };
         let in_time = self.0.client.runtime().timeout(timeout, finish).await;
         if in_time.is_none() && settled.is_some() {

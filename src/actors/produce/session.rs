@@ -4,6 +4,7 @@ mod call;
 mod footprint;
 mod inheritance;
 mod markers;
+mod serve;
 mod trail;
 mod two_phase;
 
@@ -14,22 +15,20 @@ use std::time::{Duration, Instant};
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use kafka_protocol::messages::{
     AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, EndTxnRequest, GroupId,
-    InitProducerIdRequest, ProduceRequest, TransactionalId, TxnOffsetCommitRequest,
+    InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, TransactionalId,
+    TxnOffsetCommitRequest,
 };
-use tokio::sync::mpsc;
 
 use self::call::CoordinatorCall;
 use self::inheritance::Inheritance;
-pub(crate) use self::inheritance::{end_hanging, fence, legacy};
+pub(crate) use self::inheritance::{end_hanging, fence, inherit};
 pub(crate) use self::markers::may_skip_markers;
 use self::trail::Trail;
 pub(super) use self::two_phase::IdPool;
-use super::errand::{Enrolment, Errand, TxnOffsets};
-use super::gate::TxnStep;
+use super::errand::{Enrolment, TxnOffsets};
 use super::sequence::ProducerEpoch;
-use super::shared::{Command, Shared};
 use super::verdict;
-use crate::base::error::{ErrorCode, Result};
+use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::types::{Checkpoint, GroupMembership, TopicPartition};
 use crate::client::Client;
 use crate::client::backoff::Backoff;
@@ -38,6 +37,7 @@ use crate::client::net::Connection;
 use crate::config::ClientSettings;
 use crate::protocol::wire;
 
+const INITIALISE: &str = "initialise transactions";
 /// A commit of about 1 MB fails as a whole, so offsets go in requests of about this size.
 const OFFSET_REQUEST_BYTES: usize = 512 << 10;
 
@@ -104,84 +104,17 @@ impl TxnSession {
         self
     }
 
-    pub async fn serve(
-        mut self,
-        shared: Arc<Shared>,
-        mut errands: mpsc::UnboundedReceiver<Errand>,
-    ) {
-        let mut held = None;
-        while let Some(errand) = match held.take() {
-            None => self.next_errand(&shared, &mut errands).await,
-            held => held,
-        } {
-            let healthy = shared.inbox.lock().gate.halt().map_or(Ok(()), Err);
-            match errand {
-                Errand::Timeout(timeout) => self.timeout = timeout,
-                Errand::RenewEpoch => self.renew = true,
-                Errand::Written(partitions) => self.trail.present.partitions.extend(partitions),
-                Errand::Confirm(done) => {
-                    self.confirm_all().await;
-                    let _ = done.send(());
-                }
-                Errand::Enrol(_) if healthy.is_err() => {}
-                Errand::Enrol(mut partitions) => {
-                    held = self.gather(&mut partitions, &mut errands);
-                    let (trays, partitions): (_, Vec<_>) = partitions.into_iter().unzip();
-                    match self.enrol(&partitions).await {
-                        Ok(enrolment) => {
-                            shared.post(Command::Enrolled(trays, self.id.clone(), enrolment));
-                        }
-                        Err(error) => drop(shared.fail(error.maybe_written(false))),
-                    }
-                }
-                Errand::Offsets(_, _, reply) if healthy.is_err() => drop(reply.send(healthy)),
-                Errand::Offsets(member, offsets, reply) => {
-                    let result = self.send_offsets(&member, offsets).await;
-                    let _ = reply.send(result.map_err(|e| shared.fail(e.maybe_written(false))));
-                }
-                Errand::Step(step, reply) => {
-                    let result = match step {
-                        // A pool's ids were taken when it was made.
-                        TxnStep::Init if self.pool.is_some() => Ok(()),
-                        TxnStep::Init => self.take_over().await.map(drop),
-                        TxnStep::Commit if healthy.is_err() && self.end_in_doubt.is_none() => {
-                            healthy
-                        }
-                        TxnStep::Commit => self.commit().await,
-                        TxnStep::Abort => self.abort().await,
-                        TxnStep::Prepare if healthy.is_err() => healthy,
-                        TxnStep::Prepare => self.prepare().await,
-                    };
-                    shared.update(|inbox| {
-                        if result.is_ok() {
-                            inbox.failures.forget();
-                            inbox.commands.push(Command::TransactionEnded);
-                        }
-                        reply.send_replace(Some(inbox.gate.finish(step, result)));
-                    });
-                }
-            }
-        }
-    }
-
-    /// Adds the partitions that came during the last round trip, so that they share the next.
-    /// Returns the errand that came after them.
-    fn gather(
-        &mut self,
-        partitions: &mut Vec<(usize, TopicPartition)>,
-        errands: &mut mpsc::UnboundedReceiver<Errand>,
-    ) -> Option<Errand> {
-        loop {
-            match errands.try_recv().ok()? {
-                Errand::Enrol(more) => partitions.extend(more),
-                Errand::Written(written) => self.trail.present.partitions.extend(written),
-                other => return Some(other),
-            }
-        }
-    }
-
     /// With `previous`, only that producer's epoch is bumped, and one that was fenced stays fenced.
     async fn initialise(&mut self, previous: Option<ProducerEpoch>) -> Result<Enrolment> {
+        self.initialise_unless(previous, ErrorCode::NONE).await
+    }
+
+    /// Fails at once with the code `unless`, which would otherwise be waited out.
+    async fn initialise_unless(
+        &mut self,
+        previous: Option<ProducerEpoch>,
+        unless: ErrorCode,
+    ) -> Result<Enrolment> {
         self.note_outcome().await?;
         let (mut epoch_per_transaction, mut may_skip) = (false, false);
         let build = |version, connection: &Connection| {
@@ -197,8 +130,12 @@ impl TxnSession {
                 None => request,
             }
         };
-        let mut call = self.call("initialise transactions", i16::MAX);
-        let reply = call.run(build, |reply| reply.error_code).await?;
+        let code = |reply: &InitProducerIdResponse| match ErrorCode::new(reply.error_code) {
+            code if code == unless => ErrorCode::NONE.get(),
+            code => code.get(),
+        };
+        let reply = self.call(INITIALISE, i16::MAX).run(build, code).await?;
+        Error::check(reply.error_code, INITIALISE)?;
         let identity = ProducerEpoch {
             id: reply.producer_id.0,
             epoch: reply.producer_epoch,
@@ -226,7 +163,6 @@ impl TxnSession {
     }
 
     async fn enrol(&mut self, partitions: &[TopicPartition]) -> Result<Enrolment> {
-        self.clear_partitions(partitions).await?;
         let enrolment = self.join().await?;
         if !enrolment.epoch_per_transaction {
             self.add_partitions(enrolment, partitions).await?;

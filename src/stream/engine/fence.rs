@@ -12,13 +12,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::messages::ListTransactionsRequest;
-use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::sync::{Notify, watch};
 
 use crate::actors::admin::{Admin, GroupDescription};
 use crate::actors::group::unique_id;
-use crate::actors::produce::{self, Legacy};
+use crate::actors::produce::{self, Legacies};
 use crate::base::error::{Error, Result};
 use crate::base::runtime::Task;
 use crate::client::Client;
@@ -43,8 +42,10 @@ struct Family {
     own_id: String,
     /// A transaction timeout that the brokers allow.
     timeout: Duration,
-    /// Of the ids that this member has taken, whose coordinators have forgotten them by that.
-    legacies: Mutex<Vec<Legacy>>,
+    /// What dead members have left.
+    of_others: Legacies,
+    /// What a static member's producer found when it took its id back.
+    of_earlier_lives: Legacies,
     /// A broker that may skip markers has been swept.
     suspicion: Notify,
 }
@@ -87,7 +88,7 @@ impl Fencer {
         let (wanted, requests) = watch::channel(());
         let _tasks = [
             client.runtime().spawn(family.clone().serve(requests)),
-            client.runtime().spawn(family.clone().mend()),
+            client.runtime().spawn(hanging::mend(family.clone())),
         ];
         Self {
             family,
@@ -96,12 +97,9 @@ impl Fencer {
         }
     }
 
-    /// A static member calls this before it takes its id back.
-    pub async fn note_last_life(&self) -> Result<()> {
-        let family = &self.family;
-        let left = produce::legacy(&family.client, &family.own_id).await?;
-        family.legacies.lock().extend(left.map(Legacy::taken));
-        Ok(())
+    /// For the member's producer to fill.
+    pub fn of_earlier_lives(&self) -> Legacies {
+        self.family.of_earlier_lives.clone()
     }
 
     pub fn own_id(&self) -> &str {
@@ -125,7 +123,8 @@ impl Family {
             badge: badge(group_id),
             own_id,
             timeout,
-            legacies: Mutex::default(),
+            of_others: Legacies::default(),
+            of_earlier_lives: Legacies::default(),
             suspicion: Notify::new(),
         }
     }
@@ -208,8 +207,7 @@ impl Family {
                     transactional_id = id,
                     "aborting a dead member's transaction"
                 );
-                let left = produce::fence(&self.client, id, self.timeout).await?;
-                self.legacies.lock().extend(left);
+                produce::fence(&self.client, id, self.timeout, &self.of_others).await?;
             }
         }
         if produce::may_skip_markers(&link.connection().await?) {

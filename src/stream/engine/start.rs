@@ -44,7 +44,7 @@ impl Engine {
                 (job.cuts_batches, job.cuts_batches);
         }
         let prefix = producer.settings.transactional_id.take();
-        let (mut positions, mut remedy, mut static_fencer) = (None, None, None);
+        let (mut positions, mut remedy) = (None, None);
         if let Some(job) = job {
             let topic = PositionsTopic::new(&client, &job.positions_topic);
             let notice = job.admit(&topic, exactly_once).await?;
@@ -59,13 +59,13 @@ impl Engine {
         if exactly_once {
             limit = limit.min(timeout);
             let instance = consumer.group.instance_id.as_deref();
-            let fencer = Arc::new(Fencer::start(&client, prefix, &group_id, instance, timeout));
-            static_fencer = instance.map(|_| fencer.clone());
+            let fencer = Fencer::start(&client, prefix, &group_id, instance, timeout);
             producer = producer.transactional_id(fencer.own_id());
+            producer.legacies = Some(fencer.of_earlier_lives());
             overrides.has_transactions = true;
             overrides.client_id = Some(fencer.own_id().to_owned());
             let offsets = group_offsets(&client, &group_id);
-            overrides.look_up = Some(look_up(offsets, positions.clone(), fencer));
+            overrides.look_up = Some(look_up(offsets, positions.clone(), Arc::new(fencer)));
         }
         overrides.time_limit = Some(limit);
         let mut feed = consumer.auto_commit(false).build_feed(overrides)?;
@@ -73,9 +73,6 @@ impl Engine {
             feed.without_idle_checks();
         }
         let producer = producer.build()?;
-        if let Some(fencer) = static_fencer {
-            fencer.note_last_life().await?;
-        }
         if exactly_once {
             feed.commits_in_transactions();
             producer.init_transactions().await?;

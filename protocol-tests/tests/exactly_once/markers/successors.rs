@@ -15,6 +15,25 @@ impl Writer {
         drop(self);
         Self::named(kafka, id, &topic, PATIENCE).await
     }
+
+    /// Commits after its successor has seen the transaction open, and before that takes the id.
+    async fn succeeded_amid_its_commit(self, kafka: &Cluster, admin: &Admin) -> Self {
+        let takings = kafka.proxy().on(&self.id).api(ApiKey::InitProducerId);
+        let held = takings.inject(Fault::HoldRequest);
+        let (id, topic) = (self.id.clone(), self.topic.name().to_owned());
+        let commit = async {
+            held.await_hits(1).await;
+            self.producer.commit_transaction().await.unwrap();
+            drop(self);
+            eventually(PATIENCE, async || {
+                let found = admin.describe_transactions(&[&id]).await.remove(0);
+                found.unwrap().state == "CompleteCommit"
+            })
+            .await;
+            drop(held);
+        };
+        tokio::join!(Self::named(kafka, id.clone(), &topic, PATIENCE), commit).0
+    }
 }
 
 struct Sinking {
@@ -82,6 +101,19 @@ async fn a_successor_finishes(stage: &Stage<'_>, describe: Describe) {
     finish(stage, &mut member, 2).await;
 }
 
+/// The successor cannot look into a partition that has no leader.
+async fn a_wait_for_a_leader_gives_way_to_an_abort(kafka: &Cluster, writer: &Writer) {
+    let lookups = kafka.proxy().on(&writer.id).api(ApiKey::Metadata);
+    let lookups = lookups.inject(Fault::None);
+    writer.producer.begin_transaction().unwrap();
+    let lost = writer.topic.send(Message::new().value("lost"));
+    let receipt = lost.await.unwrap();
+    lookups.await_hits(2).await;
+    let abort = writer.producer.abort_transaction();
+    within(PATIENCE / 2, abort).await.unwrap();
+    receipt.await.unwrap_err();
+}
+
 async fn a_commit_outlives_its_producer(kafka: &Cluster, writer: Writer) {
     writer.write("second").await.unwrap();
     let second = writer.send_offset(&writer.topic, Checkpoint::new(2));
@@ -98,7 +130,7 @@ async fn an_abort_outlives_its_producer(kafka: &Cluster, writer: Writer, elsewhe
     writer.expect(kafka, "second", None).await;
 }
 
-/// Two starts have wiped the outcome from the coordinator.
+/// It never saw the outcome, which the coordinator no longer has.
 async fn a_forgotten_outcome_is_left_to_an_operator(
     kafka: &Cluster,
     admin: &Admin,
@@ -152,9 +184,10 @@ async fn a_restored_sink_keeps_both_outcomes(kafka: &Cluster, mut restored: Sink
 
 pub(super) async fn outcomes_outlive_their_producers(kafka: &Cluster, admin: &Admin) {
     kafka.reassign(OFFSETS, 0, &[2]).await;
-    let (committed, open, forgotten, forbidden, mut quiet, restored, dynamic, fixed) = tokio::join!(
+    let (committed, open, forgotten, forbidden, raced, mut quiet, restored, dynamic, fixed) = tokio::join!(
         Writer::begun(kafka),
         Writer::begun(kafka),
+        Writer::new(kafka, PATIENCE),
         Writer::new(kafka, PATIENCE),
         Writer::new(kafka, PATIENCE),
         Sinking::prepared(kafka),
@@ -162,7 +195,7 @@ pub(super) async fn outcomes_outlive_their_producers(kafka: &Cluster, admin: &Ad
         dead_in_commit(kafka, DYNAMIC),
         dead_in_commit(kafka, STATIC),
     );
-    for writer in [&forgotten, &forbidden] {
+    for writer in [&forgotten, &forbidden, &raced] {
         writer.write("first").await.unwrap();
     }
     restored.write("second").await;
@@ -177,13 +210,15 @@ pub(super) async fn outcomes_outlive_their_producers(kafka: &Cluster, admin: &Ad
     let closing = forbidden.producer.clone().close(Duration::from_secs(1));
     within(BRIEF, closing).await.unwrap();
     quiet.sink.commit(&quiet.token).await.unwrap();
-    let (forbidden, committed, open, forgotten, restored) = tokio::join!(
+    let (raced, forbidden, committed, open, forgotten, restored) = tokio::join!(
+        raced.succeeded_amid_its_commit(kafka, admin),
         forbidden.succeeded(kafka),
         committed.succeeded(kafka),
         open.succeeded(kafka),
         async { forgotten.succeeded(kafka).await.succeeded(kafka).await },
         restored.restored(kafka),
     );
+    a_wait_for_a_leader_gives_way_to_an_abort(kafka, &open).await;
     await_completions(admin).await;
     kafka.restart(2).await;
 
@@ -192,6 +227,7 @@ pub(super) async fn outcomes_outlive_their_producers(kafka: &Cluster, admin: &Ad
         a_commit_outlives_its_producer(kafka, committed),
         an_abort_outlives_its_producer(kafka, open, &elsewhere),
         a_forgotten_outcome_is_left_to_an_operator(kafka, admin, forgotten),
+        a_forgotten_outcome_is_left_to_an_operator(kafka, admin, raced),
         a_marker_that_is_forbidden_stops_the_producer(kafka, forbidden),
         a_quiet_sink_shows_its_commit(kafka, quiet),
         a_restored_sink_keeps_both_outcomes(kafka, restored),

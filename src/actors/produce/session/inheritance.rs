@@ -5,15 +5,16 @@
 //! may be open, so it writes the marker itself.
 
 use std::collections::HashSet;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use super::call::is_ending;
 use super::markers::may_skip_markers;
-use super::{TxnSession, has_epoch_per_transaction};
+use super::{INITIALISE, TxnSession, has_epoch_per_transaction};
 use crate::actors::admin::{Admin, ProducerState};
 use crate::actors::produce::errand::Enrolment;
-use crate::actors::produce::legacy::{Fate, Legacy, fate};
-use crate::base::error::{Error, ErrorKind, Result};
+use crate::actors::produce::legacy::{Fate, Legacies};
+use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::types::TopicPartition;
 use crate::client::Client;
 use crate::client::net::Connection;
@@ -23,7 +24,7 @@ const MOST_REMEMBERED: usize = 100_000;
 
 #[derive(Default)]
 pub(super) struct Inheritance {
-    pub legacies: Vec<Legacy>,
+    legacies: Legacies,
     partitions: HashSet<TopicPartition>,
     groups: HashSet<String>,
 }
@@ -34,32 +35,47 @@ pub(crate) async fn fence(
     client: &Client,
     transactional_id: &str,
     timeout: Duration,
-) -> Result<Vec<Legacy>> {
-    let mut session = TxnSession::new(client, transactional_id, timeout);
-    session.take_over().await?;
-    Ok(session.into_legacies())
+    legacies: &Legacies,
+) -> Result<()> {
+    let mut session = TxnSession::new(client, transactional_id, timeout).noting_in(legacies);
+    session.take_over().await.map(drop)
 }
 
-/// `None` for an id without a past, and where markers are never skipped.
-pub(crate) async fn legacy(client: &Client, transactional_id: &str) -> Result<Option<Legacy>> {
-    let session = TxnSession::for_ending(client, transactional_id);
-    session.legacy("describe the last transaction").await
+/// Notes how the last transaction of a holder that may still be running ended. It takes the id only
+/// where it must, because that wipes the outcome from the coordinator.
+pub(crate) async fn inherit(
+    client: &Client,
+    transactional_id: &str,
+    timeout: Duration,
+    legacies: &Legacies,
+) -> Result<()> {
+    let mut session = TxnSession::new(client, transactional_id, timeout).noting_in(legacies);
+    match session.note_legacy().await? {
+        Some(Sight::EpochStillInUse) => session.take_over().await.map(drop),
+        _ => Ok(()),
+    }
 }
 
-/// Ends the open transaction of `producer` in `partition`, if one of `legacies` left it.
+/// What a look at an id with a past has shown.
+pub(in crate::actors::produce) enum Sight {
+    /// Its holder could write again under the epoch of a finished transaction, and a marker meant
+    /// for that one would end the next.
+    EpochStillInUse,
+    Other,
+}
+
+/// Ends the transaction that `producer` has open in `partition`. The error is fatal if that takes an operator.
 pub(crate) async fn end_hanging(
     admin: &Admin,
-    legacies: &[Legacy],
     partition: &TopicPartition,
     producer: &ProducerState,
+    fate: Fate,
 ) -> Result<()> {
-    let (Some(fate), Some(offset)) = (fate(legacies, producer), producer.open_since) else {
-        return Ok(());
-    };
+    let offset = producer.open_since.unwrap_or(-1);
     let remedy = |verb| {
         let (topic, number) = (partition.topic(), partition.partition());
         format!(
-            "`handover transaction {verb} -t {topic}:{number} --start-offset {offset} --hanging`"
+            "`handover transaction {verb} -t {topic}:{number} --start-offset {offset} --hanging --execute`"
         )
     };
     let hangs =
@@ -88,36 +104,56 @@ pub(crate) async fn end_hanging(
 }
 
 impl TxnSession {
+    pub fn noting_in(mut self, legacies: &Legacies) -> Self {
+        self.inheritance.legacies = legacies.clone();
+        self
+    }
+
     /// Initialises the id, whoever has it now.
     pub async fn take_over(&mut self) -> Result<Enrolment> {
-        if self.current.is_none()
-            && let Some(legacy) = self.legacy("initialise transactions").await?
-            && !self.inheritance.legacies.contains(&legacy.taken())
+        let (mut backoff, began) = (self.brief.clone(), Instant::now());
+        // The request that finds a transaction open aborts it, and only the next one takes the id.
+        // The outcome shows between the two.
+        while self.current.is_none()
+            && self.note_legacy().await?.is_some()
+            && began.elapsed() < self.api_timeout
         {
-            self.inheritance.legacies.push(legacy.taken());
+            let busy = ErrorCode::CONCURRENT_TRANSACTIONS;
+            match self.initialise_unless(None, busy).await {
+                Err(error) if error.code() == Some(busy) => {}
+                taken => return taken,
+            }
+            self.client.runtime().sleep(backoff.next_delay()).await;
         }
         self.initialise(None).await
     }
 
-    pub fn into_legacies(self) -> Vec<Legacy> {
-        self.inheritance.legacies
-    }
-
-    async fn legacy(&self, action: &str) -> Result<Option<Legacy>> {
-        let (mut may_skip, mut epoch_per_transaction) = (false, false);
+    /// `None` for an id without a past, and where markers are never skipped.
+    pub async fn note_legacy(&self) -> Result<Option<Sight>> {
+        let (may_skip, mut epoch_per_transaction) = (AtomicBool::new(false), false);
         let note = |coordinator: &Connection| {
-            may_skip = may_skip_markers(coordinator);
+            may_skip.store(may_skip_markers(coordinator), Relaxed);
             epoch_per_transaction = has_epoch_per_transaction(coordinator);
         };
-        match self.describe_noting(action, is_ending, note).await {
-            Ok(found) => Ok((found.filter(|_| may_skip))
-                .map(|found| Legacy::new(&found, epoch_per_transaction))),
-            Err(error) if error.is_retriable() => Err(error),
+        let passing = |found: &_| may_skip.load(Relaxed) && is_ending(found);
+        let found = match self.describe_noting(INITIALISE, passing, note).await {
+            Ok(found) => found.filter(|_| may_skip.load(Relaxed)),
+            Err(error) if error.is_retriable() => return Err(error),
             // The broker is too old to tell, or will refuse the id's use too, and say why then.
-            Err(_) => Ok(None),
-        }
+            Err(_) => None,
+        };
+        Ok(found.map(|found| {
+            self.inheritance
+                .legacies
+                .note(&found, epoch_per_transaction);
+            match found.transaction_state.starts_with("Complete") && !epoch_per_transaction {
+                true => Sight::EpochStillInUse,
+                false => Sight::Other,
+            }
+        }))
     }
 
+    /// It may be cancelled, and called again.
     pub(super) async fn clear_partitions(&mut self, partitions: &[TopicPartition]) -> Result<()> {
         if self.inheritance.legacies.is_empty() {
             return Ok(());
@@ -133,7 +169,9 @@ impl TxnSession {
                 Err(_) => continue,
             };
             for producer in &producers {
-                end_hanging(&admin, &inheritance.legacies, partition, producer).await?;
+                if let Some(fate) = inheritance.legacies.fate(producer) {
+                    end_hanging(&admin, partition, producer, fate).await?;
+                }
             }
         }
         if inheritance.partitions.len() >= MOST_REMEMBERED {

@@ -9,15 +9,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use kafka_protocol::messages::DescribeTransactionsRequest;
-use tokio::sync::mpsc;
 
 use super::TxnSession;
 use super::call::{is_ending, is_ongoing};
 use super::footprint::Footprint;
 use super::trail::Unconfirmed;
-use crate::actors::produce::errand::{Enrolment, Errand};
-use crate::actors::produce::shared::Shared;
-use crate::base::error::{Error, ErrorCode, Result};
+use crate::actors::produce::errand::Enrolment;
+use crate::base::error::{ErrorCode, Result};
 use crate::base::types::TopicPartition;
 use crate::client::cluster::CommittedQuery;
 use crate::client::net::Connection;
@@ -64,45 +62,21 @@ impl TxnSession {
         Ok(())
     }
 
-    /// For when no next transaction is in sight.
-    pub(super) async fn confirm_all(&mut self) {
-        let (own, freed) = (self.confirm_markers().await, self.confirm_free_ids().await);
-        if let Err(error) = own.and(freed) {
-            tracing::warn!(%error, "could not {ACTION}");
-        }
-    }
-
-    /// Confirms markers meanwhile, since readers wait for them and no other transaction may come.
-    pub(super) async fn next_errand(
-        &mut self,
-        shared: &Shared,
-        errands: &mut mpsc::UnboundedReceiver<Errand>,
-    ) -> Option<Errand> {
-        while let Some(last) = self.trail.unconfirmed()
-            && shared.inbox.lock().gate.halt().is_none()
+    pub(super) async fn confirm_at_close(&mut self) {
+        let mut confirmed = self.confirm_markers().await;
+        while confirmed.is_ok()
+            && let Some(mut free) = self.borrow_unconfirmed_id()
         {
-            let when_due = async {
-                let pause = last.due.saturating_duration_since(Instant::now());
-                self.client.cluster().runtime().sleep(pause).await;
-                self.doubtful().await
-            };
-            let doubtful = tokio::select! {
-                errand = errands.recv() => return errand,
-                doubtful = when_due => doubtful,
-            };
-            let failure = self.resolve(doubtful).await.err();
-            // The engine recovers from a fence within a transaction, but not from one that keeps it from beginning.
-            if let Some(fenced) = failure.filter(Error::is_fatal)
-                && shared.inbox.lock().gate.is_open()
-            {
-                shared.fail(fenced.maybe_written(false));
-            }
+            confirmed = free.session.confirm_markers().await;
+            free.give_back();
         }
-        errands.recv().await
+        if let Err(error) = confirmed {
+            tracing::warn!(%error, "closing, though it cannot {ACTION}");
+        }
     }
 
     /// Where the last transaction may still be open. It only reads, and so may be cancelled.
-    async fn doubtful(&self) -> Result<Footprint> {
+    pub(super) async fn doubtful(&self) -> Result<Footprint> {
         let Some(Unconfirmed { footprint, .. }) = self.trail.unconfirmed() else {
             return Ok(Footprint::default());
         };
@@ -115,7 +89,7 @@ impl TxnSession {
         })
     }
 
-    async fn resolve(&mut self, doubtful: Result<Footprint>) -> Result<()> {
+    pub(super) async fn resolve(&mut self, doubtful: Result<Footprint>) -> Result<()> {
         let repeated = match doubtful {
             Ok(doubtful) => self.repeat(&doubtful).await.map(|()| doubtful),
             Err(error) => Err(error),

@@ -16,9 +16,8 @@ use super::call::{is_ending, is_ongoing};
 use super::markers::may_skip_markers;
 use super::trail::Trail;
 use crate::actors::produce::errand::Enrolment;
-use crate::actors::produce::legacy::Legacy;
 use crate::actors::produce::prepared::{PreparedTxn, Writer};
-use crate::actors::produce::roster::Roster;
+use crate::actors::produce::roster::{Lease, Roster};
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::client::Client;
 use crate::client::cluster::Coordinator;
@@ -33,27 +32,42 @@ pub(in crate::actors::produce) struct IdPool {
     /// Of each id's last prepared transaction. They wait until the id is free, since a restore must
     /// find that transaction and no repeat of it.
     trails: Mutex<HashMap<u32, Trail>>,
-    /// Of the ids that this writer took at its start.
-    legacies: Vec<Legacy>,
 }
 
 impl IdPool {
-    pub fn new(writer: Writer, roster: Roster, legacies: Vec<Legacy>) -> Arc<Self> {
+    pub fn new(writer: Writer, roster: Roster) -> Arc<Self> {
         Arc::new(Self {
             writer,
             roster: Mutex::new(roster),
             coordinators: Mutex::default(),
             trails: Mutex::default(),
-            legacies,
         })
+    }
+
+    fn keep(&self, slot: u32, trail: Trail) {
+        if trail.unconfirmed().is_some() {
+            self.trails.lock().insert(slot, trail);
+        }
+    }
+}
+
+/// Only the writing session borrows one, so it is not claimed meanwhile.
+pub(super) struct FreeId {
+    pub session: TxnSession,
+    pool: Arc<IdPool>,
+    lease: Lease,
+}
+
+impl FreeId {
+    pub fn give_back(mut self) {
+        self.lease.enrolment = self.session.current.unwrap_or(self.lease.enrolment);
+        self.pool.roster.lock().update(self.lease);
+        self.pool.keep(self.lease.slot, self.session.trail);
     }
 }
 
 impl TxnSession {
     pub fn drawing_on(mut self, pool: Option<Arc<IdPool>>) -> Self {
-        if let Some(pool) = &pool {
-            self.inheritance.legacies.clone_from(&pool.legacies);
-        }
         self.pool = pool;
         self
     }
@@ -84,9 +98,20 @@ impl TxnSession {
         let lease = pool.roster.lock().open();
         let lease = lease.ok_or_else(|| Error::usage("the sink has no free transactional id"))?;
         self.switch_to(pool, lease.slot);
+        // A repeat moves the epoch on.
+        self.current = Some(lease.enrolment);
+        self.trail = pool.trails.lock().remove(&lease.slot).unwrap_or_default();
+        let began = Instant::now();
+        while let Err(error) = self.confirm_markers().await {
+            // A failure stops the sink, so it is left to the records' own timeout.
+            if !error.is_retriable() || began.elapsed() >= self.timeout {
+                return Err(error);
+            }
+        }
+        let enrolment = self.current.unwrap_or(lease.enrolment);
         // When epochs run out, the next producer id shows only once the markers are written.
         let found = self.describe(ACTION, is_ending).await?;
-        if found.as_ref().is_some_and(|f| !is_at(f, lease.enrolment)) {
+        if found.as_ref().is_some_and(|f| !is_at(f, enrolment)) {
             let taken = format!(
                 "another writer has taken over transactional id `{}`; only one may run as writer \
                  {} of sink `{}`",
@@ -95,32 +120,23 @@ impl TxnSession {
             return Err(Error::new(ErrorKind::Fenced, taken).fatal());
         }
         // An id that expired during a quiet spell is registered afresh.
-        (self.current, self.tainted) = (found.map(|_| lease.enrolment), lease.spent);
-        self.trail = pool.trails.lock().remove(&lease.slot).unwrap_or_default();
+        (self.current, self.tainted) = (found.map(|_| enrolment), lease.spent);
         Ok(())
     }
 
-    /// Confirms the markers of a sink's free ids, some of which may not be claimed for a long time.
-    pub(super) async fn confirm_free_ids(&self) -> Result<()> {
-        let Some(pool) = &self.pool else {
-            return Ok(());
-        };
+    /// One of a sink's free ids whose markers are unconfirmed. It may not be claimed for a long time.
+    pub(super) fn borrow_unconfirmed_id(&self) -> Option<FreeId> {
+        let pool = self.pool.clone()?;
         let free = pool.roster.lock().free();
-        for mut lease in free {
-            let Some(trail) = pool.trails.lock().remove(&lease.slot) else {
-                continue;
-            };
-            let mut session = Self::for_slot(&self.client, pool, lease.slot);
-            (session.current, session.trail) = (Some(lease.enrolment), trail);
-            let confirmed = session.confirm_markers().await;
-            lease.enrolment = session.current.unwrap_or(lease.enrolment);
-            pool.roster.lock().update(lease);
-            if confirmed.is_err() {
-                pool.trails.lock().insert(lease.slot, session.trail);
-                return confirmed;
-            }
-        }
-        Ok(())
+        let with_trail = |lease: Lease| Some((lease, pool.trails.lock().remove(&lease.slot)?));
+        let (lease, trail) = free.into_iter().find_map(with_trail)?;
+        let mut session = Self::for_slot(&self.client, &pool, lease.slot);
+        (session.current, session.trail) = (Some(lease.enrolment), trail);
+        Some(FreeId {
+            session,
+            pool,
+            lease,
+        })
     }
 
     /// Leaves the transaction to the roster. One that is lost already must fail its checkpoint,
@@ -144,8 +160,9 @@ impl TxnSession {
         let slot = (pool.roster.lock()).prepare(current, open.transaction_start_time_ms);
         // Only a commit ever frees the id.
         self.trail.ended(true, may_skip, Instant::now());
-        let trail = std::mem::take(&mut self.trail);
-        pool.trails.lock().extend(slot.map(|slot| (slot, trail)));
+        if let Some(slot) = slot {
+            pool.keep(slot, std::mem::take(&mut self.trail));
+        }
         (self.current, self.started) = (None, false);
         Ok(())
     }

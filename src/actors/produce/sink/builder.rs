@@ -101,7 +101,7 @@ impl SinkBuilder {
     /// Part of that work may be done. Building again with the same checkpoint does the rest.
     pub async fn build(self) -> Result<Sink> {
         let writer = self.identify()?;
-        let producer = self.producer.transactional_id(&writer.sink);
+        let mut producer = self.producer.transactional_id(&writer.sink);
         producer.check()?;
         self.client.cluster().contacted().await;
         let recovery = Recovery {
@@ -110,9 +110,10 @@ impl SinkBuilder {
             max_pending: self.max_pending,
             timeout: producer.settings.transaction_timeout,
             accept_lost_output: self.accept_lost_output,
+            legacies: producer.legacies.get_or_insert_default(),
         };
-        let (roster, legacies) = recovery.run(self.checkpoint.as_deref()).await?;
-        let pool = IdPool::new(writer, roster, legacies);
+        let roster = recovery.run(self.checkpoint.as_deref()).await?;
+        let pool = IdPool::new(writer, roster);
         let producer = producer.start(Some(pool.clone()))?;
         producer.init_transactions().await?;
         producer.begin_transaction()?;

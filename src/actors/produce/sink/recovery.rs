@@ -8,10 +8,10 @@ use futures_util::future::try_join_all;
 use super::ending::Casualties;
 use super::share::Share;
 use crate::actors::admin::Admin;
-use crate::actors::produce::legacy::Legacy;
+use crate::actors::produce::legacy::Legacies;
 use crate::actors::produce::prepared::{Prepared, Seat, Writer};
 use crate::actors::produce::roster::{Lease, Roster};
-use crate::actors::produce::session::{TxnSession, legacy};
+use crate::actors::produce::session::TxnSession;
 use crate::base::error::Result;
 use crate::client::Client;
 
@@ -24,34 +24,33 @@ pub(super) struct Recovery<'a> {
     pub max_pending: usize,
     pub timeout: Duration,
     pub accept_lost_output: bool,
+    pub legacies: &'a Legacies,
 }
 
 impl Recovery<'_> {
     /// Leaves the checkpoint's ids untouched, so that it can be restored again.
-    pub async fn run(&self, checkpoint: Option<&[Prepared]>) -> Result<(Roster, Vec<Legacy>)> {
+    pub async fn run(&self, checkpoint: Option<&[Prepared]>) -> Result<Roster> {
         let share = Share::new(self.writer, checkpoint)?;
         let mut kept = self.commit(&share.tokens).await?;
         let seats = BTreeSet::from_iter(kept.keys().copied());
+        for seat in &seats {
+            self.session(*seat).note_legacy().await?;
+        }
         let listing = Admin::new(self.client).ongoing_transactions().await;
         let open = listing.map_err(|error| {
             error.context(format_args!("could not start sink `{}`", self.writer.sink))
         })?;
         let wanted = share.free(self.max_pending, &seats);
         let stale = share.stale(self.max_pending, &seats, &open);
-        let (mut free, mut legacies) = (Vec::new(), Vec::new());
-        for seat in &seats {
-            legacies.extend(legacy(self.client, &seat.id(&self.writer.sink)).await?);
-        }
+        let mut free = Vec::new();
         for chunk in Vec::from_iter(wanted.union(&stale)).chunks(AT_ONCE) {
-            let taken = try_join_all(chunk.iter().map(|seat| self.take(**seat))).await?;
-            for (seat, (lease, left)) in chunk.iter().zip(taken) {
-                free.extend(wanted.contains(seat).then_some(lease));
-                legacies.extend(left);
-            }
+            let leases = try_join_all(chunk.iter().map(|seat| self.take(**seat))).await?;
+            let own = (chunk.iter().zip(leases)).filter(|(seat, _)| wanted.contains(seat));
+            free.extend(own.map(|(_, lease)| lease));
         }
         kept.retain(|seat, _| seat.writer == self.writer.index);
         let kept = kept.into_values().collect();
-        Ok((Roster::new(self.max_pending, free, kept), legacies))
+        Ok(Roster::new(self.max_pending, free, kept))
     }
 
     /// A refusal comes before anything is aborted: the checkpoint may be an old one of a job that
@@ -84,13 +83,16 @@ impl Recovery<'_> {
     }
 
     /// Aborts what the id has open, and fences whoever had it.
-    async fn take(&self, seat: Seat) -> Result<(Lease, Vec<Legacy>)> {
-        let mut session = TxnSession::new(self.client, &seat.id(&self.writer.sink), self.timeout);
-        let lease = Lease {
+    async fn take(&self, seat: Seat) -> Result<Lease> {
+        Ok(Lease {
             slot: seat.slot,
-            enrolment: session.take_over().await?,
+            enrolment: self.session(seat).take_over().await?,
             spent: false,
-        };
-        Ok((lease, session.into_legacies()))
+        })
+    }
+
+    fn session(&self, seat: Seat) -> TxnSession {
+        let id = seat.id(&self.writer.sink);
+        TxnSession::new(self.client, &id, self.timeout).noting_in(self.legacies)
     }
 }

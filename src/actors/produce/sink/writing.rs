@@ -118,7 +118,7 @@ impl Sink {
             return token.commit(&self.client).await;
         }
         let due = self.pool.roster.lock().complete(token.number);
-        drop(self.producer.confirm_markers());
+        self.producer.note_freed_ids();
         let mut casualties = Casualties::default();
         for txn in due {
             let mut session = TxnSession::for_slot(&self.client, &self.pool, txn.slot);

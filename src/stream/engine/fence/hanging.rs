@@ -3,115 +3,154 @@
 //! A member confirms its own markers, but one that dies first leaves a transaction that never times
 //! out. It would hold back the job's offsets, its restores and the readers of its output for good.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::{Family, SWEEP_EVERY};
-use crate::actors::admin::{Admin, OpenTransaction};
-use crate::actors::produce::{self, Legacy};
+use crate::actors::admin::{Admin, ProducerState};
+use crate::actors::produce;
 use crate::base::error::{ErrorKind, Result};
 use crate::base::types::TopicPartition;
 
-/// What a mender remembers between its rounds.
-#[derive(Default)]
+/// The member that fenced a dead one may be alone in knowing the outcome, and gets this long to act.
+const PATIENCE: Duration = Duration::from_secs(30);
+
 struct Mender {
+    family: Arc<Family>,
+    admin: Admin,
     /// Where the group's offsets are, once that has been asked.
     offsets: Option<Option<TopicPartition>>,
     /// Topics that this user may not read, and so not look into.
     forbidden: HashSet<String>,
-    /// The transactions that were left to an operator, by partition and offset.
-    reported: HashSet<(TopicPartition, i64)>,
+    /// What this member cannot end, by partition and offset, and when to say so if it has not.
+    beyond_us: HashMap<(TopicPartition, i64), Option<Instant>>,
+    /// The last round has left something for the next.
+    is_unfinished: bool,
 }
 
-impl Family {
-    /// Looks after each sweep of a broker that may skip markers, and from the first of those also
-    /// whenever the client uses a new partition or one has a new leader.
-    pub(super) async fn mend(self: Arc<Self>) {
-        let (mut mender, mut snapshots) = (Mender::default(), self.client.cluster().watch());
-        self.suspicion.notified().await;
-        loop {
-            let seen = self.leader_epochs();
-            let looked = mender.look(&self, seen.keys().cloned().collect()).await;
-            self.client.runtime().sleep(SWEEP_EVERY).await;
-            if let Err(error) = looked {
-                tracing::debug!(%error, "could not look for hanging transactions");
-                if error.is_retriable() {
-                    continue;
-                }
+/// Looks after each sweep of a broker that may skip markers, and from the first of those also
+/// whenever the client uses a new partition or one has a new leader.
+pub(super) async fn mend(family: Arc<Family>) {
+    let mut snapshots = family.client.cluster().watch();
+    let mut mender = Mender {
+        family: family.clone(),
+        admin: Admin::new(&family.client),
+        offsets: None,
+        forbidden: HashSet::new(),
+        beyond_us: HashMap::new(),
+        is_unfinished: false,
+    };
+    family.suspicion.notified().await;
+    loop {
+        let seen = mender.leader_epochs();
+        mender.is_unfinished = false;
+        let round = mender.round(seen.keys().cloned().collect()).await;
+        mender.note(round);
+        family.client.runtime().sleep(SWEEP_EVERY).await;
+        while !mender.is_unfinished && mender.leader_epochs() == seen {
+            tokio::select! {
+                () = family.suspicion.notified() => break,
+                _ = snapshots.changed() => {}
             }
-            while self.leader_epochs() == seen {
-                tokio::select! {
-                    () = self.suspicion.notified() => break,
-                    _ = snapshots.changed() => {}
-                }
-            }
-        }
-    }
-
-    /// Of the partitions in use that have a leader.
-    fn leader_epochs(&self) -> BTreeMap<TopicPartition, i32> {
-        let mut epochs = self.client.cluster().snapshot().leader_epochs();
-        // Looking into the group's offsets puts them to use for that moment.
-        epochs.retain(|partition, _| partition.topic() != Admin::OFFSETS_TOPIC);
-        epochs
-    }
-
-    /// What the coordinator knows of the producer of `open`, if that was a member and is gone.
-    async fn legacy_of(&self, admin: &Admin, open: &OpenTransaction) -> Result<Option<Legacy>> {
-        let listed = admin.transactions_of([open.producer.producer_id]).await?;
-        let Some(found) = listed.first().filter(|it| self.is_kin(&it.id)) else {
-            return Ok(None);
-        };
-        let group = admin.find_group(&self.group_id).await?;
-        match self.is_dead(&found.id, group.as_ref()) {
-            true => produce::legacy(&self.client, &found.id).await,
-            false => Ok(None),
         }
     }
 }
 
 impl Mender {
-    async fn look(&mut self, family: &Family, mut partitions: Vec<TopicPartition>) -> Result<()> {
-        let admin = Admin::new(&family.client);
+    /// Of the partitions in use that have a leader.
+    fn leader_epochs(&self) -> BTreeMap<TopicPartition, i32> {
+        let mut epochs = self.family.client.cluster().snapshot().leader_epochs();
+        // Looking into the group's offsets puts them to use for that moment.
+        epochs.retain(|partition, _| partition.topic() != Admin::OFFSETS_TOPIC);
+        epochs
+    }
+
+    fn note(&mut self, result: Result<()>) {
+        if let Err(error) = result {
+            tracing::debug!(%error, "could not see to hanging transactions");
+            self.is_unfinished |= error.is_retriable();
+        }
+    }
+
+    async fn round(&mut self, mut partitions: Vec<TopicPartition>) -> Result<()> {
         if self.offsets.is_none() {
-            self.offsets = Some(admin.offsets_partition(&family.group_id).await?);
+            self.offsets = Some(self.admin.offsets_partition(&self.family.group_id).await?);
         }
         partitions.extend(self.offsets.clone().flatten());
         partitions.retain(|partition| !self.forbidden.contains(partition.topic()));
-        let (described, mut busy) = (admin.describe_producers(&partitions).await, Vec::new());
-        let mut result = Ok(());
-        for (partition, producers) in partitions.into_iter().zip(described) {
+        let mut open = self.open_in(partitions).await;
+        if open.is_empty() {
+            return Ok(());
+        }
+        let ended = self.note_ends(&open).await?;
+        open.retain(|(_, producer)| ended.contains(&producer.producer_id));
+        let mut partitions = Vec::from_iter(open.into_iter().map(|(partition, _)| partition));
+        partitions.dedup();
+        // Only what is still open after its coordinator has finished hangs.
+        for (partition, producer) in self.open_in(partitions).await {
+            if ended.contains(&producer.producer_id) {
+                self.end(partition, &producer).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn open_in(&mut self, all: Vec<TopicPartition>) -> Vec<(TopicPartition, ProducerState)> {
+        let (described, mut open) = (self.admin.describe_producers(&all).await, Vec::new());
+        for (partition, producers) in all.into_iter().zip(described) {
             match producers {
-                Ok(all) if all.iter().any(|it| it.open_since.is_some()) => busy.push(partition),
+                Ok(producers) => {
+                    let writing = producers.into_iter().filter(|it| it.open_since.is_some());
+                    open.extend(writing.map(|producer| (partition.clone(), producer)));
+                }
                 Err(error) if error.kind() == ErrorKind::Authorization => {
                     self.forbidden.insert(partition.topic().to_owned());
                 }
-                Err(error) if error.is_retriable() => result = Err(error),
-                _ => {}
+                Err(error) => self.note(Err(error)),
             }
         }
-        for open in admin.open_transactions(&busy).await? {
-            if open.transactional_id.is_none() {
-                result = result.and(self.end(family, &admin, open).await);
-            }
-        }
-        result
+        open
     }
 
-    async fn end(&mut self, family: &Family, admin: &Admin, open: OpenTransaction) -> Result<()> {
-        let place = (open.partition.clone(), open.first_offset);
-        if self.reported.contains(&place) {
-            return Ok(());
-        }
-        let now = family.legacy_of(admin, &open).await?;
-        let legacies = Vec::from_iter(family.legacies.lock().iter().copied().chain(now));
-        match produce::end_hanging(admin, &legacies, &open.partition, &open.producer).await {
-            Err(error) if error.is_fatal() => {
-                tracing::error!(%error, "a dead member's transaction holds readers back");
-                self.reported.insert(place);
-                Ok(())
+    /// The producer ids in `open` that are this member's, or a dead one's whose last transaction has
+    /// ended. How that ended is noted.
+    async fn note_ends(&self, open: &[(TopicPartition, ProducerState)]) -> Result<HashSet<i64>> {
+        let family = &self.family;
+        let producers = HashSet::<i64>::from_iter(open.iter().map(|(_, it)| it.producer_id));
+        let mut listed = self.admin.transactions_of(producers).await?;
+        let own = listed.iter().filter(|it| it.id == family.own_id);
+        let mut ended = HashSet::from_iter(own.map(|it| it.producer_id));
+        listed.retain(|it| family.is_kin(&it.id) && it.state != "Ongoing");
+        if !listed.is_empty() {
+            let group = self.admin.find_group(&family.group_id).await?;
+            for dead in (listed.iter()).filter(|it| family.is_dead(&it.id, group.as_ref())) {
+                produce::inherit(&family.client, &dead.id, family.timeout, &family.of_others)
+                    .await?;
+                ended.insert(dead.producer_id);
             }
-            ended => ended,
+        }
+        Ok(ended)
+    }
+
+    async fn end(&mut self, partition: TopicPartition, producer: &ProducerState) {
+        let family = &self.family;
+        let fate = (family.of_earlier_lives.fate(producer)).or(family.of_others.fate(producer));
+        let (Some(fate), Some(offset)) = (fate, producer.open_since) else {
+            return;
+        };
+        match produce::end_hanging(&self.admin, &partition, producer, fate).await {
+            Err(error) if error.is_fatal() => {
+                let now = Instant::now();
+                let waits = error.kind() == ErrorKind::TransactionForgotten;
+                let due = Some(if waits { now + PATIENCE } else { now });
+                let due = self.beyond_us.entry((partition, offset)).or_insert(due);
+                if due.take_if(|due| *due <= now).is_some() {
+                    tracing::error!(%error, "a dead member's transaction holds readers back");
+                }
+                self.is_unfinished |= due.is_some();
+            }
+            ended => self.note(ended),
         }
     }
 }
