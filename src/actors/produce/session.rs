@@ -1,11 +1,11 @@
 //! A transactional id's dealings with its coordinator and with groups, one errand at a time.
 
+mod arrears;
 mod call;
 mod footprint;
 mod inheritance;
 mod markers;
 mod serve;
-mod trail;
 mod two_phase;
 
 use std::collections::HashMap;
@@ -19,11 +19,11 @@ use kafka_protocol::messages::{
     TxnOffsetCommitRequest,
 };
 
+use self::arrears::Arrears;
 use self::call::CoordinatorCall;
 use self::inheritance::Inheritance;
 pub(crate) use self::inheritance::{end_hanging, fence, inherit};
 pub(crate) use self::markers::may_skip_markers;
-use self::trail::Trail;
 pub(super) use self::two_phase::IdPool;
 use super::errand::{Enrolment, TxnOffsets};
 use super::sequence::ProducerEpoch;
@@ -69,7 +69,7 @@ pub(super) struct TxnSession {
     end_in_doubt: Option<bool>,
     /// Where a sink's session gets the id of each transaction.
     pool: Option<Arc<IdPool>>,
-    trail: Trail,
+    arrears: Arrears,
     inheritance: Inheritance,
     /// That markers cannot be confirmed.
     has_warned: bool,
@@ -92,7 +92,7 @@ impl TxnSession {
             started: false,
             end_in_doubt: None,
             pool: None,
-            trail: Trail::default(),
+            arrears: Arrears::default(),
             inheritance: Inheritance::default(),
             has_warned: false,
         }
@@ -141,7 +141,7 @@ impl TxnSession {
             epoch: reply.producer_epoch,
         };
         (self.tainted, self.started, self.end_in_doubt) = (false, false, None);
-        self.trail.ended(false, may_skip, Instant::now());
+        self.arrears.ended(false, may_skip, Instant::now());
         Ok(*self.current.insert(Enrolment {
             identity,
             epoch_per_transaction,
@@ -243,7 +243,7 @@ impl TxnSession {
             .or_insert_with(|| Coordinator::for_group(self.client.cluster(), group))
             .clone();
         offsets.sort_by(|a, b| a.0.cmp(&b.0));
-        self.trail.present.note_offsets(group, &offsets);
+        self.arrears.present.note_offsets(group, &offsets);
         let size = |(partition, checkpoint): &(TopicPartition, Checkpoint)| {
             128 + group.len() + partition.topic().len() + checkpoint.metadata().len()
         };
@@ -339,7 +339,7 @@ impl TxnSession {
         let reply = call.run(build, |reply| reply.error_code).await;
         *in_doubt |= call.in_doubt;
         let reply = reply?;
-        self.trail.ended(commit, may_skip, Instant::now());
+        self.arrears.ended(commit, may_skip, Instant::now());
         if current.epoch_per_transaction && reply.producer_id.0 >= 0 {
             let identity = ProducerEpoch {
                 id: reply.producer_id.0,

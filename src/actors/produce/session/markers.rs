@@ -11,9 +11,9 @@ use std::time::Instant;
 use kafka_protocol::messages::DescribeTransactionsRequest;
 
 use super::TxnSession;
+use super::arrears::Unconfirmed;
 use super::call::{is_ending, is_ongoing};
 use super::footprint::Footprint;
-use super::trail::Unconfirmed;
 use crate::actors::produce::errand::Enrolment;
 use crate::base::error::{ErrorCode, Result};
 use crate::base::types::TopicPartition;
@@ -33,7 +33,7 @@ impl TxnSession {
     /// Learns the outcome of a commit that went unanswered, which a new epoch would hide.
     pub(super) async fn note_outcome(&mut self) -> Result<()> {
         if self.end_in_doubt != Some(true)
-            || self.trail.present.is_empty()
+            || self.arrears.present.is_empty()
             || !may_skip_markers(&self.coordinator.connection().await?)
         {
             return Ok(());
@@ -48,14 +48,14 @@ impl TxnSession {
             found = self.describe(ACTION, |_| false).await?;
         }
         if found.is_some_and(|found| found.transaction_state.ends_with("Commit")) {
-            self.trail.ended(true, true, Instant::now());
+            self.arrears.ended(true, true, Instant::now());
         }
         Ok(())
     }
 
     /// Waits for partitions without a leader. After an error, the next call starts again.
     pub(super) async fn confirm_markers(&mut self) -> Result<()> {
-        while self.trail.unconfirmed().is_some() {
+        while self.arrears.unconfirmed().is_some() {
             let doubtful = self.doubtful().await;
             self.resolve(doubtful).await?;
         }
@@ -77,7 +77,7 @@ impl TxnSession {
 
     /// Where the last transaction may still be open. It only reads, and so may be cancelled.
     pub(super) async fn doubtful(&self) -> Result<Footprint> {
-        let Some(Unconfirmed { footprint, .. }) = self.trail.unconfirmed() else {
+        let Some(Unconfirmed { footprint, .. }) = self.arrears.unconfirmed() else {
             return Ok(Footprint::default());
         };
         self.describe(ACTION, is_ending).await?;
@@ -95,8 +95,8 @@ impl TxnSession {
             Err(error) => Err(error),
         };
         match repeated {
-            Ok(doubtful) => self.trail.repeated(doubtful, Instant::now()),
-            Err(error) if self.trail.outlasts(&error, Instant::now()) => return Err(error),
+            Ok(doubtful) => self.arrears.repeated(doubtful, Instant::now()),
+            Err(error) if self.arrears.outlasts(&error, Instant::now()) => return Err(error),
             Err(error) => {
                 if !std::mem::replace(&mut self.has_warned, true) {
                     tracing::warn!(%error, "cannot {ACTION}");
@@ -109,7 +109,7 @@ impl TxnSession {
     /// Ends an empty transaction in the same places, and in the same way. It takes no new epoch
     /// first, since asking for one would abort the transaction of a successor to this id.
     async fn repeat(&mut self, doubtful: &Footprint) -> Result<()> {
-        let Some(last) = self.trail.unconfirmed() else {
+        let Some(last) = self.arrears.unconfirmed() else {
             return Ok(());
         };
         let commit = last.is_committed;
@@ -139,7 +139,7 @@ impl TxnSession {
     async fn end_repeat(&mut self, at: Enrolment, commit: bool, mut in_doubt: bool) -> Result<()> {
         let ended = self.send_end(at, commit, &mut in_doubt).await;
         if ended.is_err() && in_doubt {
-            self.trail.repeat_unanswered();
+            self.arrears.repeat_unanswered();
         }
         ended
     }

@@ -33,7 +33,7 @@ impl TxnSession {
             match errand {
                 Errand::Timeout(timeout) => self.timeout = timeout,
                 Errand::RenewEpoch => self.renew = true,
-                Errand::Written(partitions) => self.trail.present.partitions.extend(partitions),
+                Errand::Written(partitions) => self.arrears.present.partitions.extend(partitions),
                 Errand::IdsFreed => {}
                 Errand::Confirm(done) => {
                     self.confirm_at_close().await;
@@ -90,7 +90,7 @@ impl TxnSession {
         loop {
             match errands.try_recv().ok()? {
                 Errand::Enrol(more) => partitions.extend(more),
-                Errand::Written(written) => self.trail.present.partitions.extend(written),
+                Errand::Written(written) => self.arrears.present.partitions.extend(written),
                 other => return Some(other),
             }
         }
@@ -130,7 +130,7 @@ impl TxnSession {
     /// Confirms markers meanwhile, since readers wait for them and no other transaction may come.
     async fn next_errand(&mut self, shared: &Shared, errands: &mut Errands) -> Option<Errand> {
         while shared.inbox.lock().gate.halt().is_none() {
-            let idled = if self.trail.unconfirmed().is_some() {
+            let idled = if self.arrears.unconfirmed().is_some() {
                 self.look_when_due(errands).await
             } else if let Some(mut free) = self.borrow_unconfirmed_id() {
                 let idled = free.session.look_when_due(errands).await;
@@ -155,7 +155,7 @@ impl TxnSession {
 
     async fn look_when_due(&mut self, errands: &mut Errands) -> Idled {
         let when_due = async {
-            let due = self.trail.unconfirmed().map(|last| last.due);
+            let due = self.arrears.unconfirmed().map(|last| last.due);
             let pause = due.map(|due| due.saturating_duration_since(Instant::now()));
             self.client.runtime().sleep(pause.unwrap_or_default()).await;
             self.doubtful().await

@@ -12,9 +12,9 @@ use kafka_protocol::messages::describe_transactions_response::TransactionState;
 use parking_lot::Mutex;
 
 use super::TxnSession;
+use super::arrears::Arrears;
 use super::call::{is_ending, is_ongoing};
 use super::markers::may_skip_markers;
-use super::trail::Trail;
 use crate::actors::produce::errand::Enrolment;
 use crate::actors::produce::prepared::{PreparedTxn, Writer};
 use crate::actors::produce::roster::{Lease, Roster};
@@ -31,7 +31,7 @@ pub(in crate::actors::produce) struct IdPool {
     coordinators: Mutex<HashMap<u32, Coordinator>>,
     /// Of each id's last prepared transaction. They wait until the id is free, since a restore must
     /// find that transaction and no repeat of it.
-    trails: Mutex<HashMap<u32, Trail>>,
+    arrears: Mutex<HashMap<u32, Arrears>>,
 }
 
 impl IdPool {
@@ -40,13 +40,13 @@ impl IdPool {
             writer,
             roster: Mutex::new(roster),
             coordinators: Mutex::default(),
-            trails: Mutex::default(),
+            arrears: Mutex::default(),
         })
     }
 
-    fn keep(&self, slot: u32, trail: Trail) {
-        if trail.unconfirmed().is_some() {
-            self.trails.lock().insert(slot, trail);
+    fn keep(&self, slot: u32, arrears: Arrears) {
+        if arrears.unconfirmed().is_some() {
+            self.arrears.lock().insert(slot, arrears);
         }
     }
 }
@@ -62,7 +62,7 @@ impl FreeId {
     pub fn give_back(mut self) {
         self.lease.enrolment = self.session.current.unwrap_or(self.lease.enrolment);
         self.pool.roster.lock().update(self.lease);
-        self.pool.keep(self.lease.slot, self.session.trail);
+        self.pool.keep(self.lease.slot, self.session.arrears);
     }
 }
 
@@ -100,7 +100,7 @@ impl TxnSession {
         self.switch_to(pool, lease.slot);
         // A repeat moves the epoch on.
         self.current = Some(lease.enrolment);
-        self.trail = pool.trails.lock().remove(&lease.slot).unwrap_or_default();
+        self.arrears = pool.arrears.lock().remove(&lease.slot).unwrap_or_default();
         let began = Instant::now();
         while let Err(error) = self.confirm_markers().await {
             // A failure stops the sink, so it is left to the records' own timeout.
@@ -128,10 +128,10 @@ impl TxnSession {
     pub(super) fn borrow_unconfirmed_id(&self) -> Option<FreeId> {
         let pool = self.pool.clone()?;
         let free = pool.roster.lock().free();
-        let with_trail = |lease: Lease| Some((lease, pool.trails.lock().remove(&lease.slot)?));
-        let (lease, trail) = free.into_iter().find_map(with_trail)?;
+        let in_arrears = |lease: Lease| Some((lease, pool.arrears.lock().remove(&lease.slot)?));
+        let (lease, arrears) = free.into_iter().find_map(in_arrears)?;
         let mut session = Self::for_slot(&self.client, &pool, lease.slot);
-        (session.current, session.trail) = (Some(lease.enrolment), trail);
+        (session.current, session.arrears) = (Some(lease.enrolment), arrears);
         Some(FreeId {
             session,
             pool,
@@ -159,9 +159,9 @@ impl TxnSession {
         };
         let slot = (pool.roster.lock()).prepare(current, open.transaction_start_time_ms);
         // Only a commit ever frees the id.
-        self.trail.ended(true, may_skip, Instant::now());
+        self.arrears.ended(true, may_skip, Instant::now());
         if let Some(slot) = slot {
-            pool.keep(slot, std::mem::take(&mut self.trail));
+            pool.keep(slot, std::mem::take(&mut self.arrears));
         }
         (self.current, self.started) = (None, false);
         Ok(())

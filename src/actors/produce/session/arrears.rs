@@ -20,7 +20,7 @@ const QUIET: Duration = Duration::from_millis(500);
 const REPEATS_FOR_OFFSETS: u32 = 3;
 
 #[derive(Default)]
-pub(super) struct Trail {
+pub(super) struct Arrears {
     /// Of the open transaction.
     pub present: Footprint,
     last: Option<Unconfirmed>,
@@ -37,7 +37,7 @@ pub(super) struct Unconfirmed {
     repeats: u32,
 }
 
-impl Trail {
+impl Arrears {
     /// No transaction may begin while there is one.
     pub fn unconfirmed(&self) -> Option<&Unconfirmed> {
         self.last.as_ref()
