@@ -12,7 +12,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::Admin;
 use super::batch::{Target, accepted, only, present};
-use crate::base::error::Result;
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::protocol::wire;
 
 const OPERATION_SET: i8 = 0;
@@ -152,7 +152,7 @@ impl Admin {
             };
             (target, format!("read the settings of {resource}"))
         });
-        batch
+        let results = batch
             .send(
                 |resources| {
                     let resources = resources.iter().map(|it| it.to_describe());
@@ -176,7 +176,13 @@ impl Admin {
                     Ok(entries.collect())
                 },
             )
-            .await
+            .await;
+        // Read and Write imply Describe, but not this.
+        let explain = |error: Error| match error.kind() {
+            ErrorKind::Authorization => error.advise("the operation is DescribeConfigs"),
+            _ => error,
+        };
+        Vec::from_iter(results.into_iter().map(|result| result.map_err(explain)))
     }
 
     /// As [`Admin::alter_topic_config`], for each resource.

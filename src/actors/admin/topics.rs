@@ -239,7 +239,10 @@ impl Admin {
             }
         };
         cluster
-            .retry(&format!("see topic `{name}` served"), attempt)
+            .retry(
+                &format!("reach the leader of every partition of topic `{name}`"),
+                attempt,
+            )
             .await
     }
 }

@@ -116,6 +116,10 @@ impl Catalogue {
         found.map(|(topic, interest)| (topic.partitions().len(), interest))
     }
 
+    pub fn names(&self) -> Vec<Arc<str>> {
+        self.topics.lock().keys().cloned().collect()
+    }
+
     /// Takes in the latest metadata.
     pub fn follow(&self, cluster: &Cluster) {
         for entry in self.topics.lock().values() {

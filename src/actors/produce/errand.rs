@@ -24,8 +24,9 @@ pub(super) enum Errand {
     RenewEpoch,
     /// A sink's checkpoint is complete, so the session may have markers to confirm.
     IdsFreed,
-    /// See that the last transaction has its markers, since no other will follow.
-    Confirm(oneshot::Sender<()>),
+    /// See that the last transaction has its markers, since no other will follow. The session says
+    /// what it is waiting for, and drops the sender when it is done.
+    Confirm(watch::Sender<String>),
 }
 
 /// What a transaction's batches are written under.

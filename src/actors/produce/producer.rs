@@ -154,17 +154,18 @@ impl Producer {
             ErrorKind::Timeout,
             format!("the producer was closed, and its deadline of {timeout:?} passed"),
         );
-        let mut settled = None;
+        let (mut settled, (awaiting, mut awaited)) = (None, watch::channel(String::new()));
         let finish = async {
             settled = Some(self.settle().await);
-            let (done, confirmed) = oneshot::channel();
-            // Without transactions nobody takes the errand, and its reply is dropped at once.
-            drop(self.0.errands.send(Errand::Confirm(done)));
-            drop(confirmed.await);
+            // Without transactions nobody takes the errand, and it is dropped at once.
+            drop(self.0.errands.send(Errand::Confirm(awaiting)));
+            while awaited.changed().await.is_ok() {}
         };
         let in_time = self.0.client.runtime().timeout(timeout, finish).await;
         if in_time.is_none() && settled.is_some() {
+            let doubt = awaited.borrow().clone();
             tracing::warn!(
+                doubt,
                 "{late} before its last transaction was seen to end in all its partitions"
             );
         }

@@ -139,6 +139,8 @@ async fn a_forgotten_outcome_is_left_to_an_operator(
     let error = writer.write("never").await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::TransactionForgotten, "{error}");
     assert!(error.to_string().contains(writer.topic.name()), "{error}");
+    let pasted = "handover transaction commit";
+    assert!(!error.to_string().contains(pasted), "{error}");
     let partition = [TopicPartition::new(writer.topic.name(), 0)];
     let open = admin.open_transactions(&partition).await.unwrap();
     let committed = admin.commit_hanging_transactions(&open).await;
@@ -148,9 +150,9 @@ async fn a_forgotten_outcome_is_left_to_an_operator(
     writer.expect(kafka, "first second", None).await;
 }
 
-async fn a_marker_that_is_forbidden_stops_the_producer(kafka: &Cluster, writer: Writer) {
+fn forbid_markers(kafka: &Cluster, writer: &Writer) -> Rule {
     let markers = kafka.proxy().on(&writer.id);
-    let refused = markers.answer(|request: &WriteTxnMarkersRequest| {
+    markers.answer(|request: &WriteTxnMarkersRequest| {
         let partition = WritableTxnMarkerPartitionResult::default()
             .with_error_code(ErrorCode::CLUSTER_AUTHORIZATION_FAILED.get());
         let topic = WritableTxnMarkerTopicResult::default()
@@ -158,7 +160,10 @@ async fn a_marker_that_is_forbidden_stops_the_producer(kafka: &Cluster, writer: 
             .with_partitions(vec![partition]);
         let marker = WritableTxnMarkerResult::default().with_topics(vec![topic]);
         WriteTxnMarkersResponse::default().with_markers(vec![marker])
-    });
+    })
+}
+
+async fn a_marker_that_is_forbidden_stops_the_producer(kafka: &Cluster, writer: Writer) {
     let error = writer.write("never").await.unwrap_err();
     let topic = writer.topic.name();
     let remedy = format!("handover transaction commit -t {topic}:0 --start-offset 0 --hanging");
@@ -167,12 +172,20 @@ async fn a_marker_that_is_forbidden_stops_the_producer(kafka: &Cluster, writer: 
         "{error}"
     );
     assert_eq!(kafka.end_offsets(topic, ReadUncommitted).await, [1]);
-    drop(refused);
 }
 
 async fn a_quiet_sink_shows_its_commit(kafka: &Cluster, mut quiet: Sinking) {
     quiet.checkpoint().await;
     assert_eq!(committed_values(kafka, &quiet.topic).await, "first");
+}
+
+/// It has opened its topic, and has nothing more to write.
+async fn a_finished_sink_shows_its_commit(kafka: &Cluster, finished: Sinking, closes: bool) {
+    let _open = finished.sink.topic(&finished.topic).await.unwrap();
+    if closes {
+        finished.sink.close(PATIENCE).await.unwrap();
+    }
+    assert_eq!(committed_values(kafka, &finished.topic).await, "first");
 }
 
 async fn a_restored_sink_keeps_both_outcomes(kafka: &Cluster, mut restored: Sinking) {
@@ -199,6 +212,7 @@ pub(super) async fn outcomes_outlive_their_producers(kafka: &Cluster, admin: &Ad
         writer.write("first").await.unwrap();
     }
     restored.write("second").await;
+    let (idle, closing) = tokio::join!(Sinking::prepared(kafka), Sinking::prepared(kafka));
 
     stop_second_broker(kafka, &quiet.topic).await;
     drop((dynamic.1, fixed.1));
@@ -207,8 +221,8 @@ pub(super) async fn outcomes_outlive_their_producers(kafka: &Cluster, admin: &Ad
     }
     forbidden.producer.commit_transaction().await.unwrap();
     // It waits for the leader only until its deadline, and its commit stands.
-    let closing = forbidden.producer.clone().close(Duration::from_secs(1));
-    within(BRIEF, closing).await.unwrap();
+    let overdue = forbidden.producer.clone().close(Duration::from_secs(1));
+    within(BRIEF, overdue).await.unwrap();
     quiet.sink.commit(&quiet.token).await.unwrap();
     let (raced, forbidden, committed, open, forgotten, restored) = tokio::join!(
         raced.succeeded_amid_its_commit(kafka, admin),
@@ -218,7 +232,9 @@ pub(super) async fn outcomes_outlive_their_producers(kafka: &Cluster, admin: &Ad
         async { forgotten.succeeded(kafka).await.succeeded(kafka).await },
         restored.restored(kafka),
     );
+    let (idle, closing) = tokio::join!(idle.restored(kafka), closing.restored(kafka));
     a_wait_for_a_leader_gives_way_to_an_abort(kafka, &open).await;
+    let _forbidden = forbid_markers(kafka, &forbidden);
     await_completions(admin).await;
     kafka.restart(2).await;
 
@@ -230,6 +246,8 @@ pub(super) async fn outcomes_outlive_their_producers(kafka: &Cluster, admin: &Ad
         a_forgotten_outcome_is_left_to_an_operator(kafka, admin, raced),
         a_marker_that_is_forbidden_stops_the_producer(kafka, forbidden),
         a_quiet_sink_shows_its_commit(kafka, quiet),
+        a_finished_sink_shows_its_commit(kafka, idle, false),
+        a_finished_sink_shows_its_commit(kafka, closing, true),
         a_restored_sink_keeps_both_outcomes(kafka, restored),
         a_successor_finishes(&dynamic.0, DYNAMIC),
         a_successor_finishes(&fixed.0, STATIC),

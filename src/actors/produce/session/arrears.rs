@@ -15,7 +15,7 @@ use crate::base::error::{Error, ErrorKind};
 mod tests;
 
 /// A busy producer confirms as it begins its next transaction, and need not start twice.
-const QUIET: Duration = Duration::from_millis(500);
+pub(super) const QUIET: Duration = Duration::from_millis(500);
 /// An offset that is pending after so many repeats is another producer's.
 const REPEATS_FOR_OFFSETS: u32 = 3;
 

@@ -1,8 +1,8 @@
 //! Ending what an id's earlier holders left hanging, before it takes the outcome of this one's work.
 //!
 //! They confirm their own markers if they live long enough. A successor does not know where they
-//! wrote, so it looks at each partition before its first write there. By then its own transaction
-//! may be open, so it writes the marker itself.
+//! wrote, so it looks at each partition before its first write there, and at the rest of its topics
+//! when it is quiet or closes. Its own transaction may be open by then, so it writes the marker itself.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -14,6 +14,7 @@ use super::{INITIALISE, TxnSession, has_epoch_per_transaction};
 use crate::actors::admin::{Admin, ProducerState};
 use crate::actors::produce::errand::Enrolment;
 use crate::actors::produce::legacy::{Fate, Legacies};
+use crate::actors::produce::shared::Shared;
 use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::base::types::TopicPartition;
 use crate::client::Client;
@@ -72,35 +73,41 @@ pub(crate) async fn end_hanging(
     fate: Fate,
 ) -> Result<()> {
     let offset = producer.open_since.unwrap_or(-1);
-    let remedy = |verb| {
-        let (topic, number) = (partition.topic(), partition.partition());
-        format!(
-            "`handover transaction {verb} -t {topic}:{number} --start-offset {offset} --hanging --execute`"
-        )
-    };
+    let (topic, number) = (partition.topic(), partition.partition());
+    let flags = format!("-t {topic}:{number} --start-offset {offset} --hanging --execute");
     let hangs =
         format!("Kafka left an earlier transaction hanging at offset {offset} of {partition}");
     let (commit, verb) = match fate {
         Fate::Committed => (true, "commit"),
         Fate::Aborted => (false, "abort"),
+        // No whole command is given, since the wrong one cannot be undone.
         Fate::Forgotten => {
             let message = format!(
-                "{hangs}, and can no longer tell whether it was committed; end it with {} or with `abort`",
-                remedy("commit"),
+                "{hangs}, and no longer knows its outcome; learn that from the error of an earlier \
+                 start, or from whether committed readers get its records in other partitions, and \
+                 then give `{flags}` to the `abort` or the `commit` of `handover transaction`"
             );
             let error = Error::new(ErrorKind::TransactionForgotten, message);
             return Err(error.at_offset(partition, offset).fatal());
         }
     };
-    tracing::info!(%partition, offset, commit, "ending a transaction that Kafka left hanging");
-    let written = admin.write_marker(partition, producer, commit).await;
-    written.map_err(|error| match error.kind() {
-        ErrorKind::Authorization => (error.context(hangs))
-            .advise(format_args!("or have an operator run {}", remedy(verb)))
-            .at_offset(partition, offset)
-            .fatal(),
-        _ => error.context(hangs),
-    })
+    match admin.write_marker(partition, producer, commit).await {
+        Ok(()) => {
+            tracing::info!(%partition, offset, commit, "ended a transaction that Kafka left hanging");
+            Ok(())
+        }
+        Err(error) if error.kind() == ErrorKind::Authorization => {
+            let remedy = format!(
+                "it takes Alter, or have an operator run `handover transaction {verb} {flags}`"
+            );
+            Err(error
+                .context(hangs)
+                .advise(remedy)
+                .at_offset(partition, offset)
+                .fatal())
+        }
+        Err(error) => Err(error.context(hangs)),
+    }
 }
 
 impl TxnSession {
@@ -151,6 +158,22 @@ impl TxnSession {
                 false => Sight::Other,
             }
         }))
+    }
+
+    /// Whether there may be something to end. Before the id is taken, its holder may still be at work.
+    pub(super) fn has_inherited(&self) -> bool {
+        (self.current.is_some() || self.pool.is_some()) && !self.inheritance.legacies.is_empty()
+    }
+
+    /// The partitions of the producer's topics that have not been looked at.
+    pub(super) fn uncleared(&self, shared: &Shared) -> Vec<TopicPartition> {
+        let (known, mut found) = (shared.cluster.snapshot(), Vec::new());
+        let names = shared.topics.names();
+        for topic in names.iter().filter_map(|name| known.topic(name)) {
+            found.extend(topic.topic_partitions());
+        }
+        found.retain(|partition| !self.inheritance.partitions.contains(partition));
+        found
     }
 
     /// It may be cancelled, and called again.

@@ -62,19 +62,6 @@ impl TxnSession {
         Ok(())
     }
 
-    pub(super) async fn confirm_at_close(&mut self) {
-        let mut confirmed = self.confirm_markers().await;
-        while confirmed.is_ok()
-            && let Some(mut free) = self.borrow_unconfirmed_id()
-        {
-            confirmed = free.session.confirm_markers().await;
-            free.give_back();
-        }
-        if let Err(error) = confirmed {
-            tracing::warn!(%error, "closing, though it cannot {ACTION}");
-        }
-    }
-
     /// Where the last transaction may still be open. It only reads, and so may be cancelled.
     pub(super) async fn doubtful(&self) -> Result<Footprint> {
         let Some(Unconfirmed { footprint, .. }) = self.arrears.unconfirmed() else {

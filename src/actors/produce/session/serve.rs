@@ -1,11 +1,15 @@
 //! Taking a producer's errands in turn, and confirming markers between them.
 
+use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 use super::TxnSession;
+use super::arrears::QUIET;
+use crate::actors::admin::Admin;
 use crate::actors::produce::errand::{Enrolment, Errand};
 use crate::actors::produce::gate::TxnStep;
 use crate::actors::produce::shared::{Command, Shared};
@@ -35,9 +39,10 @@ impl TxnSession {
                 Errand::RenewEpoch => self.renew = true,
                 Errand::Written(partitions) => self.arrears.present.partitions.extend(partitions),
                 Errand::IdsFreed => {}
-                Errand::Confirm(done) => {
-                    self.confirm_at_close().await;
-                    let _ = done.send(());
+                Errand::Confirm(awaited) => {
+                    if let Err(error) = self.confirm_at_close(&shared, &awaited).await {
+                        tracing::warn!(%error, "closing, though {}", *awaited.borrow());
+                    }
                 }
                 Errand::Enrol(_) if healthy.is_err() => {}
                 Errand::Enrol(mut partitions) => {
@@ -150,7 +155,80 @@ impl TxnSession {
                 shared.fail(fenced.maybe_written(false));
             }
         }
-        errands.recv().await
+        tokio::select! {
+            biased;
+            errand = errands.recv() => errand,
+            never = self.clear_when_quiet(shared) => match never {},
+        }
+    }
+
+    /// Readers wait behind what a predecessor left, even where this producer has nothing to write.
+    async fn clear_when_quiet(&mut self, shared: &Shared) -> Infallible {
+        let mut snapshots = shared.cluster.watch();
+        while self.has_inherited() {
+            self.client.runtime().sleep(QUIET).await;
+            let (known, mut led) = (
+                snapshots.borrow_and_update().clone(),
+                self.uncleared(shared),
+            );
+            led.retain(|it| known.partition(it).is_some_and(|it| it.leader().is_some()));
+            match self.clear_partitions(&led).await {
+                Err(error) if error.is_retriable() => {}
+                Err(error) => {
+                    shared.fail(error.maybe_written(false));
+                    break;
+                }
+                Ok(()) => drop(snapshots.changed().await),
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// Tells `awaited` what is at stake if the deadline comes now.
+    async fn confirm_at_close(
+        &mut self,
+        shared: &Shared,
+        awaited: &watch::Sender<String>,
+    ) -> Result<()> {
+        self.confirm_telling(awaited).await?;
+        while let Some(mut free) = self.borrow_unconfirmed_id() {
+            let confirmed = free.session.confirm_telling(awaited).await;
+            free.give_back();
+            confirmed?;
+        }
+        if self.has_inherited()
+            && !shared
+                .inbox
+                .lock()
+                .gate
+                .halt()
+                .is_some_and(|it| it.is_fatal())
+        {
+            let uncleared = self.uncleared(shared);
+            let places = places(uncleared.iter().map(TopicPartition::topic));
+            awaited.send_replace(format!(
+                "an earlier producer's transaction may hang in {places}"
+            ));
+            self.clear_partitions(&uncleared).await?;
+        }
+        Ok(())
+    }
+
+    async fn confirm_telling(&mut self, awaited: &watch::Sender<String>) -> Result<()> {
+        if let Some(last) = self.arrears.unconfirmed() {
+            let outcome = if last.is_committed {
+                "committed"
+            } else {
+                "aborted"
+            };
+            let topics = last.footprint.partitions.keys().map(TopicPartition::topic);
+            let offsets = (!last.footprint.offsets.is_empty()).then_some(Admin::OFFSETS_TOPIC);
+            let (id, places) = (&self.id.0, places(topics.chain(offsets)));
+            awaited.send_replace(format!(
+                "the {outcome} transaction of `{id}` may hang in {places}"
+            ));
+        }
+        self.confirm_markers().await
     }
 
     async fn look_when_due(&mut self, errands: &mut Errands) -> Idled {
@@ -165,4 +243,9 @@ impl TxnSession {
             doubtful = when_due => Idled::Looked(self.resolve(doubtful).await),
         }
     }
+}
+
+fn places<'a>(topics: impl Iterator<Item = &'a str>) -> String {
+    let topics = Vec::from_iter(BTreeSet::from_iter(topics)).join("`, `");
+    format!("`{topics}`; `handover transaction describe -t TOPIC` shows whether it does")
 }

@@ -4,6 +4,7 @@
 //! out. It would hold back the job's offsets, its restores and the readers of its output for good.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,10 +12,13 @@ use super::{Family, SWEEP_EVERY};
 use crate::actors::admin::{Admin, ProducerState};
 use crate::actors::produce;
 use crate::base::error::{ErrorKind, Result};
+use crate::base::health::Trouble;
 use crate::base::types::TopicPartition;
 
 /// The member that fenced a dead one may be alone in knowing the outcome, and gets this long to act.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// Each try at a marker that is forbidden goes into the brokers' log of refusals.
+const TRY_AGAIN_AFTER: Duration = Duration::from_secs(10);
 
 struct Mender {
     family: Arc<Family>,
@@ -23,9 +27,9 @@ struct Mender {
     offsets: Option<Option<TopicPartition>>,
     /// Topics that this user may not read, and so not look into.
     forbidden: HashSet<String>,
-    /// What this member cannot end, by partition and offset, and when to say so if it has not.
-    beyond_us: HashMap<(TopicPartition, i64), Option<Instant>>,
-    /// The last round has left something for the next.
+    /// What this member cannot end, by partition and offset.
+    beyond_us: HashMap<(TopicPartition, i64), Trouble>,
+    /// Some of the last round failed, and may work the next time.
     is_unfinished: bool,
 }
 
@@ -48,9 +52,12 @@ pub(super) async fn mend(family: Arc<Family>) {
         let round = mender.round(seen.keys().cloned().collect()).await;
         mender.note(round);
         family.client.runtime().sleep(SWEEP_EVERY).await;
-        while !mender.is_unfinished && mender.leader_epochs() == seen {
+        let has_work = mender.is_unfinished || !mender.beyond_us.is_empty();
+        let mut again = pin!(family.client.runtime().sleep(TRY_AGAIN_AFTER));
+        while mender.leader_epochs() == seen {
             tokio::select! {
                 () = family.suspicion.notified() => break,
+                () = &mut again, if has_work => break,
                 _ = snapshots.changed() => {}
             }
         }
@@ -80,6 +87,10 @@ impl Mender {
         partitions.extend(self.offsets.clone().flatten());
         partitions.retain(|partition| !self.forbidden.contains(partition.topic()));
         let mut open = self.open_in(partitions).await;
+        let places = open.iter().map(|(at, it)| (at, it.open_since));
+        let places = HashSet::<_>::from_iter(places);
+        (self.beyond_us)
+            .retain(|(partition, offset), _| places.contains(&(partition, Some(*offset))));
         if open.is_empty() {
             return Ok(());
         }
@@ -141,14 +152,12 @@ impl Mender {
         };
         match produce::end_hanging(&self.admin, &partition, producer, fate).await {
             Err(error) if error.is_fatal() => {
-                let now = Instant::now();
                 let waits = error.kind() == ErrorKind::TransactionForgotten;
-                let due = Some(if waits { now + PATIENCE } else { now });
-                let due = self.beyond_us.entry((partition, offset)).or_insert(due);
-                if due.take_if(|due| *due <= now).is_some() {
-                    tracing::error!(%error, "a dead member's transaction holds readers back");
-                }
-                self.is_unfinished |= due.is_some();
+                let since = Instant::now() + PATIENCE * u32::from(waits);
+                let activity = format!("end a dead member's transaction in {partition}");
+                let trouble = self.beyond_us.entry((partition, offset));
+                let trouble = trouble.or_insert_with(|| family.client.cluster().trouble());
+                trouble.holds(since, activity, &error);
             }
             ended => self.note(ended),
         }
