@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use super::gate::TxnStep;
 use super::sequence::ProducerEpoch;
@@ -10,6 +10,8 @@ use crate::base::error::Result;
 use crate::base::types::{Checkpoint, GroupMembership, TopicPartition};
 
 pub(super) type TxnOffsets = Vec<(TopicPartition, Checkpoint)>;
+
+pub(super) type Errands = mpsc::UnboundedReceiver<Errand>;
 
 pub(super) enum Errand {
     Step(TxnStep, watch::Sender<Option<Result<()>>>),

@@ -71,6 +71,14 @@ impl Legacies {
         all.insert(found.producer_id.0, Legacy { epoch, last });
     }
 
+    /// Whether the last transaction that was left under this producer id was committed, if that is known.
+    pub(super) fn was_committed(&self, producer_id: i64) -> Option<bool> {
+        match self.0.lock().get(&producer_id)?.last {
+            Last::Ended(_, fate) => Some(fate == Fate::Committed),
+            Last::Unknown | Last::Open => None,
+        }
+    }
+
     /// `None` unless `producer` has a transaction open that an earlier holder left.
     pub fn fate(&self, producer: &ProducerState) -> Option<Fate> {
         producer.open_since?;

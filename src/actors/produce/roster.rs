@@ -67,6 +67,12 @@ impl Roster {
         self.free.values().copied().collect()
     }
 
+    /// The ids that have no transaction.
+    pub fn idle(&self) -> Vec<Lease> {
+        let kept = self.kept.iter().map(|(_, lease)| lease);
+        self.free.values().chain(kept).copied().collect()
+    }
+
     /// A free id has had an empty transaction.
     pub fn update(&mut self, lease: Lease) {
         self.free.insert(lease.slot, lease);

@@ -5,7 +5,9 @@ mod call;
 mod footprint;
 mod inheritance;
 mod markers;
+mod quiet;
 mod serve;
+mod takeover;
 mod two_phase;
 
 use std::collections::HashMap;
@@ -21,11 +23,13 @@ use kafka_protocol::messages::{
 
 use self::arrears::Arrears;
 use self::call::CoordinatorCall;
-use self::inheritance::Inheritance;
-pub(crate) use self::inheritance::{end_hanging, fence, inherit};
+use self::inheritance::Cleared;
+pub(crate) use self::inheritance::end_hanging;
 pub(crate) use self::markers::may_skip_markers;
+pub(crate) use self::takeover::{fence, inherit};
 pub(super) use self::two_phase::IdPool;
 use super::errand::{Enrolment, TxnOffsets};
+use super::legacy::Legacies;
 use super::sequence::ProducerEpoch;
 use super::verdict;
 use crate::base::error::{Error, ErrorCode, Result};
@@ -70,7 +74,9 @@ pub(super) struct TxnSession {
     /// Where a sink's session gets the id of each transaction.
     pool: Option<Arc<IdPool>>,
     arrears: Arrears,
-    inheritance: Inheritance,
+    /// What the id's earlier holders left.
+    legacies: Legacies,
+    cleared: Cleared,
     /// That markers cannot be confirmed.
     has_warned: bool,
 }
@@ -93,7 +99,8 @@ impl TxnSession {
             end_in_doubt: None,
             pool: None,
             arrears: Arrears::default(),
-            inheritance: Inheritance::default(),
+            legacies: Legacies::default(),
+            cleared: Cleared::default(),
             has_warned: false,
         }
     }

@@ -1,9 +1,14 @@
 //! The producer is gone before the leader is back, or the transaction is a sink's.
 
+use futures_util::future::join_all;
 use handover::sink::{Prepared, Sink};
 use handover::{ErrorCode, ErrorKind};
+use kafka_protocol::messages::describe_producers_response::{PartitionResponse, TopicResponse};
 use kafka_protocol::messages::write_txn_markers_response::*;
-use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
+use kafka_protocol::messages::{
+    DescribeProducersRequest, DescribeProducersResponse, WriteTxnMarkersRequest,
+    WriteTxnMarkersResponse,
+};
 use protocol_tests::within;
 
 use super::*;
@@ -72,7 +77,8 @@ impl Sinking {
 
     async fn restored(self, kafka: &Cluster) -> Self {
         drop(self.sink);
-        let client = Client::connect(kafka.bootstrap()).await.unwrap();
+        let client = Client::builder(kafka.bootstrap()).client_id(&self.name);
+        let client = client.connect().await.unwrap();
         let sink = Sink::builder(&client, &self.name).restore([self.token.clone()]);
         let sink = sink.build().await.unwrap();
         Self { sink, ..self }
@@ -163,15 +169,42 @@ fn forbid_markers(kafka: &Cluster, writer: &Writer) -> Rule {
     })
 }
 
-async fn a_marker_that_is_forbidden_stops_the_producer(kafka: &Cluster, writer: Writer) {
-    let error = writer.write("never").await.unwrap_err();
-    let topic = writer.topic.name();
+/// As for a user who may write a topic and not read it.
+fn forbid_looks(kafka: &Cluster, client_id: &str) -> Rule {
+    let looks = kafka.proxy().on(client_id);
+    looks.answer(|request: &DescribeProducersRequest| {
+        let partition = PartitionResponse::default()
+            .with_error_code(ErrorCode::TOPIC_AUTHORIZATION_FAILED.get());
+        let topic = TopicResponse::default()
+            .with_name(request.topics[0].name.clone())
+            .with_partitions(vec![partition]);
+        DescribeProducersResponse::default().with_topics(vec![topic])
+    })
+}
+
+async fn an_empty_transaction_needs_no_permission(kafka: &Cluster, writer: Writer) {
+    writer.write("second").await.unwrap();
+    writer.producer.abort_transaction().await.unwrap();
+    writer.expect(kafka, "first", None).await;
+}
+
+/// It opens `topic` within a transaction, when it is too late for an empty one.
+async fn a_marker_that_is_forbidden_stops_the_producer(
+    kafka: &Cluster,
+    writer: Writer,
+    topic: &str,
+) {
+    writer.write("elsewhere").await.unwrap();
+    let never = writer.producer.send_and_wait(topic, Message::new());
+    let error = never.await.unwrap_err();
     let remedy = format!("handover transaction commit -t {topic}:0 --start-offset 0 --hanging");
     assert!(
         error.is_fatal() && error.to_string().contains(&remedy),
         "{error}"
     );
     assert_eq!(kafka.end_offsets(topic, ReadUncommitted).await, [1]);
+    // Its own transaction would stay open until its timeout.
+    writer.succeeded(kafka).await;
 }
 
 async fn a_quiet_sink_shows_its_commit(kafka: &Cluster, mut quiet: Sinking) {
@@ -190,51 +223,78 @@ async fn a_finished_sink_shows_its_commit(kafka: &Cluster, finished: Sinking, cl
 
 async fn a_restored_sink_keeps_both_outcomes(kafka: &Cluster, mut restored: Sinking) {
     restored.write("third").await;
+    // The second frees the id of the restored transaction.
+    restored.checkpoint().await;
     restored.checkpoint().await;
     let values = committed_values(kafka, &restored.topic).await;
     assert_eq!(values, "first third");
 }
 
+/// Each with the record `first` in an open transaction.
+async fn writing<const N: usize>(kafka: &Cluster) -> [Writer; N] {
+    let one = async |_| {
+        let writer = Writer::new(kafka, PATIENCE).await;
+        writer.write("first").await.unwrap();
+        writer
+    };
+    let all = join_all((0..N).map(one)).await;
+    all.try_into().ok().unwrap()
+}
+
+async fn sinking<const N: usize>(kafka: &Cluster) -> [Sinking; N] {
+    let all = join_all((0..N).map(|_| Sinking::prepared(kafka))).await;
+    all.try_into().ok().unwrap()
+}
+
+/// These share one outage, to save time.
 pub(super) async fn outcomes_outlive_their_producers(kafka: &Cluster, admin: &Admin) {
     kafka.reassign(OFFSETS, 0, &[2]).await;
-    let (committed, open, forgotten, forbidden, raced, mut quiet, restored, dynamic, fixed) = tokio::join!(
+    let (committed, open, writers, sinks, dynamic, fixed) = tokio::join!(
         Writer::begun(kafka),
         Writer::begun(kafka),
-        Writer::new(kafka, PATIENCE),
-        Writer::new(kafka, PATIENCE),
-        Writer::new(kafka, PATIENCE),
-        Sinking::prepared(kafka),
-        Sinking::prepared(kafka),
+        writing(kafka),
+        sinking(kafka),
         dead_in_commit(kafka, DYNAMIC),
         dead_in_commit(kafka, STATIC),
     );
-    for writer in [&forgotten, &forbidden, &raced] {
-        writer.write("first").await.unwrap();
-    }
-    restored.write("second").await;
-    let (idle, closing) = tokio::join!(Sinking::prepared(kafka), Sinking::prepared(kafka));
+    let [forgotten, raced, blind, powerless, late] = writers;
+    let [mut quiet, idle, closing, restored, blind_sink] = sinks;
+    tokio::join!(restored.write("second"), blind_sink.write("second"));
+    let other_topic = topic_on(kafka, 1).await;
 
     stop_second_broker(kafka, &quiet.topic).await;
     drop((dynamic.1, fixed.1));
-    for writer in [&committed, &forgotten] {
+    for writer in [&committed, &forgotten, &blind, &powerless, &late] {
         writer.producer.commit_transaction().await.unwrap();
     }
-    forbidden.producer.commit_transaction().await.unwrap();
     // It waits for the leader only until its deadline, and its commit stands.
-    let overdue = forbidden.producer.clone().close(Duration::from_secs(1));
+    let overdue = late.producer.clone().close(Duration::from_secs(1));
     within(BRIEF, overdue).await.unwrap();
+    let (late_id, late_topic) = (late.id.clone(), late.topic.name().to_owned());
+    drop(late);
     quiet.sink.commit(&quiet.token).await.unwrap();
-    let (raced, forbidden, committed, open, forgotten, restored) = tokio::join!(
-        raced.succeeded_amid_its_commit(kafka, admin),
-        forbidden.succeeded(kafka),
+    let (committed, open, forgotten, raced, blind, powerless, late) = tokio::join!(
         committed.succeeded(kafka),
         open.succeeded(kafka),
         async { forgotten.succeeded(kafka).await.succeeded(kafka).await },
-        restored.restored(kafka),
+        raced.succeeded_amid_its_commit(kafka, admin),
+        blind.succeeded(kafka),
+        powerless.succeeded(kafka),
+        Writer::named(kafka, late_id, &other_topic, PATIENCE),
     );
-    let (idle, closing) = tokio::join!(idle.restored(kafka), closing.restored(kafka));
+    let (idle, closing, restored, blind_sink) = tokio::join!(
+        idle.restored(kafka),
+        closing.restored(kafka),
+        restored.restored(kafka),
+        blind_sink.restored(kafka),
+    );
     a_wait_for_a_leader_gives_way_to_an_abort(kafka, &open).await;
-    let _forbidden = forbid_markers(kafka, &forbidden);
+    let _refusals = [
+        forbid_looks(kafka, &blind.id),
+        forbid_looks(kafka, &blind_sink.name),
+        forbid_markers(kafka, &powerless),
+        forbid_markers(kafka, &late),
+    ];
     await_completions(admin).await;
     kafka.restart(2).await;
 
@@ -244,11 +304,14 @@ pub(super) async fn outcomes_outlive_their_producers(kafka: &Cluster, admin: &Ad
         an_abort_outlives_its_producer(kafka, open, &elsewhere),
         a_forgotten_outcome_is_left_to_an_operator(kafka, admin, forgotten),
         a_forgotten_outcome_is_left_to_an_operator(kafka, admin, raced),
-        a_marker_that_is_forbidden_stops_the_producer(kafka, forbidden),
+        an_empty_transaction_needs_no_permission(kafka, blind),
+        an_empty_transaction_needs_no_permission(kafka, powerless),
+        a_marker_that_is_forbidden_stops_the_producer(kafka, late, &late_topic),
         a_quiet_sink_shows_its_commit(kafka, quiet),
         a_finished_sink_shows_its_commit(kafka, idle, false),
         a_finished_sink_shows_its_commit(kafka, closing, true),
         a_restored_sink_keeps_both_outcomes(kafka, restored),
+        a_restored_sink_keeps_both_outcomes(kafka, blind_sink),
         a_successor_finishes(&dynamic.0, DYNAMIC),
         a_successor_finishes(&fixed.0, STATIC),
     );

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::footprint::Footprint;
 use crate::base::error::{Error, ErrorKind};
+use crate::base::types::TopicPartition;
 
 #[cfg(test)]
 mod tests;
@@ -37,6 +38,18 @@ pub(super) struct Unconfirmed {
     repeats: u32,
 }
 
+impl Unconfirmed {
+    fn new(footprint: Footprint, is_committed: bool, due: Instant) -> Self {
+        Self {
+            footprint,
+            is_committed,
+            due,
+            repeat_in_doubt: false,
+            repeats: 0,
+        }
+    }
+}
+
 impl Arrears {
     /// No transaction may begin while there is one.
     pub fn unconfirmed(&self) -> Option<&Unconfirmed> {
@@ -47,16 +60,27 @@ impl Arrears {
     pub fn ended(&mut self, is_committed: bool, may_skip_markers: bool, now: Instant) {
         let footprint = std::mem::take(&mut self.present);
         if may_skip_markers && !footprint.is_empty() {
-            self.last = Some(Unconfirmed {
-                footprint,
-                is_committed,
-                due: now + QUIET,
-                repeat_in_doubt: false,
-                repeats: 0,
-            });
+            self.last = Some(Unconfirmed::new(footprint, is_committed, now + QUIET));
         } else if let Some(last) = &mut self.last {
             last.repeat_in_doubt = false;
         }
+    }
+
+    /// An earlier holder's transaction may hang in `partition`. False if a repeat with the other
+    /// outcome is owed already.
+    pub fn inherit(
+        &mut self,
+        partition: &TopicPartition,
+        is_committed: bool,
+        now: Instant,
+    ) -> bool {
+        let nothing = || Unconfirmed::new(Footprint::default(), is_committed, now);
+        let last = self.last.get_or_insert_with(nothing);
+        if last.is_committed == is_committed {
+            // No leader has this epoch, so the partition counts as disturbed.
+            last.footprint.partitions.insert(partition.clone(), -1);
+        }
+        last.is_committed == is_committed
     }
 
     pub fn repeat_unanswered(&mut self) {

@@ -1,68 +1,29 @@
 //! Ending what an id's earlier holders left hanging, before it takes the outcome of this one's work.
 //!
 //! They confirm their own markers if they live long enough. A successor does not know where they
-//! wrote, so it looks at each partition before its first write there, and at the rest of its topics
-//! when it is quiet or closes. Its own transaction may be open by then, so it writes the marker itself.
+//! wrote, so it looks at each partition of its topics once, at the latest before it writes there. It
+//! writes a missing marker itself, which is one step and fits into an open transaction. Where it
+//! lacks the permission to look or to write, it repeats the outcome as its predecessor would have.
 
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::call::is_ending;
-use super::markers::may_skip_markers;
-use super::{INITIALISE, TxnSession, has_epoch_per_transaction};
+use super::TxnSession;
 use crate::actors::admin::{Admin, ProducerState};
-use crate::actors::produce::errand::Enrolment;
-use crate::actors::produce::legacy::{Fate, Legacies};
+use crate::actors::produce::legacy::Fate;
 use crate::actors::produce::shared::Shared;
-use crate::base::error::{Error, ErrorCode, ErrorKind, Result};
-use crate::base::types::TopicPartition;
-use crate::client::Client;
-use crate::client::net::Connection;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::types::{Isolation, TopicPartition};
+use crate::client::cluster::OffsetQuery;
 
 /// Topics come and go, and a second look at a partition does no harm.
 const MOST_REMEMBERED: usize = 100_000;
 
+/// What has been looked at.
 #[derive(Default)]
-pub(super) struct Inheritance {
-    legacies: Legacies,
+pub(super) struct Cleared {
     partitions: HashSet<TopicPartition>,
     groups: HashSet<String>,
-}
-
-/// Ends the transaction of whoever holds `transactional_id`, and stops them from writing.
-/// `timeout` must be a transaction timeout that the broker allows.
-pub(crate) async fn fence(
-    client: &Client,
-    transactional_id: &str,
-    timeout: Duration,
-    legacies: &Legacies,
-) -> Result<()> {
-    let mut session = TxnSession::new(client, transactional_id, timeout).noting_in(legacies);
-    session.take_over().await.map(drop)
-}
-
-/// Notes how the last transaction of a holder that may still be running ended. It takes the id only
-/// where it must, because that wipes the outcome from the coordinator.
-pub(crate) async fn inherit(
-    client: &Client,
-    transactional_id: &str,
-    timeout: Duration,
-    legacies: &Legacies,
-) -> Result<()> {
-    let mut session = TxnSession::new(client, transactional_id, timeout).noting_in(legacies);
-    match session.note_legacy().await? {
-        Some(Sight::EpochStillInUse) => session.take_over().await.map(drop),
-        _ => Ok(()),
-    }
-}
-
-/// What a look at an id with a past has shown.
-pub(in crate::actors::produce) enum Sight {
-    /// Its holder could write again under the epoch of a finished transaction, and a marker meant
-    /// for that one would end the next.
-    EpochStillInUse,
-    Other,
 }
 
 /// Ends the transaction that `producer` has open in `partition`. The error is fatal if that takes an operator.
@@ -111,105 +72,135 @@ pub(crate) async fn end_hanging(
 }
 
 impl TxnSession {
-    pub fn noting_in(mut self, legacies: &Legacies) -> Self {
-        self.inheritance.legacies = legacies.clone();
-        self
-    }
-
-    /// Initialises the id, whoever has it now.
-    pub async fn take_over(&mut self) -> Result<Enrolment> {
-        let (mut backoff, began) = (self.brief.clone(), Instant::now());
-        // The request that finds a transaction open aborts it, and only the next one takes the id.
-        // The outcome shows between the two.
-        while self.current.is_none()
-            && self.note_legacy().await?.is_some()
-            && began.elapsed() < self.api_timeout
-        {
-            let busy = ErrorCode::CONCURRENT_TRANSACTIONS;
-            match self.initialise_unless(None, busy).await {
-                Err(error) if error.code() == Some(busy) => {}
-                taken => return taken,
-            }
-            self.client.runtime().sleep(backoff.next_delay()).await;
-        }
-        self.initialise(None).await
-    }
-
-    /// `None` for an id without a past, and where markers are never skipped.
-    pub async fn note_legacy(&self) -> Result<Option<Sight>> {
-        let (may_skip, mut epoch_per_transaction) = (AtomicBool::new(false), false);
-        let note = |coordinator: &Connection| {
-            may_skip.store(may_skip_markers(coordinator), Relaxed);
-            epoch_per_transaction = has_epoch_per_transaction(coordinator);
-        };
-        let passing = |found: &_| may_skip.load(Relaxed) && is_ending(found);
-        let found = match self.describe_noting(INITIALISE, passing, note).await {
-            Ok(found) => found.filter(|_| may_skip.load(Relaxed)),
-            Err(error) if error.is_retriable() => return Err(error),
-            // The broker is too old to tell, or will refuse the id's use too, and say why then.
-            Err(_) => None,
-        };
-        Ok(found.map(|found| {
-            self.inheritance
-                .legacies
-                .note(&found, epoch_per_transaction);
-            match found.transaction_state.starts_with("Complete") && !epoch_per_transaction {
-                true => Sight::EpochStillInUse,
-                false => Sight::Other,
-            }
-        }))
-    }
-
     /// Whether there may be something to end. Before the id is taken, its holder may still be at work.
     pub(super) fn has_inherited(&self) -> bool {
-        (self.current.is_some() || self.pool.is_some()) && !self.inheritance.legacies.is_empty()
+        (self.current.is_some() || self.pool.is_some()) && !self.legacies.is_empty()
     }
 
     /// The partitions of the producer's topics that have not been looked at.
-    pub(super) fn uncleared(&self, shared: &Shared) -> Vec<TopicPartition> {
+    pub(super) fn uncleared(&self, shared: &Shared, only_with_leader: bool) -> Vec<TopicPartition> {
         let (known, mut found) = (shared.cluster.snapshot(), Vec::new());
         let names = shared.topics.names();
         for topic in names.iter().filter_map(|name| known.topic(name)) {
-            found.extend(topic.topic_partitions());
+            let all = topic.topic_partitions().zip(topic.partitions());
+            let wanted = all.filter(|(_, it)| !only_with_leader || it.leader().is_some());
+            found.extend(wanted.map(|(partition, _)| partition));
         }
-        found.retain(|partition| !self.inheritance.partitions.contains(partition));
+        found.retain(|partition| !self.cleared.partitions.contains(partition));
         found
     }
 
-    /// It may be cancelled, and called again.
-    pub(super) async fn clear_partitions(&mut self, partitions: &[TopicPartition]) -> Result<()> {
-        if self.inheritance.legacies.is_empty() {
-            return Ok(());
-        }
-        let (admin, inheritance) = (Admin::new(&self.client), &mut self.inheritance);
-        let mut new = partitions.to_vec();
-        new.retain(|partition| !inheritance.partitions.contains(partition));
+    /// It may leave repeats in the arrears. It may be cancelled, and called again.
+    pub(super) async fn clear_partitions(&mut self, mut new: Vec<TopicPartition>) -> Result<()> {
+        new.retain(|partition| !self.cleared.partitions.contains(partition));
+        new.sort_unstable();
+        new.dedup();
+        let (admin, mut unseen) = (Admin::new(&self.client), Vec::new());
         for (partition, producers) in new.iter().zip(admin.describe_producers(&new).await) {
-            let producers = match producers {
-                Ok(producers) => producers,
-                Err(error) if error.is_retriable() => return Err(error),
-                // Looking takes Read, which a writer need not have. Any other refusal awaits the write too.
-                Err(_) => continue,
-            };
-            for producer in &producers {
-                if let Some(fate) = inheritance.legacies.fate(producer) {
-                    end_hanging(&admin, partition, producer, fate).await?;
+            match producers {
+                Ok(producers) => {
+                    for producer in &producers {
+                        self.clear(&admin, partition, producer).await?;
+                    }
                 }
+                Err(error) if error.is_retriable() => return Err(error),
+                Err(error) if error.kind() == ErrorKind::Authorization => unseen.push(partition),
+                // The write will be refused too, and say why.
+                Err(_) => {}
             }
         }
-        if inheritance.partitions.len() >= MOST_REMEMBERED {
-            inheritance.partitions.clear();
+        for partition in self.held_back(&unseen).await? {
+            self.owe_repeat(partition, None);
         }
-        inheritance.partitions.extend(new);
+        if self.cleared.partitions.len() >= MOST_REMEMBERED {
+            self.cleared.partitions.clear();
+        }
+        self.cleared.partitions.extend(new);
         Ok(())
     }
 
     pub(super) async fn clear_group(&mut self, group: &str) -> Result<()> {
-        if !self.inheritance.legacies.is_empty() && !self.inheritance.groups.contains(group) {
+        if self.has_inherited() && !self.cleared.groups.contains(group) {
             let partition = Admin::new(&self.client).offsets_partition(group).await?;
-            self.clear_partitions(partition.as_slice()).await?;
-            self.inheritance.groups.insert(group.to_owned());
+            self.clear_partitions(Vec::from_iter(partition)).await?;
+            self.cleared.groups.insert(group.to_owned());
         }
         Ok(())
+    }
+
+    async fn clear(
+        &mut self,
+        admin: &Admin,
+        partition: &TopicPartition,
+        producer: &ProducerState,
+    ) -> Result<()> {
+        let Some(fate) = self.legacies.fate(producer) else {
+            return Ok(());
+        };
+        end_hanging(admin, partition, producer, fate)
+            .await
+            .or_else(|error| {
+                let is_forbidden = error.kind() == ErrorKind::Authorization;
+                match is_forbidden && self.owe_repeat(partition, Some(producer.producer_id)) {
+                    true => Ok(()),
+                    false => Err(error),
+                }
+            })
+    }
+
+    /// Those in which anyone has a transaction open. Asking that takes only Describe.
+    async fn held_back<'a>(&self, all: &[&'a TopicPartition]) -> Result<Vec<&'a TopicPartition>> {
+        if all.is_empty() {
+            return Ok(Vec::new());
+        }
+        let ends = |isolation| {
+            let queries = all.iter().map(|it| ((*it).clone(), OffsetQuery::Latest));
+            (self.client.cluster()).list_offsets(Vec::from_iter(queries), isolation)
+        };
+        let both = async {
+            Ok::<_, Error>((
+                ends(Isolation::ReadUncommitted).await?,
+                ends(Isolation::ReadCommitted).await?,
+            ))
+        };
+        match both.await {
+            Ok((written, stable)) => {
+                let is_held = |it: &&TopicPartition| stable.get(*it) < written.get(*it);
+                Ok(all.iter().copied().filter(is_held).collect())
+            }
+            Err(error) if error.is_retriable() => Err(error),
+            Err(_) => Ok(Vec::new()),
+        }
+    }
+
+    /// Has the ids that are between transactions repeat what they inherited in `partition`: the one
+    /// with the producer id `only`, or else all. False if none can.
+    fn owe_repeat(&mut self, partition: &TopicPartition, only: Option<i64>) -> bool {
+        // A transaction takes that topic in only by way of a group.
+        if partition.topic() == Admin::OFFSETS_TOPIC {
+            return false;
+        }
+        let (now, legacies) = (Instant::now(), &self.legacies);
+        let outcome = |id: i64| {
+            legacies
+                .was_committed(id)
+                .filter(|_| only.is_none_or(|it| it == id))
+        };
+        let Some(pool) = &self.pool else {
+            let own = self.current.filter(|_| !self.started);
+            let outcome = own.and_then(|own| outcome(own.identity.id));
+            return outcome.is_some_and(|commit| self.arrears.inherit(partition, commit, now));
+        };
+        let (idle, mut is_owed) = (pool.roster.lock().idle(), false);
+        for lease in idle {
+            if let Some(commit) = outcome(lease.enrolment.identity.id) {
+                let mut arrears = pool.arrears.lock();
+                is_owed |= arrears
+                    .entry(lease.slot)
+                    .or_default()
+                    .inherit(partition, commit, now);
+            }
+        }
+        is_owed
     }
 }

@@ -1,30 +1,17 @@
-//! Taking a producer's errands in turn, and confirming markers between them.
+//! Taking a producer's errands in turn.
 
-use std::collections::BTreeSet;
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-use tokio::sync::{mpsc, watch};
+use std::time::Duration;
 
 use super::TxnSession;
-use super::arrears::QUIET;
-use crate::actors::admin::Admin;
-use crate::actors::produce::errand::{Enrolment, Errand};
+use crate::actors::produce::errand::{Enrolment, Errand, Errands};
 use crate::actors::produce::gate::TxnStep;
 use crate::actors::produce::shared::{Command, Shared};
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::types::TopicPartition;
-
-type Errands = mpsc::UnboundedReceiver<Errand>;
 
 /// How soon a wait for a partition's leader notices that its records have been given up.
 const HALT_CHECK: Duration = Duration::from_millis(100);
-
-enum Idled {
-    Interrupted(Option<Errand>),
-    Looked(Result<()>),
-}
 
 impl TxnSession {
     pub async fn serve(mut self, shared: Arc<Shared>, mut errands: Errands) {
@@ -107,6 +94,11 @@ impl TxnSession {
         shared: &Shared,
         partitions: &[TopicPartition],
     ) -> Result<Enrolment> {
+        if !self.has_inherited() {
+            return self.enrol(partitions).await;
+        }
+        // This leaves the arrears free for a repeat with another outcome.
+        self.confirm_markers().await?;
         let halted = async {
             loop {
                 shared.cluster.runtime().sleep(HALT_CHECK).await;
@@ -117,7 +109,12 @@ impl TxnSession {
         };
         let cleared = async {
             loop {
-                match self.clear_partitions(partitions).await {
+                let mut wanted = partitions.to_vec();
+                // Once the transaction has begun, it is too late for a repeat.
+                if !self.started {
+                    wanted.extend(self.uncleared(shared, true));
+                }
+                match self.clear_partitions(wanted).await {
                     Err(error) if error.is_retriable() => {}
                     cleared => return cleared,
                 }
@@ -131,121 +128,4 @@ impl TxnSession {
         }
         self.enrol(partitions).await
     }
-
-    /// Confirms markers meanwhile, since readers wait for them and no other transaction may come.
-    async fn next_errand(&mut self, shared: &Shared, errands: &mut Errands) -> Option<Errand> {
-        while shared.inbox.lock().gate.halt().is_none() {
-            let idled = if self.arrears.unconfirmed().is_some() {
-                self.look_when_due(errands).await
-            } else if let Some(mut free) = self.borrow_unconfirmed_id() {
-                let idled = free.session.look_when_due(errands).await;
-                free.give_back();
-                idled
-            } else {
-                break;
-            };
-            let failure = match idled {
-                Idled::Interrupted(errand) => return errand,
-                Idled::Looked(result) => result.err(),
-            };
-            // The engine recovers from a fence within a transaction, but not from one that keeps it from beginning.
-            if let Some(fenced) = failure.filter(Error::is_fatal)
-                && shared.inbox.lock().gate.is_open()
-            {
-                shared.fail(fenced.maybe_written(false));
-            }
-        }
-        tokio::select! {
-            biased;
-            errand = errands.recv() => errand,
-            never = self.clear_when_quiet(shared) => match never {},
-        }
-    }
-
-    /// Readers wait behind what a predecessor left, even where this producer has nothing to write.
-    async fn clear_when_quiet(&mut self, shared: &Shared) -> Infallible {
-        let mut snapshots = shared.cluster.watch();
-        while self.has_inherited() {
-            self.client.runtime().sleep(QUIET).await;
-            let (known, mut led) = (
-                snapshots.borrow_and_update().clone(),
-                self.uncleared(shared),
-            );
-            led.retain(|it| known.partition(it).is_some_and(|it| it.leader().is_some()));
-            match self.clear_partitions(&led).await {
-                Err(error) if error.is_retriable() => {}
-                Err(error) => {
-                    shared.fail(error.maybe_written(false));
-                    break;
-                }
-                Ok(()) => drop(snapshots.changed().await),
-            }
-        }
-        std::future::pending().await
-    }
-
-    /// Tells `awaited` what is at stake if the deadline comes now.
-    async fn confirm_at_close(
-        &mut self,
-        shared: &Shared,
-        awaited: &watch::Sender<String>,
-    ) -> Result<()> {
-        self.confirm_telling(awaited).await?;
-        while let Some(mut free) = self.borrow_unconfirmed_id() {
-            let confirmed = free.session.confirm_telling(awaited).await;
-            free.give_back();
-            confirmed?;
-        }
-        if self.has_inherited()
-            && !shared
-                .inbox
-                .lock()
-                .gate
-                .halt()
-                .is_some_and(|it| it.is_fatal())
-        {
-            let uncleared = self.uncleared(shared);
-            let places = places(uncleared.iter().map(TopicPartition::topic));
-            awaited.send_replace(format!(
-                "an earlier producer's transaction may hang in {places}"
-            ));
-            self.clear_partitions(&uncleared).await?;
-        }
-        Ok(())
-    }
-
-    async fn confirm_telling(&mut self, awaited: &watch::Sender<String>) -> Result<()> {
-        if let Some(last) = self.arrears.unconfirmed() {
-            let outcome = if last.is_committed {
-                "committed"
-            } else {
-                "aborted"
-            };
-            let topics = last.footprint.partitions.keys().map(TopicPartition::topic);
-            let offsets = (!last.footprint.offsets.is_empty()).then_some(Admin::OFFSETS_TOPIC);
-            let (id, places) = (&self.id.0, places(topics.chain(offsets)));
-            awaited.send_replace(format!(
-                "the {outcome} transaction of `{id}` may hang in {places}"
-            ));
-        }
-        self.confirm_markers().await
-    }
-
-    async fn look_when_due(&mut self, errands: &mut Errands) -> Idled {
-        let when_due = async {
-            let due = self.arrears.unconfirmed().map(|last| last.due);
-            let pause = due.map(|due| due.saturating_duration_since(Instant::now()));
-            self.client.runtime().sleep(pause.unwrap_or_default()).await;
-            self.doubtful().await
-        };
-        tokio::select! {
-            errand = errands.recv() => Idled::Interrupted(errand),
-            doubtful = when_due => Idled::Looked(self.resolve(doubtful).await),
-        }
-    }
-}
-
-fn places<'a>(topics: impl Iterator<Item = &'a str>) -> String {
-    let topics = Vec::from_iter(BTreeSet::from_iter(topics)).join("`, `");
-    format!("`{topics}`; `handover transaction describe -t TOPIC` shows whether it does")
 }

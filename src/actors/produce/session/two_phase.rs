@@ -31,7 +31,7 @@ pub(in crate::actors::produce) struct IdPool {
     coordinators: Mutex<HashMap<u32, Coordinator>>,
     /// Of each id's last prepared transaction. They wait until the id is free, since a restore must
     /// find that transaction and no repeat of it.
-    arrears: Mutex<HashMap<u32, Arrears>>,
+    pub(super) arrears: Mutex<HashMap<u32, Arrears>>,
 }
 
 impl IdPool {

@@ -2,7 +2,6 @@ use std::collections::BTreeSet;
 
 use super::*;
 use crate::base::error::ErrorCode;
-use crate::base::types::TopicPartition;
 
 fn footprint(partitions: &[i32], groups: &[&str]) -> Footprint {
     let written = |&number| (TopicPartition::new("a", number), 0);
@@ -68,4 +67,16 @@ fn a_passing_failure_is_retried_after_a_pause_and_a_refusal_is_not() {
     assert_eq!(arrears.unconfirmed().unwrap().due, now + QUIET);
     assert!(!arrears.outlasts(&failure(ErrorCode::TOPIC_AUTHORIZATION_FAILED), now));
     assert!(arrears.unconfirmed().is_none());
+}
+
+#[test]
+fn what_is_inherited_joins_only_a_repeat_with_the_same_outcome() {
+    let (now, other) = (Instant::now(), TopicPartition::new("b", 0));
+    let mut arrears = after_commit(footprint(&[0], &[]), now);
+    let owed = |arrears: &Arrears| arrears.unconfirmed().unwrap().footprint.partitions.len();
+    assert!(!arrears.inherit(&other, false, now) && owed(&arrears) == 1);
+    assert!(arrears.inherit(&other, true, now) && owed(&arrears) == 2);
+    arrears.repeated(Footprint::default(), now);
+    assert!(arrears.inherit(&other, false, now));
+    assert!(!arrears.unconfirmed().unwrap().is_committed);
 }
