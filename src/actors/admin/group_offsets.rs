@@ -60,9 +60,8 @@ impl Admin {
 
     /// Where Kafka keeps a group's offsets. `None` if this user may not see that topic, or there is none yet.
     pub(crate) async fn offsets_partition(&self, group: &str) -> Result<Option<TopicPartition>> {
-        let name = [Arc::from(Self::OFFSETS_TOPIC)];
-        let found = self.cluster().describe(Some(&name)).await?;
-        let count = (found.topics().first()).map_or(0, |topic| topic.partitions().len() as i32);
+        let found = self.look_up(Self::OFFSETS_TOPIC).await?;
+        let count = found.map_or(0, |topic| topic.partitions().len() as i32);
         let hash = java_string_hash(group).checked_abs().unwrap_or(0);
         Ok(
             (hash.checked_rem(count))

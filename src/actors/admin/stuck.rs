@@ -1,6 +1,5 @@
 //! Finding and ending the transactions that hold a partition's readers back.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::messages::write_txn_markers_request::{
@@ -109,9 +108,8 @@ impl Admin {
 
     /// No broker lists the ids of a coordinator that is down, so its live transactions would pass for hanging.
     async fn require_coordinators(&self) -> Result<()> {
-        let name = [Arc::from("__transaction_state")];
-        let found = self.cluster().describe(Some(&name)).await?;
-        let mut partitions = found.topics().iter().flat_map(|topic| topic.partitions());
+        let found = self.look_up("__transaction_state").await?;
+        let mut partitions = found.iter().flat_map(|topic| topic.partitions());
         match partitions.any(|partition| partition.leader().is_none()) {
             true => Err(Error::broker(
                 ErrorCode::COORDINATOR_NOT_AVAILABLE,

@@ -15,7 +15,7 @@ use kafka_protocol::messages::ListTransactionsRequest;
 use sha2::{Digest, Sha256};
 use tokio::sync::{Notify, watch};
 
-use crate::actors::admin::{Admin, GroupDescription};
+use crate::actors::admin::Admin;
 use crate::actors::group::unique_id;
 use crate::actors::produce::{self, Legacies};
 use crate::base::error::{Error, Result};
@@ -129,18 +129,22 @@ impl Family {
         }
     }
 
-    /// Whether the id is another of this group's.
-    fn is_kin(&self, id: &str) -> bool {
-        self.member_of(id).is_some() && id != self.own_id
-    }
-
-    /// `group` must have been described after the id was seen in use: its holder had joined by then.
-    fn is_dead(&self, id: &str, group: Option<&GroupDescription>) -> bool {
-        let owner = self.member_of(id);
-        let mut members = group.iter().flat_map(|group| group.members());
-        // Under another prefix, our own is that of a life that has ended.
-        owner == self.member_of(&self.own_id)
-            || !members.any(|m| self.member_of(m.client_id()) == owner)
+    /// Those of `used` whose transactional id is of this group, and whose member has left it.
+    async fn dead_among<T>(&self, mut used: Vec<T>, id: fn(&T) -> &str) -> Result<Vec<T>> {
+        used.retain(|it| self.member_of(id(it)).is_some() && id(it) != self.own_id);
+        if used.is_empty() {
+            return Ok(used);
+        }
+        // Members are listed second: whoever used one of these had joined by then.
+        let group = Admin::new(&self.client).find_group(&self.group_id).await?;
+        used.retain(|it| {
+            let owner = self.member_of(id(it));
+            let mut members = group.iter().flat_map(|group| group.members());
+            // Under another prefix, our own is that of a life that has ended.
+            owner == self.member_of(&self.own_id)
+                || !members.any(|m| self.member_of(m.client_id()) == owner)
+        });
+        Ok(used)
     }
 
     /// Which member an id of this group belongs to. The prefix is no part of that: a static member
@@ -195,20 +199,17 @@ impl Family {
             let reply = link.call(|_| request).await?;
             Error::check(reply.error_code, ACTION).map(|()| reply.transaction_states)
         };
-        let mut open = cluster.retry(ACTION, list).await?;
-        open.retain(|open| self.is_kin(&open.transactional_id));
-        let group = match open.is_empty() {
-            true => None,
-            false => Admin::new(&self.client).find_group(&self.group_id).await?,
-        };
-        for id in open.iter().map(|open| open.transactional_id.as_str()) {
-            if self.is_dead(id, group.as_ref()) {
-                tracing::info!(
-                    transactional_id = id,
-                    "aborting a dead member's transaction"
-                );
-                produce::fence(&self.client, id, self.timeout, &self.of_others).await?;
-            }
+        let open = cluster.retry(ACTION, list).await?;
+        for dead in self
+            .dead_among(open, |it| it.transactional_id.as_str())
+            .await?
+        {
+            let id = dead.transactional_id.as_str();
+            tracing::info!(
+                transactional_id = id,
+                "aborting a dead member's transaction"
+            );
+            produce::fence(&self.client, id, self.timeout, &self.of_others).await?;
         }
         if produce::may_skip_markers(&link.connection().await?) {
             self.suspicion.notify_one();

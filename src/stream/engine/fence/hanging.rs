@@ -132,14 +132,10 @@ impl Mender {
         let mut listed = self.admin.transactions_of(producers).await?;
         let own = listed.iter().filter(|it| it.id == family.own_id);
         let mut ended = HashSet::from_iter(own.map(|it| it.producer_id));
-        listed.retain(|it| family.is_kin(&it.id) && it.state != "Ongoing");
-        if !listed.is_empty() {
-            let group = self.admin.find_group(&family.group_id).await?;
-            for dead in (listed.iter()).filter(|it| family.is_dead(&it.id, group.as_ref())) {
-                produce::inherit(&family.client, &dead.id, family.timeout, &family.of_others)
-                    .await?;
-                ended.insert(dead.producer_id);
-            }
+        listed.retain(|it| it.state != "Ongoing");
+        for dead in family.dead_among(listed, |it| &it.id).await? {
+            produce::inherit(&family.client, &dead.id, family.timeout, &family.of_others).await?;
+            ended.insert(dead.producer_id);
         }
         Ok(ended)
     }
