@@ -180,8 +180,8 @@ impl Producer {
     }
 
     /// Registers the transactional id. That fences every earlier producer with the same id, and
-    /// settles the transaction that it left open. On Kafka 4.3 and later, the first write to each
-    /// partition then also looks for a transaction of theirs that Kafka left hanging there.
+    /// settles the transaction that it left open. On Kafka 4.3 and later, the producer then looks
+    /// once at each partition of its topics, for a transaction of theirs that Kafka left hanging.
     ///
     /// # Cancel safety
     /// It goes on if cancelled. Call it again for the result.
