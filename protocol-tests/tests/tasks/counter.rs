@@ -12,7 +12,7 @@ use handover::task::{
 };
 use handover::{Assignor, Client, GroupConsumerBuilder, GroupProtocol, Isolation, Message, Result};
 use protocol_tests::{
-    Cluster, JavaRecord, PATIENCE, eventually, init_tracing, kafka, unique, within,
+    Cluster, JavaRecord, PATIENCE, eventually, eventually_some, init_tracing, kafka, unique, within,
 };
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
@@ -336,8 +336,10 @@ impl Copy {
     }
 
     pub async fn await_active(&self, count: usize) -> Vec<i32> {
-        eventually(PATIENCE, async || self.stats().active().len() == count).await;
-        self.stats().active().to_vec()
+        eventually_some(PATIENCE, async || {
+            Some(self.stats().active().to_vec()).filter(|active| active.len() == count)
+        })
+        .await
     }
 
     pub async fn close(self) -> TaskStats {

@@ -212,25 +212,21 @@ async fn co_partitioned_topics_move_together(how: Rebalancing) {
         job.kafka.topic(3).await,
     ];
     let mut copies = Vec::new();
-    for (name, each) in [("a", 3), ("b", 0), ("c", 1)] {
-        copies.push(
-            Copy::start(
-                job.builder(name, directory.path(), OnDisk::new())
-                    .await
-                    .topics(&topics),
-            )
-            .await,
-        );
-        for copy in copies.iter().filter(|_| each > 0) {
-            copy.await_active(each).await;
+    for name in ["a", "b", "c"] {
+        let builder = job.builder(name, directory.path(), OnDisk::new()).await;
+        copies.push(Copy::start(builder.topics(&topics)).await);
+        if let [only] = &copies[..] {
+            only.await_active(3).await;
         }
     }
-    let mut tasks: Vec<_> = copies
-        .iter()
-        .flat_map(|copy| copy.stats().active().to_vec())
-        .collect();
-    tasks.sort();
-    assert_eq!(tasks, [0, 1, 2]);
+    // All copies are read in one go: a task may move twice, so one copy's share proves nothing.
+    eventually(PATIENCE, async || {
+        let active = |copy: &Copy| copy.stats().active().to_vec();
+        let mut shares: Vec<_> = copies.iter().map(active).collect();
+        shares.sort();
+        shares == [[0], [1], [2]]
+    })
+    .await;
     for copy in copies {
         copy.close().await;
     }
