@@ -24,8 +24,8 @@ pub(super) enum Errand {
     Timeout(Duration),
     /// Take a new epoch between this transaction and the next.
     RenewEpoch,
-    /// A sink's checkpoint is complete, so the session may have markers to confirm.
-    IdsFreed,
+    /// A topic has been opened or a sink's checkpoint is complete, so there may be markers to see to.
+    LookAgain,
     /// See that the last transaction has its markers, since no other will follow. The session says
     /// what it is waiting for, and drops the sender when it is done.
     Confirm(watch::Sender<String>),

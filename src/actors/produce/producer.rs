@@ -98,8 +98,8 @@ impl Producer {
         }))
     }
 
-    pub(super) fn note_freed_ids(&self) {
-        drop(self.0.errands.send(Errand::IdsFreed));
+    pub(super) fn wake_session(&self) {
+        drop(self.0.errands.send(Errand::LookAgain));
     }
 
     #[inline]

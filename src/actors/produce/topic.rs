@@ -93,7 +93,9 @@ impl Producer {
     async fn open(&self, name: &str, for_a_send: bool) -> Result<Arc<TopicState>> {
         let (shared, what) = (self.shared(), || format!("the metadata of topic `{name}`"));
         let opening = shared.topics.open(&shared.cluster, name, for_a_send);
-        shared.block_for(what, opening).await?
+        let state = shared.block_for(what, opening).await??;
+        self.wake_session();
+        Ok(state)
     }
 
     /// A failure here is a failed send. Unlike a service that is starting, a record cannot wait for

@@ -41,6 +41,30 @@ impl Writer {
     }
 }
 
+/// A successor that has opened no topic, on a client where another producer uses the old one's.
+struct Lodger {
+    producer: Producer,
+    neighbour: Topic,
+}
+
+impl Lodger {
+    async fn after(writer: Writer, kafka: &Cluster) -> Self {
+        let (id, topic) = (writer.id.clone(), writer.topic.name().to_owned());
+        drop(writer);
+        let client = Client::builder(kafka.bootstrap()).metadata_max_age(10 * PATIENCE);
+        let client = client.connect().await.unwrap();
+        let neighbour = Producer::builder(&client).build().unwrap();
+        let neighbour = neighbour.topic(&topic).await.unwrap();
+        let producer = Producer::builder(&client).transactional_id(id);
+        let producer = producer.build().unwrap();
+        producer.init_transactions().await.unwrap();
+        Self {
+            producer,
+            neighbour,
+        }
+    }
+}
+
 struct Sinking {
     name: String,
     sink: Sink,
@@ -212,6 +236,16 @@ async fn a_quiet_sink_shows_its_commit(kafka: &Cluster, mut quiet: Sinking) {
     assert_eq!(committed_values(kafka, &quiet.topic).await, "first");
 }
 
+/// Opening the topic changes nothing in its client's metadata.
+async fn a_topic_opened_after_a_quiet_spell_is_looked_at(kafka: &Cluster, lodger: Lodger) {
+    let behind = Message::new().value("behind");
+    lodger.neighbour.send_and_wait(behind).await.unwrap();
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    let topic = lodger.neighbour.name();
+    let _open = lodger.producer.topic(topic).await.unwrap();
+    assert_eq!(committed_values(kafka, topic).await, "first behind");
+}
+
 /// It has opened its topic, and has nothing more to write.
 async fn a_finished_sink_shows_its_commit(kafka: &Cluster, finished: Sinking, closes: bool) {
     let _open = finished.sink.topic(&finished.topic).await.unwrap();
@@ -257,18 +291,18 @@ pub(super) async fn outcomes_outlive_their_producers(kafka: &Cluster, admin: &Ad
         dead_in_commit(kafka, DYNAMIC),
         dead_in_commit(kafka, STATIC),
     );
-    let [forgotten, raced, blind, powerless, late] = writers;
+    let [forgotten, raced, blind, powerless, late, lodger] = writers;
     let [mut quiet, idle, closing, restored, blind_sink] = sinks;
     tokio::join!(restored.write("second"), blind_sink.write("second"));
     let other_topic = topic_on(kafka, 1).await;
 
     stop_second_broker(kafka, &quiet.topic).await;
     drop((dynamic.1, fixed.1));
-    for writer in [&committed, &forgotten, &blind, &powerless, &late] {
+    for writer in [&committed, &forgotten, &blind, &powerless, &late, &lodger] {
         writer.producer.commit_transaction().await.unwrap();
     }
     // It waits for the leader only until its deadline, and its commit stands.
-    let overdue = late.producer.clone().close(Duration::from_secs(1));
+    let overdue = late.producer.clone().close(Duration::from_secs(3));
     within(BRIEF, overdue).await.unwrap();
     let (late_id, late_topic) = (late.id.clone(), late.topic.name().to_owned());
     drop(late);
@@ -282,7 +316,8 @@ pub(super) async fn outcomes_outlive_their_producers(kafka: &Cluster, admin: &Ad
         powerless.succeeded(kafka),
         Writer::named(kafka, late_id, &other_topic, PATIENCE),
     );
-    let (idle, closing, restored, blind_sink) = tokio::join!(
+    let (lodger, idle, closing, restored, blind_sink) = tokio::join!(
+        Lodger::after(lodger, kafka),
         idle.restored(kafka),
         closing.restored(kafka),
         restored.restored(kafka),
@@ -307,6 +342,7 @@ pub(super) async fn outcomes_outlive_their_producers(kafka: &Cluster, admin: &Ad
         an_empty_transaction_needs_no_permission(kafka, blind),
         an_empty_transaction_needs_no_permission(kafka, powerless),
         a_marker_that_is_forbidden_stops_the_producer(kafka, late, &late_topic),
+        a_topic_opened_after_a_quiet_spell_is_looked_at(kafka, lodger),
         a_quiet_sink_shows_its_commit(kafka, quiet),
         a_finished_sink_shows_its_commit(kafka, idle, false),
         a_finished_sink_shows_its_commit(kafka, closing, true),

@@ -25,7 +25,7 @@ impl TxnSession {
                 Errand::Timeout(timeout) => self.timeout = timeout,
                 Errand::RenewEpoch => self.renew = true,
                 Errand::Written(partitions) => self.arrears.present.partitions.extend(partitions),
-                Errand::IdsFreed => {}
+                Errand::LookAgain => {}
                 Errand::Confirm(awaited) => {
                     if let Err(error) = self.confirm_at_close(&shared, &awaited).await {
                         tracing::warn!(%error, "closing, though {}", *awaited.borrow());

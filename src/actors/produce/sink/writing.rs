@@ -118,7 +118,7 @@ impl Sink {
             return token.commit(&self.client).await;
         }
         let due = self.pool.roster.lock().complete(token.number);
-        self.producer.note_freed_ids();
+        self.producer.wake_session();
         let mut casualties = Casualties::default();
         for txn in due {
             let mut session = TxnSession::for_slot(&self.client, &self.pool, txn.slot);
