@@ -4,7 +4,6 @@
 //! again. So whoever takes an id looks first, and keeps what it saw. An outcome is never assumed:
 //! a transaction that shows as ongoing may be a commit that is still being stored.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use kafka_protocol::messages::describe_transactions_response::TransactionState;
@@ -15,12 +14,14 @@ use crate::actors::admin::ProducerState;
 #[cfg(test)]
 mod tests;
 
-/// By producer id. Clones share it, so what was seen outlives a call that fails or is cancelled.
+/// One for each producer id, with the latest seen last. Clones share it, so what was seen outlives
+/// a call that fails or is cancelled.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Legacies(Arc<Mutex<HashMap<i64, Legacy>>>);
+pub(crate) struct Legacies(Arc<Mutex<Vec<Legacy>>>);
 
 #[derive(Clone, Copy, Debug)]
 struct Legacy {
+    producer_id: i64,
     /// The coordinator's. What is written under a later one is a successor's.
     epoch: i32,
     last: Last,
@@ -50,7 +51,8 @@ impl Legacies {
     /// Takes in a coordinator's word on an id whose markers it is not writing just now.
     pub(super) fn note(&self, found: &TransactionState, epoch_per_transaction: bool) {
         let (mut all, epoch) = (self.0.lock(), i32::from(found.producer_epoch));
-        let known = all.get(&found.producer_id.0).copied();
+        let producer_id = found.producer_id.0;
+        let known = find(&all, producer_id);
         if known.is_some_and(|known| known.epoch > epoch) {
             return;
         }
@@ -68,12 +70,24 @@ impl Legacies {
             ("Empty", Some(seen @ Last::Ended(..)), _) | ("Empty", _, Some(seen)) => seen,
             _ => Last::Unknown,
         };
-        all.insert(found.producer_id.0, Legacy { epoch, last });
+        all.retain(|it| it.producer_id != producer_id);
+        all.push(Legacy {
+            producer_id,
+            epoch,
+            last,
+        });
+    }
+
+    /// Forgets all but the `count` producer ids that were seen last.
+    pub fn keep_latest(&self, count: usize) {
+        let mut all = self.0.lock();
+        let surplus = all.len().saturating_sub(count);
+        all.drain(..surplus);
     }
 
     /// Whether the last transaction that was left under this producer id was committed, if that is known.
     pub(super) fn was_committed(&self, producer_id: i64) -> Option<bool> {
-        match self.0.lock().get(&producer_id)?.last {
+        match find(&self.0.lock(), producer_id)?.last {
             Last::Ended(_, fate) => Some(fate == Fate::Committed),
             Last::Unknown | Last::Open => None,
         }
@@ -82,11 +96,15 @@ impl Legacies {
     /// `None` unless `producer` has a transaction open that an earlier holder left.
     pub fn fate(&self, producer: &ProducerState) -> Option<Fate> {
         producer.open_since?;
-        let legacy = *self.0.lock().get(&producer.producer_id)?;
+        let legacy = find(&self.0.lock(), producer.producer_id)?;
         match legacy.last {
             Last::Ended(epoch, fate) if epoch == producer.producer_epoch => Some(fate),
             _ if producer.producer_epoch > legacy.epoch => None,
             _ => Some(Fate::Forgotten),
         }
     }
+}
+
+fn find(all: &[Legacy], producer_id: i64) -> Option<Legacy> {
+    all.iter().find(|it| it.producer_id == producer_id).copied()
 }

@@ -25,6 +25,8 @@ use crate::protocol::wire;
 
 /// A member that has just died is in the group until its session ends, so one sweep is not enough.
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
+/// Dead members whose last outcome is kept. Each life has a new id, so there is no end to them.
+const REMEMBERED: usize = 4096;
 
 pub(super) struct Fencer {
     family: Arc<Family>,
@@ -211,6 +213,7 @@ impl Family {
             );
             produce::fence(&self.client, id, self.timeout, &self.of_others).await?;
         }
+        self.of_others.keep_latest(REMEMBERED);
         if produce::may_skip_markers(&link.connection().await?) {
             self.suspicion.notify_one();
         }

@@ -78,3 +78,19 @@ fn other_producers_and_ended_transactions_are_left_alone() {
     assert_eq!(legacies.fate(&open(8, 5)), None);
     assert_eq!(legacies.fate(&ended), None);
 }
+
+#[test]
+fn the_producers_that_were_seen_longest_ago_are_forgotten_first() {
+    let legacies = Legacies::default();
+    for id in [9, 7, 8, 9] {
+        let found = TransactionState::default()
+            .with_producer_id(id.into())
+            .with_transaction_state(wire::text(COMMIT));
+        legacies.note(&found, false);
+    }
+    let known = || [7, 8, 9].map(|id| legacies.was_committed(id).is_some());
+    legacies.keep_latest(3);
+    assert_eq!(known(), [true; 3]);
+    legacies.keep_latest(2);
+    assert_eq!(known(), [false, true, true]);
+}
