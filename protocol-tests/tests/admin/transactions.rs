@@ -37,6 +37,9 @@ async fn javas_open_transaction_is_found_from_one_partition_and_aborted_in_all()
     assert!(refused.len() == 2 && refused.iter().all(Result::is_err));
     let commit = format!("transaction commit -t {topic} --hanging --execute");
     assert_refused(&commit, 1, "no such transaction is hanging").await;
+    // What hangs has no transactional id.
+    let by_id = format!("transaction commit --transactional-id {id} --hanging");
+    assert_refused(&by_id, 2, "unexpected argument '--transactional-id'").await;
 
     let ours = rows(&format!("transaction describe --transactional-id {id}"))
         .await

@@ -24,15 +24,24 @@ pub enum Command {
         listing: Listing,
     },
     /// Abort open transactions, and fence their producers
-    Abort(Ending),
+    Abort {
+        #[command(flatten)]
+        of: Subject,
+        #[command(flatten)]
+        ending: Ending,
+    },
     /// Commit hanging transactions whose marker Kafka has skipped
-    Commit(Ending),
+    Commit {
+        /// A topic, or some of its partitions (repeatable)
+        #[arg(short, long = "topic", value_name = SELECTION, value_parser = selection, required = true)]
+        topics: Vec<Selection>,
+        #[command(flatten)]
+        ending: Ending,
+    },
 }
 
 #[derive(Args)]
 pub struct Ending {
-    #[command(flatten)]
-    of: Subject,
     /// Only the transaction that starts at this offset
     #[arg(long, value_name = "N")]
     start_offset: Option<i64>,
@@ -59,11 +68,10 @@ pub struct Subject {
 
 impl Command {
     pub fn connection(&self) -> &Connection {
-        let (Self::List(listing)
-        | Self::Describe { listing, .. }
-        | Self::Abort(Ending { listing, .. })
-        | Self::Commit(Ending { listing, .. })) = self;
-        &listing.connection
+        match self {
+            Self::List(listing) | Self::Describe { listing, .. } => &listing.connection,
+            Self::Abort { ending, .. } | Self::Commit { ending, .. } => &ending.listing.connection,
+        }
     }
 }
 
@@ -95,15 +103,23 @@ pub async fn run(client: &Client, command: &Command) -> Result<(), Exit> {
             Some(id) => describe(&admin, id, listing.json).await,
             None => Ok(write(&mut out, listing.json, &of.open(&admin).await?)?),
         },
-        Command::Abort(ending) => end(&admin, ending, false).await,
-        Command::Commit(ending) => end(&admin, ending, true).await,
+        Command::Abort { of, ending } => end(&admin, of.open(&admin).await?, ending, false).await,
+        Command::Commit { topics, ending } => {
+            let partitions = partitions(&admin, topics).await?;
+            let mut hanging = admin.open_transactions(&partitions).await?;
+            hanging.retain(|it| it.transactional_id.is_none());
+            end(&admin, hanging, ending, true).await
+        }
     }
 }
 
-async fn end(admin: &Admin, ending: &Ending, commit: bool) -> Result<(), Exit> {
-    let mut open = ending.of.open(admin).await?;
+async fn end(
+    admin: &Admin,
+    mut open: Vec<OpenTransaction>,
+    ending: &Ending,
+    commit: bool,
+) -> Result<(), Exit> {
     open.retain(|it| !it.is_ending && ending.start_offset.is_none_or(|at| at == it.first_offset));
-    open.retain(|it| !commit || it.transactional_id.is_none());
     let (state, verb) = match commit {
         true => ("hanging", "commits"),
         false => ("open", "aborts"),
