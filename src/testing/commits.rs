@@ -22,6 +22,9 @@ const MAX_METADATA: usize = 4096;
 /// From this version of TxnOffsetCommit, a commit adds its group to its transaction (KIP-890).
 const FIRST_TO_ENLIST: i16 = 5;
 
+/// From this version of OffsetCommit, a member is told that its group is gone.
+const FIRST_TO_MISS_A_GROUP: i16 = 9;
+
 /// Stores each partition of an OffsetCommit or a TxnOffsetCommit, whose types differ only in name.
 macro_rules! store_all {
     ($state:ident, $request:ident, $allowed:ident, $producer_id:expr, $topic:ident, $partition:ident) => {{
@@ -58,9 +61,7 @@ impl State {
             instance_id: request.group_instance_id.as_ref(),
             generation: request.generation_id_or_member_epoch,
         };
-        let allowed = self
-            .group(call, &request.group_id)
-            .and_then(|group| group.may_commit(who, false));
+        let allowed = self.may_commit(call, &request.group_id, who, false);
         OffsetCommitResponse::default().with_topics(store_all!(
             self,
             request,
@@ -110,7 +111,26 @@ impl State {
             instance_id: request.group_instance_id.as_ref(),
             generation: request.generation_id_or_member_epoch,
         };
-        self.group(call, &request.group_id)?.may_commit(who, true)
+        self.may_commit(call, &request.group_id, who, true)
+    }
+
+    /// Only a commit from outside makes a group that does not exist.
+    fn may_commit(
+        &mut self,
+        call: &Call,
+        id: &GroupId,
+        who: Claimant<'_>,
+        transactional: bool,
+    ) -> Outcome {
+        call.coordinates(id)?;
+        require(
+            who.generation < 0 || self.groups.contains_key(id),
+            match !transactional && call.version >= FIRST_TO_MISS_A_GROUP {
+                true => ErrorCode::GROUP_ID_NOT_FOUND,
+                false => ErrorCode::ILLEGAL_GENERATION,
+            },
+        )?;
+        self.group(call, id)?.may_commit(who, transactional)
     }
 
     fn store(

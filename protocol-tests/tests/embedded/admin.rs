@@ -5,7 +5,11 @@ use std::time::Duration;
 use handover::stream::{Job, Text, Windows};
 use handover::testing::Cluster;
 use handover::{Checkpoint, Client, ErrorCode, NewTopic, TopicPartition};
-use protocol_tests::{PATIENCE, eventually, unique};
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::{GroupId, OffsetCommitRequest};
+use protocol_tests::{PATIENCE, eventually, raw, unique};
 
 use crate::bed::{Bed, on_both};
 
@@ -14,6 +18,7 @@ on_both! {
     a_bad_topic_is_refused_with_its_code,
     settings_are_described_changed_and_reset,
     offsets_keep_their_metadata_until_the_group_is_deleted,
+    a_members_commit_does_not_bring_a_deleted_group_back,
 }
 
 async fn topics_are_created_listed_and_deleted(bed: Bed) {
@@ -125,6 +130,36 @@ async fn offsets_keep_their_metadata_until_the_group_is_deleted(bed: Bed) {
     );
     bed.admin.delete_group(&group).await.unwrap();
     assert!(bed.admin.group_offsets(&group).await.unwrap().is_empty());
+}
+
+async fn a_members_commit_does_not_bring_a_deleted_group_back(bed: Bed) {
+    let (topic, group) = (bed.topic(1, &[]).await, unique("group"));
+    let offsets = [(TopicPartition::new(&*topic, 0), Checkpoint::new(0))];
+    bed.admin.set_group_offsets(&group, offsets).await.unwrap();
+    bed.admin.delete_group(&group).await.unwrap();
+
+    let topic = OffsetCommitRequestTopic::default()
+        .with_name(raw::topic_name(&topic))
+        .with_partitions(vec![OffsetCommitRequestPartition::default()]);
+    let late = OffsetCommitRequest::default()
+        .with_group_id(GroupId(raw::text(&group)))
+        .with_member_id(raw::text("gone"))
+        .with_generation_id_or_member_epoch(1)
+        .with_topics(vec![topic]);
+    for (version, refusal) in [
+        (8, ErrorCode::ILLEGAL_GENERATION),
+        (9, ErrorCode::GROUP_ID_NOT_FOUND),
+    ] {
+        let mut codes = Vec::new();
+        for broker in bed.bootstrap.split(',') {
+            let reply = raw::call(broker, "late", version, &late).await.unwrap();
+            codes.push(reply.topics[0].partitions[0].error_code);
+        }
+        // Only one of them is the coordinator.
+        assert!(codes.contains(&refusal.get()), "v{version}: {codes:?}");
+    }
+    let listed = bed.admin.list_groups().await.unwrap();
+    assert!(listed.iter().all(|listed| listed.id() != group));
 }
 
 #[tokio::test]
