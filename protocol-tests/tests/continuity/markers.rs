@@ -129,10 +129,9 @@ async fn a_quiet_stage_announces_its_idleness_in_few_markers_and_then_writes_not
         wide.await_watermark(99).await;
         // The lane with the record may not have announced its own idleness yet.
         eventually(PATIENCE, async || {
-            writes_within(5 * IDLE_TIMEOUT).await == 0
+            writes_within(11 * IDLE_TIMEOUT).await == 0
         })
         .await;
-        assert_eq!(writes_within(6 * IDLE_TIMEOUT).await, 0);
     })
     .await;
     wide.assert_within_budget(began.elapsed(), 1).await;

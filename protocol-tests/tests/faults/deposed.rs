@@ -1,9 +1,11 @@
 //! A leader that has been replaced, and does not know it, must reset nobody.
 
+use std::time::{Duration, Instant};
+
 use handover::{Client, Consumer, ErrorCode, Event, ResetCause, Start, Stop};
 use kafka_protocol::messages::MetadataRequest;
 use protocol_tests::proxy::{ApiKey, Fault, OLD_VERSIONS};
-use protocol_tests::{PATIENCE, unique, within};
+use protocol_tests::{PATIENCE, eventually_some, unique, within};
 
 use crate::support::{Subject, expect, first, steady_cluster, write};
 
@@ -18,9 +20,14 @@ async fn out_of_range_counts_only_from_the_current_leader() {
         kafka.proxy().offer(&id, versions);
         let bootstrap = kafka.bootstrap();
         let broker_1 = bootstrap.split(',').next().unwrap();
-        let client = Client::builder(broker_1).client_id(&id).connect().await;
-        let client = client.unwrap();
-        client.metadata(&[&topic]).await.unwrap();
+        // After two seconds of silence, it would turn to a broker that tells the truth.
+        let client = eventually_some(PATIENCE, async || {
+            let client = Client::builder(broker_1).client_id(&id).connect().await;
+            let (client, began) = (client.unwrap(), Instant::now());
+            client.metadata(&[&topic]).await.unwrap();
+            (began.elapsed() < Duration::from_secs(2)).then_some(client)
+        })
+        .await;
         let seen = kafka.proxy().requests(&id, ApiKey::Metadata);
         let mut replies = seen.iter().filter_map(|s| s.reply::<MetadataRequest>());
         let old = replies.find(|reply| !reply.topics.is_empty()).unwrap();

@@ -15,6 +15,8 @@ async fn a_partition_without_a_leader_is_named_and_holds_up_no_other() {
     let records = [(0, "a"), (0, "b"), (1, "y"), (1, "z")];
     let records = records.map(|(partition, value)| JavaRecord::value(value).partition(partition));
     kafka.java().await.produce(&topic, &[], &records).await;
+    // The group's own topic can be created only while all three brokers are up.
+    kafka.group_coordinator("any").await;
     kafka.stop(3).await;
 
     let mut tools = Vec::new();

@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use handover::{Client, ErrorCode};
 use kafka_protocol::messages::MetadataRequest;
@@ -61,8 +61,13 @@ async fn the_client_idles_through_an_outage_and_finds_moved_brokers_through_its_
 #[tokio::test]
 async fn a_broker_can_send_the_client_back_to_its_seeds() {
     let (kafka, _turn) = steady_cluster().await;
+    eventually(PATIENCE, async || goes_back_to_its_seed(kafka).await).await;
+}
+
+/// False if a broker was so slow that the client may have turned to another unasked.
+async fn goes_back_to_its_seed(kafka: &Cluster) -> bool {
     let (topic, front) = (kafka.topic(1).await, Port::reserve());
-    let door = kafka.door(&front, 3);
+    let (door, began) = (kafka.door(&front, 3), Instant::now());
     let subject = Subject::connect(Client::builder(front.to_string())).await;
     let (producer, mut consumer) = (subject.producer(), subject.consumer(&topic));
     round_trip(&producer, &mut consumer, &topic, 0..10).await;
@@ -76,10 +81,14 @@ async fn a_broker_can_send_the_client_back_to_its_seeds() {
     let before = subject.targets(kafka, ApiKey::Metadata).len();
     let described = subject.client.metadata(&[&topic]).await.unwrap();
 
+    let asked = subject.targets(kafka, ApiKey::Metadata).split_off(before);
+    if asked != [3, 2] && began.elapsed() >= Duration::from_secs(2) {
+        return false;
+    }
     assert_eq!(described.brokers().len(), 3);
-    assert_eq!(told.hits(), 1);
-    assert_eq!(subject.targets(kafka, ApiKey::Metadata)[before..], [3, 2]);
+    assert_eq!((told.hits(), asked), (1, vec![3, 2]));
     round_trip(&producer, &mut consumer, &topic, 10..20).await;
+    true
 }
 
 #[tokio::test]

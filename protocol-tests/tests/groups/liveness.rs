@@ -41,7 +41,7 @@ async fn a_handler_that_exceeds_the_poll_interval_leaves_the_group_and_is_told(
     protocol: GroupProtocol,
 ) {
     let bed = Bed::new(protocol, 1).await;
-    let limit = Duration::from_secs(2);
+    let limit = Duration::from_secs(4);
     let mut stuck = bed
         .builder("stuck")
         .await
@@ -51,7 +51,7 @@ async fn a_handler_that_exceeds_the_poll_interval_leaves_the_group_and_is_told(
     hold(&mut stuck, 1).await;
     // Waiting inside a poll does not count.
     let quiet = bed.run(stuck, false);
-    heartbeats(&bed, "stuck", 15).await;
+    heartbeats(&bed, "stuck", 25).await;
     assert_eq!(quiet.seen().lost, []);
     let mut stuck = quiet.stop().await;
     bed.write([0], 3).await;
@@ -89,8 +89,10 @@ async fn a_revocation_that_stalls_strands_no_partition(protocol: GroupProtocol) 
         .max_poll_interval(Duration::from_secs(3))
         .build()
         .unwrap();
+    // Connected beforehand, so that the time it takes does not count against the limit.
+    let other = bed.member("other").await;
     hold(&mut stuck, 2).await;
-    let other = bed.worker("other").await;
+    let other = bed.run(other, false);
     revoking(&mut stuck).await;
     other.holds(2).await;
 

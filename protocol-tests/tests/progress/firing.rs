@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use handover::Isolation::ReadCommitted;
 use handover::task::{Context, InMemory, Input, Processor};
 use handover::{Message, Result};
-use protocol_tests::{PATIENCE, within};
+use protocol_tests::{PATIENCE, eventually, within};
 
 use crate::bed::{Job, Kind, each};
 
@@ -81,8 +82,11 @@ fn firing_stops_between_two_windows_and_a_successor_fires_the_rest() {
     each(["topic", "shuffle"], async |input| {
         let job = throttled_job(input).await;
         let mut first = start(&job, "a", input, true).await;
-        let some_written =
-            protocol_tests::eventually(PATIENCE, async || !job.written().await.is_empty());
+        // `written` waits for a moment without an open transaction, and there may be none.
+        let java = job.kafka.java().await;
+        let some_written = eventually(PATIENCE, async || {
+            !java.dump(&job.output, ReadCommitted).await.is_empty()
+        });
         tokio::select! {
             ended = first.run() => panic!("it ended before its first results were out: {ended:?}"),
             () = some_written => {}

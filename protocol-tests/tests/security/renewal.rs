@@ -8,7 +8,7 @@ use handover::{
     Admin, ClientBuilder, Consumer, ErrorKind, Event, Message, Producer, Properties, Sasl, Start,
     Stop,
 };
-use protocol_tests::{PATIENCE, eventually_some, within};
+use protocol_tests::{PATIENCE, eventually, eventually_some, within};
 
 use crate::bed::{PASSWORD, client, connect_briefly, local, revocable, secured, trusting};
 
@@ -111,12 +111,18 @@ async fn an_idle_connection_renews_with_a_fresh_token_until_that_is_refused() {
     let client = connect_briefly(client.api_timeout(Duration::from_secs(8))).await;
     let admin = Admin::new(&client);
 
-    let before = client.stats();
-    tokio::time::sleep(PAST_A_SESSION).await;
-    admin.list_topics().await.unwrap();
-    let after = client.stats();
-    assert!(after.reauthentications() > before.reauthentications());
-    assert_eq!(after.retries(), before.retries());
+    // A broker that is slow to renew is passed over for a new connection, so that is tried again.
+    eventually(PATIENCE, async || {
+        let before = client.stats();
+        tokio::time::sleep(PAST_A_SESSION).await;
+        let listed = admin.list_topics().await;
+        let after = client.stats();
+        listed.is_ok()
+            && after.reauthentications() > before.reauthentications()
+            && after.connections_opened() == before.connections_opened()
+            && after.retries() == before.retries()
+    })
+    .await;
 
     revoked.store(true, SeqCst);
     let error = eventually_some(PATIENCE, async || admin.list_topics().await.err()).await;

@@ -139,9 +139,14 @@ async fn a_remote_laggard_is_named_moves_no_watermark_and_frees_the_rest_by_leav
         .await;
 
     let fast = unhurried(&client, &board).build().await.unwrap();
+    // A peer's first report may name no partition yet.
+    eventually(PATIENCE, async || {
+        fast.laggard().is_some_and(|it| it.partition().is_some())
+    })
+    .await;
+    assert_eq!(fast.peers(), 1);
     let mut readers = readers(aligned(&client, &fast_topic, &fast)).await;
     let mut log = Log::default();
-    eventually(PATIENCE, async || fast.peers() == 1).await;
     log.count(&mut readers, 1).await;
     log.linger(&mut readers, 5 * SOON).await;
     assert_eq!(

@@ -62,7 +62,7 @@ async fn failed_commits_discard_writes_and_keep_the_stores_open(how: Rebalancing
             .times(1)
             .inject(fault);
         job.round().await;
-        assert_eq!(rule.hits(), 1);
+        rule.await_hits(1).await;
     }
     job.round().await;
     let stats = copy.close().await;

@@ -166,7 +166,10 @@ async fn timers_fire_once_in_order_with_no_further_input_and_move_with_their_tas
             "31 wait 200",
         ])
         .await;
-    assert_eq!(stage.diary(3).await, ["event 20", "event 30", "wall 0"]);
+    // The two clocks have no order between them.
+    let mut fired = stage.diary(3).await;
+    fired.sort_by_key(|line| line.starts_with("wall"));
+    assert_eq!(fired, ["event 20", "event 30", "wall 0"]);
     stage.write(&["31 set 10"]).await;
     stage.diary(4).await;
     stage.write(&["31 wait 2500"]).await;
