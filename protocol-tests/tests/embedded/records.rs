@@ -61,7 +61,8 @@ async fn a_seek_lands_inside_a_batch(bed: Bed) {
         .unwrap();
     let topic = producer.topic(&name).await.unwrap();
     for value in ["a", "b", "c"] {
-        topic.send(Message::new().value(value)).await.unwrap();
+        let message = Message::new().value(value).partition(0);
+        topic.send(message).await.unwrap();
     }
     producer.flush().await.unwrap();
     let mut consumer = bed
