@@ -37,6 +37,8 @@ async fn javas_open_transaction_is_found_from_one_partition_and_aborted_in_all()
     assert!(refused.len() == 2 && refused.iter().all(Result::is_err));
     let commit = format!("transaction commit -t {topic} --hanging --execute");
     assert_refused(&commit, 1, "no such transaction is hanging").await;
+    let only_hanging = format!("transaction abort -t {topic} --hanging --execute");
+    assert_refused(&only_hanging, 1, "no such transaction is hanging").await;
     // What hangs has no transactional id.
     let by_id = format!("transaction commit --transactional-id {id} --hanging");
     assert_refused(&by_id, 2, "unexpected argument '--transactional-id'").await;
@@ -67,6 +69,12 @@ async fn javas_open_transaction_is_found_from_one_partition_and_aborted_in_all()
         rows(&format!("transaction describe -t {topic}:1")).await,
         holder
     );
+    let plan = tool(&format!("transaction abort -t {topic}:1")).await;
+    let elsewhere = format!("`{id}` also aborts it in {topic}-0.");
+    assert!(plan.stderr.contains(&elsewhere), "{}", plan.stderr);
+    let table = tool(&format!("transaction describe --transactional-id {id}")).await;
+    let (table, both) = (table.success(), format!("  {topic}-0,{topic}-1\n"));
+    assert!(table.ends_with(&both), "{table}");
     let abort = format!("transaction abort -t {topic}:1 --execute");
     assert_refused(
         &format!("{abort} --start-offset 0"),

@@ -218,6 +218,10 @@ impl ErrorCode {
             }
             Self::GROUP_ID_NOT_FOUND => "no group of that kind has this name",
             Self::PRODUCER_FENCED => "another producer now holds this transactional id",
+            Self::INVALID_PRODUCER_EPOCH => {
+                "the transaction has timed out or been aborted, or another producer holds its id"
+            }
+            Self::TRANSACTIONAL_ID_NOT_FOUND => "no producer has used this id, or it has expired",
             Self::FENCED_INSTANCE_ID | Self::UNRELEASED_INSTANCE_ID => {
                 "another member holds this group.instance.id: give each its own"
             }

@@ -49,7 +49,7 @@ pub enum Command {
     /// List, add or remove ACLs
     #[command(subcommand)]
     Acl(acl::Command),
-    /// Find or abort the transactions that hold readers back
+    /// Find or end the transactions that hold readers back
     #[command(subcommand)]
     Transaction(transaction::Command),
     /// Describe, reset or delete a stream job

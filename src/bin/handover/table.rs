@@ -48,10 +48,16 @@ pub fn write_listing<const N: usize>(
         return rows.try_for_each(|row| writeln!(out, "{}", object(columns, row)));
     }
     let titles = columns.map(|column| column.to_uppercase().replace('_', "-"));
-    let text = |value| match value {
-        Value::String(text) => cell(Some(text).filter(|text| !text.is_empty())),
-        other => cell(Some(other).filter(|other| !other.is_null())),
-    };
+    let shown = |value| cell(Some(text(value)).filter(|text| !text.is_empty()));
     let titles = titles.each_ref().map(String::as_str);
-    write_table(out, "", titles, rows.map(|row| row.map(text)))
+    write_table(out, "", titles, rows.map(|row| row.map(shown)))
+}
+
+fn text(value: Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text,
+        Value::Array(items) => Vec::from_iter(items.into_iter().map(text)).join(","),
+        other => other.to_string(),
+    }
 }

@@ -1,12 +1,13 @@
 //! `handover transaction`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use clap::{Args, Subcommand};
 use handover::{Admin, Client, OpenTransaction, TopicPartition};
 use serde_json::Value;
 
-use crate::console::Exit;
+use crate::console::{Exit, note};
 use crate::flags::{Connection, Listing};
 use crate::plan::show_and_execute;
 use crate::selection::{SELECTION, Selection, partitions, selection};
@@ -45,7 +46,7 @@ pub struct Ending {
     /// Only the transaction that starts at this offset
     #[arg(long, value_name = "N")]
     start_offset: Option<i64>,
-    /// Needed for one that no coordinator owns up to; you must be allowed to describe every transactional id
+    /// Select only those that no coordinator owns up to, which are not ended without this; you must be allowed to describe every transactional id
     #[arg(long)]
     hanging: bool,
     /// Carry the plan out; without this it is only printed
@@ -106,9 +107,8 @@ pub async fn run(client: &Client, command: &Command) -> Result<(), Exit> {
         Command::Abort { of, ending } => end(&admin, of.open(&admin).await?, ending, false).await,
         Command::Commit { topics, ending } => {
             let partitions = partitions(&admin, topics).await?;
-            let mut hanging = admin.open_transactions(&partitions).await?;
-            hanging.retain(|it| it.transactional_id.is_none());
-            end(&admin, hanging, ending, true).await
+            let open = admin.open_transactions(&partitions).await?;
+            end(&admin, open, ending, true).await
         }
     }
 }
@@ -120,18 +120,17 @@ async fn end(
     commit: bool,
 ) -> Result<(), Exit> {
     open.retain(|it| !it.is_ending && ending.start_offset.is_none_or(|at| at == it.first_offset));
-    let (state, verb) = match commit {
-        true => ("hanging", "commits"),
-        false => ("open", "aborts"),
-    };
+    let only_hanging = commit || ending.hanging;
+    open.retain(|it| !only_hanging || it.transactional_id.is_none());
     if open.is_empty() {
+        let state = if only_hanging { "hanging" } else { "open" };
         return Err(Exit::Failed(format!(
-            "no such transaction is {state}; `handover transaction describe` shows those that are"
+            "no such transaction is {state}; `handover transaction describe` shows the state of each"
         )));
     }
     if let Some(it) = (open.iter()).find(|it| it.transactional_id.is_none() && !ending.hanging) {
         return Err(Exit::Failed(format!(
-            "no coordinator owns up to the transaction at offset {} of {}; if you may describe every transactional id, it hangs, and --hanging {verb} it",
+            "no coordinator owns up to the transaction at offset {} of {}; if you may describe every transactional id, it hangs, and --hanging selects it; learn its outcome first, since it may have been committed or aborted",
             it.first_offset, it.partition
         )));
     }
@@ -142,8 +141,33 @@ async fn end(
         }
     };
     let Listing { json, connection } = &ending.listing;
+    if !connection.quiet {
+        note_other_partitions(admin, &open).await?;
+    }
     let show = |out: &mut _| write(out, *json, &open);
     show_and_execute((ending.execute, connection.quiet), show, work).await
+}
+
+/// A coordinator aborts the whole of a transaction, whichever partitions were selected.
+async fn note_other_partitions(admin: &Admin, open: &[OpenTransaction]) -> Result<(), Exit> {
+    let mut selected = BTreeMap::<_, BTreeSet<_>>::new();
+    for it in open {
+        if let Some(id) = it.transactional_id.as_deref() {
+            selected.entry(id).or_default().insert(&it.partition);
+        }
+    }
+    let ids = Vec::from_iter(selected.keys().copied());
+    for (id, found) in ids.iter().zip(admin.describe_transactions(&ids).await) {
+        let mut others = found?.partitions;
+        others.retain(|partition| !selected[id].contains(partition));
+        if !others.is_empty() {
+            let others = Vec::from_iter(others.iter().map(TopicPartition::to_string)).join(", ");
+            note(format_args!(
+                "Aborting the transaction of `{id}` also aborts it in {others}."
+            ));
+        }
+    }
+    Ok(())
 }
 
 async fn describe(admin: &Admin, id: &str, json: bool) -> Result<(), Exit> {
