@@ -87,6 +87,9 @@ pub(crate) struct Inbox {
     rescan_to: Option<Checkpoint>,
     /// The run and the watermark last returned.
     delivered: (u64, i64),
+    /// Whether the end of this run has been returned, or was committed as done. The table can get
+    /// there first, and a job whose checkpoints all say that they are done ends at once.
+    has_given_end: bool,
     /// Whether some reader has been here before, so that there must have been markers.
     resumed: bool,
     audit: Audit,
@@ -126,6 +129,7 @@ impl Inbox {
                 );
             }
         };
+        let has_given_end = merge.watermark() == END_OF_TIME;
         merge.settle();
         if let Some(at) = &rescan_to {
             tracing::warn!(%partition, offset = at.offset(), "no shuffle state is saved with the offset; reading the markers before it again");
@@ -133,6 +137,7 @@ impl Inbox {
         Ok(Self {
             position: committed.filter(|_| rescan_to.is_none()).cloned(),
             delivered: (merge.run(), NO_WATERMARK),
+            has_given_end,
             partition,
             merge,
             queue: VecDeque::new(),
@@ -266,6 +271,7 @@ impl Inbox {
             return self.rescan_to.clone();
         }
         let position = self.position.clone()?;
+        let through = through && self.has_given_end;
         let state = self.merge.save(position.offset(), through);
         Some(position.with_metadata(state))
     }
@@ -300,11 +306,11 @@ impl Inbox {
         }
         let (run, watermark) = (self.merge.run(), self.merge.watermark());
         if run > self.delivered.0 {
-            self.delivered = (run, NO_WATERMARK);
+            (self.delivered, self.has_given_end) = ((run, NO_WATERMARK), false);
             return Some(Portion::NewRun(run));
         }
         (watermark > self.delivered.1).then(|| {
-            self.delivered.1 = watermark;
+            (self.delivered.1, self.has_given_end) = (watermark, watermark == END_OF_TIME);
             Portion::Watermark(watermark)
         })
     }

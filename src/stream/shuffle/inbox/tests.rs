@@ -126,6 +126,30 @@ fn a_checkpoint_covers_what_was_returned_and_not_what_is_queued() {
 }
 
 #[test]
+fn a_checkpoint_says_done_only_once_some_reader_is_through_with_the_end() {
+    let is_done = |inbox: &Inbox| Inbox::is_done_at(LAYOUT, &inbox.checkpoint().unwrap());
+    let end_of = |run| [mark_of(run, 1, 0, END_OF_TIME, Done)];
+    let mut first = open(None);
+    assert_eq!(read(&mut first, 0, &end_of(0)), "end");
+
+    let mut second = open(first.checkpoint_with(false).as_ref());
+    assert!(!is_done(&second));
+    second.handle_ends(&Ends::default());
+    assert!(!is_done(&second));
+    assert_eq!(drain(&mut second), "end");
+    assert!(is_done(&second));
+
+    let mut third = open(second.checkpoint().as_ref());
+    assert!(is_done(&third));
+    assert_eq!(drain(&mut third), "end");
+    third.push(batch_of(1, &end_of(1)));
+    assert_eq!(describe(third.next_step().unwrap().unwrap()), ["run1"]);
+    assert!(!is_done(&third));
+    assert_eq!(drain(&mut third), "end");
+    assert!(is_done(&third));
+}
+
+#[test]
 fn an_offset_without_its_state_is_rebuilt_from_the_markers_before_it() {
     let log = [
         mark(0, END_OF_TIME),
