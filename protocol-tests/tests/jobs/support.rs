@@ -66,8 +66,13 @@ pub async fn records(topic: &str) -> Vec<JavaRecord> {
 }
 
 pub async fn await_results(topic: &str, count: usize) -> Vec<String> {
+    let mut shown = None;
     eventually_some(3 * PATIENCE, async || {
         let records = records(topic).await;
+        // Shown on failure, where it tells a job that lost results from one that never began.
+        if shown.replace(records.len()) != Some(records.len()) {
+            println!("{topic} has {} of {count} results", records.len());
+        }
         (records.len() >= count)
             .then(|| Vec::from_iter(records.iter().map(|record| record.text().to_owned())))
     })
