@@ -50,6 +50,9 @@ async fn start() -> Apicurio {
     .await;
     let (port, mut java) = (Port::reserve(), Command::new("java"));
     java.args(QUICK_JVM).arg("-Dquarkus.http.host=127.0.0.1");
+    // It answers 409 or 500 when two tests register one schema at once, even under different subjects,
+    // and Confluent's client gives up on a 409. So it serves one request at a time.
+    java.arg("-Dquarkus.thread-pool.max-threads=1");
     java.arg(format!("-Dquarkus.http.port={}", port.number()))
         .arg("-jar");
     java.arg(format!("apicurio-registry-app-{VERSION}-runner.jar"))
