@@ -162,3 +162,31 @@ fn a_repeating_timer_stops_with_the_input_or_fails_the_job() {
         }
     }
 }
+
+#[test]
+fn the_input_ends_at_one_time_for_every_key_however_the_run_goes() {
+    for seed in 0..40 {
+        let job = job();
+        let keyed = job
+            .source("in", Text)
+            .kafka_time(ms(4))
+            .key_by("keys", |key| key.clone());
+        out(keyed.process("p", |_, _: &mut Option<()>, key| {
+            match key.has_ended() {
+                true => key.emit(key.time()),
+                false => key.set_timer(TimeDomain::Event, key.time() + 1),
+            }
+            Ok(())
+        }));
+        let driver = TestDriver::new(job).unwrap().partitions("in", 2);
+        let mut driver = driver.unwrap().shaken(seed);
+        for (key, time) in [("a", 0), ("b", 0), ("c", 1), ("d", 2), ("e", 50)] {
+            let message = Message::new().value(key).partition(time as i32 % 2);
+            driver.send("in", message.timestamp(time)).unwrap();
+        }
+        block_on(driver.finish()).unwrap();
+        let mut ends = driver.take_values("out", Binary::<i64>::new()).unwrap();
+        ends.sort_unstable();
+        assert_eq!(ends, [50, 50, 50, 50, 51], "seed {seed}");
+    }
+}

@@ -131,7 +131,7 @@ async fn a_member_that_closes_in_the_last_watermark_has_not_ended_its_partitions
     let (client, group) = (client().await, unique("readers"));
     let (topic, _writer, [mut lane]) = open(&client, 1).await;
     lane.finish().await.unwrap();
-    for (last, watermark) in [("end", i64::MAX - 1), ("finished", i64::MAX)] {
+    for (last, watermark) in [("end", i64::MIN), ("finished", i64::MAX)] {
         let mut reader = member(&client, &topic, &group).await;
         read_to(&mut reader, last).await;
         reader.close(PATIENCE).await.unwrap();

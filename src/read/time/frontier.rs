@@ -266,8 +266,9 @@ impl<K: Ord + Clone> Frontier<K> {
     pub fn poll(&mut self) -> Option<Signal> {
         let merged = self.merged();
         let watermark = match merged.activity {
-            Activity::Done => END_OF_TIME,
-            Activity::Active | Activity::Idle => merged.watermark,
+            // The last real watermark comes first, however the inputs' ends were timed.
+            Activity::Done if merged.watermark <= self.emitted => END_OF_TIME,
+            _ => merged.watermark,
         };
         let idle = merged.activity == Activity::Idle;
         // An idle output must not carry watermarks: whoever merges it further would ignore them.

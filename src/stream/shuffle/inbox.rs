@@ -286,6 +286,16 @@ impl Inbox {
         self.delivered.1 == END_OF_TIME
     }
 
+    /// Whether only watermarks are left before the end.
+    pub fn is_ending(&self) -> bool {
+        self.merge.watermark() == END_OF_TIME && !self.is_done() && !self.is_rescanning()
+    }
+
+    /// Whether this reader or an earlier one has been given the end.
+    pub fn has_given_end(&self) -> bool {
+        self.has_given_end
+    }
+
     /// Whether a checkpoint, perhaps another member's, was taken after its partition was done.
     pub fn is_done_at(layout: Layout, checkpoint: &Checkpoint) -> bool {
         let mut merge = Merge::new(layout.partitions, 0, layout.run);
@@ -304,7 +314,10 @@ impl Inbox {
         if self.is_rescanning() {
             return None;
         }
-        let (run, watermark) = (self.merge.run(), self.merge.watermark());
+        let (run, watermark) = (
+            self.merge.run(),
+            self.merge.watermark_after(self.delivered.1),
+        );
         if run > self.delivered.0 {
             (self.delivered, self.has_given_end) = ((run, NO_WATERMARK), false);
             return Some(Portion::NewRun(run));

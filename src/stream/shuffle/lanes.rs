@@ -169,8 +169,15 @@ impl Lanes {
 
     /// All that came of the input's delivered records has been sent.
     pub fn catch_up(&mut self, engine: &Engine, input: &TopicPartition) {
-        if let Some((lane, progress)) = self.held.get(input).zip(engine.feed.time_progress(input)) {
-            self.announcer.advance(*lane, progress.watermark);
+        if let Some(progress) = engine.feed.time_progress(input) {
+            self.advance(input, progress.watermark);
+        }
+    }
+
+    /// The input's records up to `watermark` are sent before the next marker is.
+    pub fn advance(&mut self, input: &TopicPartition, watermark: i64) {
+        if let Some(lane) = self.held.get(input) {
+            self.announcer.advance(*lane, watermark);
         }
     }
 

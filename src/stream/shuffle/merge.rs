@@ -30,6 +30,8 @@ pub(crate) struct Merge {
     /// When the idleness of the other idle lanes ends, or ended.
     leases: BTreeMap<u32, i64>,
     floor: i64,
+    /// The same short of the end, where it is the highest that any lane has had.
+    last: i64,
 }
 
 impl Merge {
@@ -44,6 +46,7 @@ impl Merge {
             inputs: BTreeMap::new(),
             leases: BTreeMap::new(),
             floor: NO_WATERMARK,
+            last: NO_WATERMARK,
         };
         merge.frontier.seal();
         merge.grow(lanes);
@@ -106,6 +109,10 @@ impl Merge {
     /// Raises the watermark as far as the lanes allow.
     pub fn settle(&mut self) {
         let merged = self.frontier.merged();
+        // A table that was saved at the end, or at the moment before, no longer knows it.
+        if merged.watermark < END_OF_TIME - 1 {
+            self.last = merged.watermark;
+        }
         self.floor = self.floor.max(match merged.activity {
             Activity::Done if self.lanes > 0 => END_OF_TIME,
             _ => merged.watermark,
@@ -169,6 +176,15 @@ impl Merge {
     /// [`NO_WATERMARK`] until there is one, and [`END_OF_TIME`] once every lane is done.
     pub fn watermark(&self) -> i64 {
         self.floor
+    }
+
+    /// The watermark to give after `given`. The last real one comes before the end, so that readers
+    /// see it however the lanes' ends were timed.
+    pub fn watermark_after(&self, given: i64) -> i64 {
+        match self.floor {
+            END_OF_TIME if self.last > given => self.last,
+            floor => floor,
+        }
     }
 
     /// The lanes that must move before the watermark can.

@@ -90,6 +90,8 @@ pub(crate) struct Outbox {
 #[derive(Debug)]
 struct OpenLane {
     now: News,
+    /// Its highest watermark short of the end.
+    last: i64,
     /// In the last marker made; `None` while the lane must still introduce itself.
     told: Option<News>,
     /// What every partition has been told.
@@ -132,6 +134,7 @@ impl Outbox {
             lane,
             OpenLane {
                 now,
+                last: NO_WATERMARK,
                 told,
                 settled,
                 recalled,
@@ -150,9 +153,13 @@ impl Outbox {
 
     /// Raises the watermark and sets the state. Done is final, and goes with the end of time.
     pub fn update(&mut self, lane: u32, watermark: i64, state: LaneState) {
-        let Some(OpenLane { now, .. }) = self.lanes.get_mut(&lane) else {
+        let Some(OpenLane { now, last, .. }) = self.lanes.get_mut(&lane) else {
             return;
         };
+        if now.state != LaneState::Done {
+            let real = Some(watermark).filter(|watermark| *watermark != END_OF_TIME);
+            *last = now.watermark.max(real.unwrap_or(NO_WATERMARK));
+        }
         (now.watermark, now.state) = match (watermark.max(now.watermark), state) {
             (END_OF_TIME, _) | (_, LaneState::Done) => (END_OF_TIME, LaneState::Done),
             // A lane that said it was idle could not always say that it is back.
@@ -170,7 +177,11 @@ impl Outbox {
     /// next owner; but Flink is told nothing twice, and nobody takes over a lane that is done.
     pub fn saved(&self, lane: u32) -> Promise {
         match (self.lanes.get(&lane), self.promise(lane)) {
-            (Some(open), now) if self.for_flink || now == Promise::DONE => open.settled,
+            (Some(open), _) if self.for_flink => open.settled,
+            (Some(open), Promise::DONE) if open.settled != Promise::DONE => Promise {
+                watermark: open.last,
+                activity: Activity::Active,
+            },
             (_, now) => now,
         }
     }
@@ -224,6 +235,7 @@ impl Outbox {
 
     /// Makes markers of whatever has changed, and returns the size of each.
     pub fn announce(&mut self) -> Vec<usize> {
+        let mut sizes = self.broadcast(self.last_untold().as_slice());
         let active = self
             .lanes
             .values()
@@ -246,7 +258,24 @@ impl Outbox {
                 changes.push(told.insert(news).clone());
             }
         }
-        self.broadcast(&changes)
+        sizes.extend(self.broadcast(&changes));
+        sizes
+    }
+
+    /// A marker that says done has no watermark, and readers want the highest that the input reached.
+    fn last_untold(&self) -> Option<News> {
+        let ending = self.lanes.values().filter(|open| {
+            let told = open
+                .told
+                .as_ref()
+                .map_or(NO_WATERMARK, |told| told.watermark);
+            !self.for_flink && open.now.state == LaneState::Done && open.last > told
+        });
+        ending.max_by_key(|open| open.last).map(|open| News {
+            lane: open.now.lane,
+            watermark: open.last,
+            state: LaneState::Active,
+        })
     }
 
     fn broadcast(&mut self, changes: &[News]) -> Vec<usize> {

@@ -127,12 +127,12 @@ impl<P: Processor<E>, E: Into<BoxError>> Calls<P, E> {
     }
 
     async fn fire(&mut self, domain: TimeDomain, now: i64, context: &mut Context) -> Result<()> {
-        let (task, has_ended) = (context.task(), now == END_OF_TIME);
+        let (task, ended_from) = (context.task(), (now == END_OF_TIME).then_some(i64::MIN));
         while next_timer(context, domain)?.is_some_and(|time| is_behind(time, now))
             && !context.should_yield()
         {
             let (timers, mut store) = context.open_timers()?;
-            let Some(timer) = timers.pop(&mut store, domain, has_ended)? else {
+            let Some(timer) = timers.pop(&mut store, domain, ended_from)? else {
                 break;
             };
             let time = timer.time();

@@ -104,11 +104,16 @@ impl Inputs {
     pub fn checkpoints(&self, through: bool) -> Vec<(TopicPartition, Checkpoint)> {
         match self {
             Self::Plain(plain) => plain.checkpoints(through),
-            Self::Shuffles(shuffles) => (shuffles.inboxes.iter())
-                .filter_map(|(partition, inbox)| {
-                    Some((partition.clone(), inbox.checkpoint_with(through)?))
-                })
-                .collect(),
+            Self::Shuffles(Shuffles { inboxes, .. }) => {
+                // A shuffle that is saved as done forgets its last watermark, which the steps behind
+                // the others may still need.
+                let through = through && inboxes.iter().all(|(_, inbox)| inbox.has_given_end());
+                (inboxes.iter())
+                    .filter_map(|(partition, inbox)| {
+                        Some((partition.clone(), inbox.checkpoint_with(through)?))
+                    })
+                    .collect()
+            }
         }
     }
 

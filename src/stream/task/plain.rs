@@ -90,10 +90,11 @@ impl Plain {
         in_time_order: bool,
     ) -> Result<Self> {
         let (mut frontier, mut floor, mut queues) = (Frontier::new(), NO_WATERMARK, Vec::new());
+        let mut highest = NO_WATERMARK;
         for (partition, position) in committed {
             let saved = SavedTime::read(&partition, position.as_ref())?;
             frontier.restore(queues.len(), saved.partition, Activity::Active);
-            floor = floor.max(saved.task);
+            (floor, highest) = (floor.max(saved.task), highest.max(saved.partition));
             let arrivals = VecDeque::new();
             queues.push(Queue {
                 partition,
@@ -102,7 +103,10 @@ impl Plain {
             });
         }
         frontier.seal();
-        frontier.restart_at(floor);
+        // An end that the handler was not through with is saved as the moment before. Given as such, it
+        // would make every timer due while time seemed to go on.
+        let was_ending = floor == END_OF_TIME - 1 && highest < floor;
+        frontier.restart_at(if was_ending { END_OF_TIME } else { floor });
         Ok(Self {
             in_time_order: in_time_order && queues.len() > 1,
             queues,
@@ -113,10 +117,15 @@ impl Plain {
         })
     }
 
+    /// Whether a bounded run has reached the end, though it may not be through with it.
+    pub fn has_met_end(&mut self) -> bool {
+        self.frontier.merged().watermark == END_OF_TIME
+    }
+
     pub fn push(&mut self, partition: &TopicPartition, arrival: Arrival) {
         if let Some(Queue { arrivals, .. }) = self.queue_mut(partition) {
             // Time is reported again and again, and must not pile up behind a slow handler.
-            if let Arrival::Time(..) = arrival {
+            if matches!(arrival, Arrival::Time(at, _) if at.watermark != END_OF_TIME) {
                 arrivals.pop_back_if(
                     |last| matches!(last, Arrival::Time(at, _) if at.watermark != END_OF_TIME),
                 );

@@ -305,17 +305,21 @@ impl TaskRunner {
                 let mut in_time_order = false;
                 for (partition, at) in &committed {
                     let saved = SavedTime::read(partition, at.as_ref())?;
-                    if saved.task == END_OF_TIME && !self.shape.bounded {
-                        let message = format!(
-                            "a bounded run has closed event time for {partition}, so further input \
-                             will not be read; {}",
-                            crate::stream::engine::start_again(feed.group_id().unwrap_or_default())
-                        );
-                        return Err(Error::new(ErrorKind::UnreadInput, message).at(partition));
-                    }
                     in_time_order |= feed.restore_watermark(partition, saved.partition);
                 }
-                Inputs::Plain(Box::new(Plain::new(committed, in_time_order)?))
+                let mut plain = Plain::new(committed, in_time_order)?;
+                if !self.shape.bounded
+                    && plain.has_met_end()
+                    && let Some(partition) = self.shape.partitions_of(task).next()
+                {
+                    let message = format!(
+                        "a bounded run has closed event time for {partition}, so further input \
+                         will not be read; {}",
+                        crate::stream::engine::start_again(feed.group_id().unwrap_or_default())
+                    );
+                    return Err(Error::new(ErrorKind::UnreadInput, message).at(&partition));
+                }
+                Inputs::Plain(Box::new(plain))
             }
         };
         let (handler, first) = ((self.factory)(task), self.shape.partitions_of(task).next());

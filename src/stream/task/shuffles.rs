@@ -29,10 +29,15 @@ impl Shuffles {
         &mut self,
         has_lag: &dyn Fn(&TopicPartition) -> bool,
     ) -> Result<Option<(usize, Portion)>> {
+        self.awaited = None;
+        // A restored end comes after its last watermark. Nothing may happen in between, since the task
+        // may have said that it is done.
+        if let Some(index) = self.inboxes.iter().position(|(_, inbox)| inbox.is_ending()) {
+            return Ok(self.inboxes[index].1.next_step()?.map(|step| (index, step)));
+        }
         let mut order = Vec::from_iter(self.watermarks().zip(0..));
         order.sort_unstable();
         let mut lagging = None;
-        self.awaited = None;
         for (watermark, index) in order {
             if let Some((_, behind)) = lagging.filter(|(at, _)| *at < watermark) {
                 self.awaited = Some(behind);

@@ -79,12 +79,12 @@ impl Timers {
         Ok(first.map(|key| split_time(&key[1..]).0))
     }
 
-    /// Takes the earliest timer. `has_ended` says that nothing but timers is left of a bounded input.
+    /// Takes the earliest timer. Those from `ended_from` on come after the end of a bounded input.
     pub fn pop(
         &mut self,
         store: &mut Store<'_>,
         domain: TimeDomain,
-        has_ended: bool,
+        ended_from: Option<i64>,
     ) -> Result<Option<Timer>> {
         let Some((key, value)) = self.agendas[domain as usize].pop(store)? else {
             return Ok(None);
@@ -97,6 +97,7 @@ impl Timers {
                  since; stop setting a repeating timer once event time has ended"
             )));
         }
+        let has_ended = ended_from.is_some_and(|end| time.max(not_before) >= end);
         self.chain = if has_ended { chain + 1 } else { 0 };
         Ok(Some(Timer {
             domain,
@@ -136,7 +137,11 @@ mod tests {
         let (store, mut fired) = (&mut loose.view(), 0);
         let error = loop {
             timers.set(store, TimeDomain::Event, fired, b"", fired);
-            match timers.pop(store, TimeDomain::Event, fired >= 5000) {
+            match timers.pop(
+                store,
+                TimeDomain::Event,
+                (fired >= 5000).then_some(i64::MIN),
+            ) {
                 Ok(timer) => assert_eq!(timer.unwrap().time(), fired),
                 Err(error) => break error,
             }

@@ -67,8 +67,8 @@ impl<K, V: Data, O> PerKey<'_, K, V, O> {
         self.wall_clock
     }
 
-    /// Whether a bounded job has had its last value. All timers of event time then fire, so one that
-    /// repeats must stop.
+    /// Whether this call is for a timer that comes after a bounded job's last value, of whatever key.
+    /// All timers of event time then fire, so one that repeats must stop.
     pub fn has_ended(&self) -> bool {
         self.has_ended
     }
@@ -212,7 +212,8 @@ impl<K: Data, V: Data, S: Data, O> Operator for Process<K, V, S, O> {
 
 impl<K: Data, V: Data, S: Data, O> Process<K, V, S, O> {
     fn call(&self, at: &mut Site<'_, '_>, trigger: Trigger<V>, record: &Envelope<'_>) -> Flow {
-        let has_ended = matches!(trigger, Trigger::Timer(..)) && at.has_ended()?;
+        let has_ended = matches!(trigger, Trigger::Timer(..))
+            && at.ended_from()?.is_some_and(|end| record.time >= end);
         let (wall_clock, key) = (at.scope.host.wall_clock(), data_key(record.key));
         let (store, memory) = at.state()?;
         let stored = store.get(&key)?;

@@ -53,6 +53,8 @@ pub(super) struct Commit {
 pub(super) struct Worker {
     pub inboxes: Vec<Inbox>,
     pub stores: Vec<LooseStore>,
+    /// What it has learnt of the job's latest value, which a task would save with its offsets.
+    latest: Option<i64>,
     /// `None` after a crash.
     memory: Option<Memory>,
 }
@@ -93,6 +95,7 @@ impl Worker {
         Self {
             inboxes: job.pipes.iter().map(inbox).collect(),
             stores: job.steps.iter().map(|_| LooseStore::default()).collect(),
+            latest: None,
             memory: None,
         }
     }
@@ -119,6 +122,7 @@ impl Worker {
             || (job.local(), true),
             |kept| (kept.local, kept.is_unfinished),
         );
+        local.latest = self.latest;
         let mut places = Vec::from_iter(self.inboxes.iter().map(|inbox| (0, inbox.lanes.clone())));
         let watermarks = |places: &[(usize, BTreeMap<usize, i64>)]| {
             Vec::from_iter(places.iter().zip(writers).map(|((_, lanes), count)| {
@@ -165,6 +169,7 @@ impl Worker {
                     }
                 }
                 Item::Marker(lane, watermark) => {
+                    job.note_time(*watermark, scope.local);
                     lanes.insert(*lane, *watermark);
                     is_unfinished = true;
                 }
@@ -192,6 +197,7 @@ impl Worker {
             inbox.lanes = lanes;
         }
         self.stores.iter_mut().try_for_each(LooseStore::commit)?;
+        self.latest = local.latest;
         let counts = std::mem::take(&mut local.counts);
         self.memory = (!dice.chance(6)).then_some(Memory {
             local,

@@ -206,6 +206,7 @@ impl World {
             self.max_future,
             wall_clock,
         );
+        let mut last = lane.watermark;
         for (_, item) in lane.unread.range(..count) {
             match item {
                 Item::Record(record) => {
@@ -215,6 +216,9 @@ impl World {
                 }
                 Item::Marker(_, watermark) => intake.watermark = intake.watermark.max(*watermark),
             }
+            if intake.watermark != END_OF_TIME {
+                last = intake.watermark;
+            }
             scope.relieve().await?;
         }
         scope.drain().await?;
@@ -222,13 +226,15 @@ impl World {
             return Ok(None);
         }
         lane.unread.drain(..count);
-        let has_risen = std::mem::replace(&mut lane.watermark, intake.watermark) < intake.watermark;
-        let written =
-            (0..job.pipes.len()).filter(|pipe| has_risen && job.pipes[*pipe].upstream.is_empty());
+        let before = std::mem::replace(&mut lane.watermark, intake.watermark);
+        let mut rises = vec![before, last, intake.watermark];
+        rises.dedup();
+        let written = (0..job.pipes.len()).filter(|pipe| job.pipes[*pipe].upstream.is_empty());
+        let promises = written.flat_map(|pipe| rises[1..].iter().map(move |rise| (pipe, *rise)));
         Ok(Some(Commit {
             output: bench.output,
             counts: local.counts,
-            promises: written.map(|pipe| (pipe, intake.watermark)).collect(),
+            promises: promises.collect(),
         }))
     }
 

@@ -14,6 +14,7 @@ use crate::protocol::record::Batch;
 use crate::read::time::Activity;
 use crate::stream::engine::{Away, Cost, Engine, Workers};
 use crate::stream::job::run::{Blueprint, Intake, Local, Parked, Scope};
+use crate::stream::shuffle::Lanes;
 
 /// A stretch is about this much work: long beside a wakeup, and short enough to stay in cache.
 const STRETCH: Duration = Duration::from_millis(1);
@@ -145,7 +146,13 @@ impl Relay {
     }
 
     /// Passes on all that came of a stretch, and reports its watermarks.
-    pub fn take(&mut self, mut stretch: Stretch, scope: &mut Scope<'_>, engine: &mut Engine) {
+    pub fn take(
+        &mut self,
+        mut stretch: Stretch,
+        scope: &mut Scope<'_>,
+        engine: &mut Engine,
+        lanes: &mut Lanes,
+    ) {
         scope.local.counts.absorb(&mut stretch.local.counts);
         scope.host.output().append(&mut stretch.output.0);
         let mut start = 0;
@@ -156,8 +163,10 @@ impl Relay {
             *before = intake.watermark.max(*before);
             // The feed may have come to the partition's end meanwhile, which is final.
             let time = engine.feed.time_progress(partition);
-            if intake.has_time && time.is_some_and(|time| time.activity != Activity::Done) {
-                engine.feed.report_watermark(partition, *before);
+            match time.filter(|_| intake.has_time).map(|time| time.activity) {
+                Some(Activity::Done) => lanes.advance(partition, *before),
+                Some(_) => engine.feed.report_watermark(partition, *before),
+                None => {}
             }
             start = end;
         }

@@ -71,7 +71,8 @@ impl RunningJob {
     ///
     /// # Errors
     /// At a bad record, by default. Also if a store fails, if input is gone before it was read, or if
-    /// a bounded job has ended before and more input has come since.
+    /// a bounded job has read its input before and more has come since. In that case all results of the
+    /// earlier input are written first.
     ///
     /// # Cancel safety
     /// Cancel safe: the next call goes on where this one was. That is also how to stop: race it with

@@ -214,7 +214,8 @@ impl Sources {
                 return Ok(());
             };
             let (rules, local, host) = (&self.job.rules, &mut self.local, &mut self.output);
-            (self.relay).take(stretch, &mut Scope { rules, local, host }, engine);
+            let scope = &mut Scope { rules, local, host };
+            self.relay.take(stretch, scope, engine, &mut self.lanes);
         }
     }
 

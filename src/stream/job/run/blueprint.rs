@@ -13,7 +13,7 @@ use crate::base::error::{BoxError, Cure, Error, Outside, Result};
 use crate::base::types::TopicPartition;
 use crate::protocol::record::Record;
 use crate::protocol::trace;
-use crate::read::time::END_OF_TIME;
+use crate::read::time::{END_OF_TIME, NO_WATERMARK};
 use crate::stream::task::TimeDomain;
 
 pub(crate) struct Blueprint {
@@ -153,8 +153,20 @@ impl Blueprint {
         }
     }
 
+    /// Takes in a watermark of any shuffle or lane.
+    pub fn note_time(&self, watermark: i64, local: &mut Local) {
+        if watermark != NO_WATERMARK && watermark != END_OF_TIME {
+            let disorder = self.inlets.iter().filter_map(|inlet| inlet.disorder).min();
+            let time = (watermark + 1).saturating_add(disorder.unwrap_or(0));
+            local.latest = local.latest.max(Some(time));
+        }
+    }
+
     /// Does what the shuffles' watermarks have made due. False if the host asked for a pause.
     pub async fn advance(&self, watermarks: &[i64], scope: &mut Scope<'_>) -> Result<bool> {
+        for watermark in watermarks {
+            self.note_time(*watermark, scope.local);
+        }
         for step in &self.steps {
             let watermark = lowest(&step.upstream, watermarks, scope.local);
             let mut site = Site { step, scope };

@@ -53,6 +53,9 @@ pub(crate) trait Host: Send {
 #[derive(Default)]
 pub(crate) struct Local {
     pub steps: Vec<Memory>,
+    /// The time of the job's latest value, as far as watermarks have told. It is the same in every task
+    /// by the time that any step meets the end.
+    pub latest: Option<i64>,
     /// Since the last commit.
     pub counts: JobStats,
     calls: Vec<Calls>,

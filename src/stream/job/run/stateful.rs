@@ -108,9 +108,11 @@ impl Site<'_, '_> {
         self.scope.local.steps[self.step.index].clock
     }
 
-    /// Whether nothing but timers is left of a bounded input.
-    pub fn has_ended(&mut self) -> Result<bool> {
-        Ok(self.clock() == END_OF_TIME && self.first_queued()?.is_none())
+    /// If nothing but timers is left of a bounded input, the time from which they are past its end. An
+    /// earlier one might as well have fired at a watermark, and must not be able to tell.
+    pub fn ended_from(&mut self) -> Result<Option<i64>> {
+        let has_ended = self.clock() == END_OF_TIME && self.first_queued()?.is_none();
+        Ok(has_ended.then(|| self.scope.local.latest.unwrap_or(i64::MIN)))
     }
 
     /// The envelope for what this step makes of `record`.
@@ -218,9 +220,9 @@ impl Site<'_, '_> {
                 })
             }
             Due::Timer(domain) => {
-                let has_ended = self.has_ended()?;
+                let ended_from = self.ended_from()?;
                 let (mut store, memory) = self.state()?;
-                let timer = memory.timers.pop(&mut store, domain, has_ended);
+                let timer = memory.timers.pop(&mut store, domain, ended_from);
                 let timer =
                     timer.map_err(|error| error.context(format_args!("`{}`", step.label)))?;
                 timer.map_or(Ok(()), |timer| step.operator.timer(self, &timer))

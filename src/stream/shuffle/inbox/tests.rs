@@ -150,6 +150,28 @@ fn a_checkpoint_says_done_only_once_some_reader_is_through_with_the_end() {
 }
 
 #[test]
+fn the_highest_watermark_of_any_lane_comes_before_the_end_and_is_saved_until_then() {
+    let news = [
+        (0, 9, Active),
+        (0, END_OF_TIME, Done),
+        (1, END_OF_TIME, Done),
+    ];
+    let log = news.map(|(lane, time, activity)| mark_of(0, 2, lane, time, activity));
+    let mut inbox = open(None);
+    assert_eq!(read(&mut inbox, 0, &log), "w9 end");
+    let unfinished = inbox.checkpoint_with(false).unwrap();
+    assert_eq!(drain(&mut open(Some(&unfinished))), "w9 end");
+    assert_eq!(drain(&mut open(inbox.checkpoint().as_ref())), "end");
+
+    let moment_before = format!(";{};", END_OF_TIME - 1);
+    let older = unfinished.metadata().replace(";9;", &moment_before);
+    assert_eq!(
+        drain(&mut open(Some(&unfinished.with_metadata(older)))),
+        "end"
+    );
+}
+
+#[test]
 fn an_offset_without_its_state_is_rebuilt_from_the_markers_before_it() {
     let log = [
         mark(0, END_OF_TIME),
@@ -239,7 +261,8 @@ fn no_on_time_record_is_ever_delivered_behind_a_watermark() {
                 }
             }
             if let Some(mut saved) = inbox.checkpoint().filter(|_| rng.u8(..20) == 0) {
-                if rng.u8(..4) == 0 {
+                // Markers that are read again give the last real watermark again, even after the end.
+                if rng.u8(..4) == 0 && !inbox.is_done() {
                     saved = saved.with_metadata("");
                 }
                 inbox = open(Some(&saved));
@@ -295,7 +318,7 @@ pub fn random_log(rng: &mut fastrand::Rng) -> (Vec<Entry>, Vec<i64>) {
             activity,
         } = outbox.promise(*id);
         outbox.announce();
-        if let Some(owed) = outbox.owed() {
+        while let Some(owed) = outbox.owed() {
             log.push((owed.value.clone(), Some(owed.header.clone())));
             outbox.paid();
         }

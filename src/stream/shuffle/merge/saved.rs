@@ -38,7 +38,7 @@ impl Merge {
     }
 
     /// The table as of `offset`, the next one to read. Unless the reader is `through` with the last
-    /// watermark, the end of time is saved as the moment before, so that nobody takes it for done.
+    /// watermark, the one before the end of time is saved, so that nobody takes it for done.
     pub fn save(&self, offset: i64, through: bool) -> String {
         let Self {
             partitions,
@@ -46,7 +46,10 @@ impl Merge {
             lanes,
             ..
         } = *self;
-        let floor = self.floor.min(END_OF_TIME - i64::from(!through));
+        let floor = match self.floor {
+            END_OF_TIME if !through => self.last,
+            floor => floor,
+        };
         let (mut codes, mut leads, mut idle, mut topic) = (Vec::new(), Vec::new(), Vec::new(), "");
         for (index, lane) in self.frontier.iter() {
             let mut code = activity_code(lane.activity);

@@ -46,6 +46,27 @@ fn a_lane_introduces_itself_and_then_sends_only_changes() {
 }
 
 #[test]
+fn the_highest_watermark_of_lanes_that_end_is_saved_and_told_first() {
+    let mut outbox = outbox(2, 1, false);
+    for (lane, watermark) in [(0, 5), (1, 9)] {
+        outbox.open(lane, Promise::NOTHING, BTreeMap::new());
+        outbox.update(lane, watermark, Done);
+    }
+    let (watermark, activity) = (9, Activity::Active);
+    assert_eq!(
+        outbox.saved(1),
+        Promise {
+            watermark,
+            activity
+        }
+    );
+    outbox.announce();
+    let told = outbox.sending.iter().flat_map(|marker| &marker.news);
+    let told = Vec::from_iter(told.map(|news| (news.lane, news.watermark)));
+    assert_eq!(told, [(1, 9), (0, END_OF_TIME), (1, END_OF_TIME)]);
+}
+
+#[test]
 fn for_flink_no_partition_sees_a_watermark_twice() {
     let saved = Promise {
         watermark: 5,

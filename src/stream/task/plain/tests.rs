@@ -79,6 +79,23 @@ fn a_tasks_time_is_its_slowest_partitions_and_is_saved_with_the_offsets() {
 }
 
 #[test]
+fn an_unfinished_end_is_restored_as_the_end_and_saved_as_done_only_once_it_is_given() {
+    let mut plain = open(&["a"]);
+    let times = [
+        ("a", 7, Activity::Active),
+        ("a", END_OF_TIME, Activity::Done),
+    ];
+    assert_eq!(watermarks(&mut plain, &times), [7, END_OF_TIME]);
+    let saved = plain.checkpoints(false);
+    let committed = saved.iter().cloned().map(|(p, at)| (p, Some(at)));
+    let mut restored = Plain::new(committed.collect(), true).unwrap();
+    assert!(restored.has_met_end());
+    assert_eq!(restored.checkpoints(true), saved);
+    assert_eq!(watermarks(&mut restored, &[]), [END_OF_TIME]);
+    assert_eq!(restored.checkpoints(true), plain.checkpoints(true));
+}
+
+#[test]
 fn records_come_in_time_order_and_wait_for_a_partition_with_lag() {
     let mut plain = open(&["b", "a"]);
     push(&mut plain, "a", 5, &[1, 2, 5, 9]);
