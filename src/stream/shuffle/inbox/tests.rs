@@ -237,7 +237,7 @@ fn no_on_time_record_is_ever_delivered_behind_a_watermark() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (log, written) = random_log(&mut rng);
         let (mut inbox, mut next) = (open(None), 0);
-        let (mut watermark, mut read) = (NO_WATERMARK, Vec::new());
+        let (mut watermark, mut last_real, mut read) = (NO_WATERMARK, NO_WATERMARK, Vec::new());
         while !inbox.is_done() {
             match inbox.next_step().unwrap() {
                 Some(Portion::Records(batch)) => {
@@ -252,6 +252,9 @@ fn no_on_time_record_is_ever_delivered_behind_a_watermark() {
                 Some(Portion::Watermark(new)) => {
                     assert!(new >= watermark, "seed {seed}");
                     watermark = new;
+                    if new != END_OF_TIME {
+                        last_real = new;
+                    }
                 }
                 Some(Portion::NewRun(_)) => panic!("there is one run"),
                 None => {
@@ -261,8 +264,9 @@ fn no_on_time_record_is_ever_delivered_behind_a_watermark() {
                 }
             }
             if let Some(mut saved) = inbox.checkpoint().filter(|_| rng.u8(..20) == 0) {
-                // Markers that are read again give the last real watermark again, even after the end.
-                if rng.u8(..4) == 0 && !inbox.is_done() {
+                if rng.u8(..4) == 0 {
+                    // Markers that are read again give the last real watermark again, even after the end.
+                    watermark = last_real;
                     saved = saved.with_metadata("");
                 }
                 inbox = open(Some(&saved));
