@@ -93,6 +93,8 @@ async fn a_member_that_was_cut_off_discards_its_uncommitted_writes(
         .inject(Fault::BlackHole);
     let b = job.start("b", directories[1].path()).await;
     job.round().await;
+    // Its commit still waits, but it must not go on showing the task as its own.
+    a.await_active(0).await;
     b.close().await;
 
     drop((stuck, frozen));

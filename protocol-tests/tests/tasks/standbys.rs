@@ -9,7 +9,7 @@ use handover::task::{
     TimeDomain,
 };
 use handover::{Client, Error, ErrorKind, Result};
-use protocol_tests::proxy::Fault;
+use protocol_tests::proxy::{ApiKey, Fault};
 use protocol_tests::{JavaRecord, PATIENCE, eventually, kafka, unique, within};
 use tempfile::tempdir;
 use tokio::sync::watch;
@@ -32,12 +32,12 @@ async fn count(queries: &Queries, task: i32) -> Answer<String> {
     }
 }
 
-async fn await_count(queries: &Queries, task: i32, due: Answer<&str>) {
+#[track_caller]
+fn await_count(queries: &Queries, task: i32, due: Answer<&str>) -> impl Future<Output = ()> {
     let due = format!("{due:?}");
-    eventually(PATIENCE, async || {
+    eventually(PATIENCE, async move || {
         format!("{:?}", count(queries, task).await) == due
     })
-    .await;
 }
 
 async fn await_warm(copy: &Copy, tasks: &[i32]) {
@@ -118,6 +118,29 @@ async fn a_standby_takes_over_with_no_restore_and_queries_follow_the_task() {
     assert_eq!(a.close().await.opens(), 2);
     assert_eq!(count(&of_a, back).await, Answer::Unavailable);
     b.close().await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_standby_that_waits_behind_a_stuck_commit_does_not_pass_for_warm() {
+    let mut job = Job::new(Rebalancing::Cooperative, 2).await;
+    let directories = [(); 2].map(|()| tempdir().unwrap());
+    let a = named(&job, "a", directories[0].path(), InMemory::new()).await;
+    let a = Copy::start(a.standbys(1)).await;
+    job.round().await;
+    let b = Copy::start(named(&job, "b", directories[1].path(), InMemory::new()).await).await;
+    let of_b = b.await_active(1).await[0];
+    await_warm(&a, &[of_b]).await;
+
+    let of_a = job.kafka.proxy().on(&job.client_id("a"));
+    let stuck = of_a.api(ApiKey::EndTxn).inject(Fault::HoldReply);
+    job.send(0..2).await;
+    eventually(PATIENCE / 2, async || {
+        *a.stats().standbys() == [(of_b, None)].into()
+    })
+    .await;
+    drop(stuck);
+    await_warm(&a, &[of_b]).await;
+    job.round().await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

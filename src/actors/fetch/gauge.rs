@@ -9,7 +9,7 @@ use crate::base::stats::LagSource;
 use crate::base::types::Isolation;
 
 /// An end that nobody has confirmed for this long says nothing about the lag.
-const END_HOLDS_FOR: Duration = Duration::from_secs(5);
+pub(crate) const END_HOLDS_FOR: Duration = Duration::from_secs(5);
 
 /// What a fetch says about a partition's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

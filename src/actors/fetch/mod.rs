@@ -26,6 +26,7 @@ mod wakeup;
 pub(crate) use budget::{Budget, Credit};
 pub use event::{Event, ResetCause};
 pub use events::Events;
+pub(crate) use gauge::END_HOLDS_FOR;
 pub(crate) use locate::{locate, resolve};
 pub(crate) use message::Assignment;
 pub(crate) use partition::Hold;

@@ -2,17 +2,37 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use crate::actors::fetch::END_HOLDS_FOR;
+use crate::actors::group::Tenure;
+
 /// A view of running [`Tasks`](super::Tasks) from any thread.
 #[derive(Clone, Debug, Default)]
-pub struct Monitor(Arc<Mutex<TaskStats>>);
+pub struct Monitor(Arc<Mutex<Notes>>);
+
+/// The runner writes nothing while it waits for a commit, which in an outage takes any length of
+/// time. So its figures come with what tells whether they still hold.
+#[derive(Debug, Default)]
+struct Notes {
+    stats: TaskStats,
+    /// The latest of each task that has run here.
+    tenures: BTreeMap<i32, Arc<Tenure>>,
+    lags_measured: Option<Instant>,
+}
 
 impl Monitor {
     /// The figures now.
     pub fn stats(&self) -> TaskStats {
-        self.0.lock().clone()
+        let notes = self.0.lock();
+        let mut stats = notes.stats.clone();
+        (stats.active).retain(|task| notes.tenures.get(task).is_some_and(|held| held.is_live()));
+        if (notes.lags_measured).is_none_or(|at| at.elapsed() >= END_HOLDS_FOR) {
+            stats.standbys.values_mut().for_each(|lag| *lag = None);
+        }
+        stats
     }
 
     #[cfg(feature = "metrics")]
@@ -54,7 +74,16 @@ impl Monitor {
     }
 
     pub(super) fn update(&self, change: impl FnOnce(&mut TaskStats)) {
-        change(&mut self.0.lock());
+        change(&mut self.0.lock().stats);
+    }
+
+    pub(super) fn set_tenure(&self, task: i32, tenure: Arc<Tenure>) {
+        self.0.lock().tenures.insert(task, tenure);
+    }
+
+    pub(super) fn set_standbys(&self, lags: BTreeMap<i32, Option<u64>>) {
+        let mut notes = self.0.lock();
+        (notes.stats.standbys, notes.lags_measured) = (lags, Some(Instant::now()));
     }
 }
 
@@ -74,7 +103,8 @@ pub struct TaskStats {
 }
 
 impl TaskStats {
-    /// The partition numbers of the tasks that are assigned here.
+    /// The partition numbers of the tasks that are assigned here. One that the group has taken away is
+    /// gone from them at once, even while its last commit still waits.
     pub fn active(&self) -> &[i32] {
         &self.active
     }
@@ -85,7 +115,7 @@ impl TaskStats {
     }
 
     /// Those that run elsewhere and are kept warm here, each with the changelog offsets that it lacks. That is 0
-    /// if it has been caught up within the last second, and `None` while it restores or cannot tell.
+    /// if it has been caught up within the last second, and `None` while it restores or has had no news for 5 s.
     pub fn standbys(&self) -> &BTreeMap<i32, Option<u64>> {
         &self.standbys
     }

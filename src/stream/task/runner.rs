@@ -327,6 +327,7 @@ impl TaskRunner {
         let watermark = inputs.watermark();
         self.shell(task).resume(handler, inputs);
         if let Some(tenure) = first.and_then(|first| feed.progress.tenure(&first)) {
+            self.setup.monitor.set_tenure(task, tenure.clone());
             self.setup.shelf.activate(task, tenure);
             self.setup.shelf.set_watermark(task, watermark);
         }

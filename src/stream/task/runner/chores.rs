@@ -76,8 +76,9 @@ impl TaskRunner {
             lags.entry(task).or_default();
         }
         self.publish();
+        self.setup.monitor.set_standbys(lags);
         self.setup.monitor.update(|stats| {
-            (stats.standbys, stats.state_bytes) = (lags, bytes);
+            stats.state_bytes = bytes;
             stats.watermark = watermark.filter(|watermark| *watermark != NO_WATERMARK);
         });
     }
