@@ -64,6 +64,9 @@ impl Cluster {
     }
 
     /// Creates a topic with these replicas for each partition, leader first.
+    ///
+    /// Its `retention.ms` is -1 unless given. Tests write timestamps from 1970, and the broker's
+    /// next retention check would delete those records in the middle of one.
     pub async fn create_topic_on(
         &self,
         name: &str,
@@ -76,7 +79,9 @@ impl Cluster {
                 .with_partition_index(partition)
                 .with_broker_ids(broker_ids(brokers))
         });
-        let configs = configs.iter().map(|(name, value)| {
+        let mut settings = BTreeMap::from([("retention.ms", "-1")]);
+        settings.extend(configs.iter().copied());
+        let configs = settings.iter().map(|(name, value)| {
             CreatableTopicConfig::default()
                 .with_name(text(name))
                 .with_value(Some(text(value)))

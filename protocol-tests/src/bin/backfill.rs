@@ -121,9 +121,7 @@ impl Worker {
 }
 
 async fn fill(kafka: &Cluster, records: i64) -> Result<String> {
-    let name = kafka
-        .topic_with(PARTITIONS, &[("retention.ms", "-1")])
-        .await;
+    let name = kafka.topic(PARTITIONS).await;
     let client = Client::connect(kafka.direct_bootstrap()).await?;
     let producer = Producer::builder(&client).batch_bytes(16 << 10).build()?;
     let topic = producer.topic(&name).await?;

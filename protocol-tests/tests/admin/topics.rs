@@ -213,7 +213,7 @@ async fn settings_change_one_at_a_time() {
 #[tokio::test]
 async fn offsets_follow_times_transactions_and_deletions() {
     let (kafka, admin, _) = admin().await;
-    let topic = kafka.topic_with(1, &[("retention.ms", "-1")]).await;
+    let topic = kafka.topic(1).await;
     let partition = TopicPartition::new(topic.as_str(), 0);
     let java = kafka.java().await;
     let records = [100, 200, 300].map(|time| JavaRecord {

@@ -51,9 +51,7 @@ async fn numbers(partitions: i32, count: i64) -> String {
         ..JavaRecord::value(n.to_string()).partition(0)
     };
     let kafka = kafka().await;
-    let topic = kafka
-        .topic_with(partitions, &[("retention.ms", "-1")])
-        .await;
+    let topic = kafka.topic(partitions).await;
     let records: Vec<_> = (0..count).map(record).collect();
     kafka.java().await.produce(&topic, &[], &records).await;
     topic

@@ -44,10 +44,6 @@ async fn latest_means_the_end_when_the_topic_was_assigned() {
 #[tokio::test]
 async fn a_time_range_is_not_fooled_by_the_wall_clock_of_transaction_markers() {
     let scene = Scene::new(1).await;
-    scene
-        .kafka
-        .set_topic_config(&scene.topic, "retention.ms", "-1")
-        .await;
     let mut producer = scene
         .kafka
         .java()

@@ -130,14 +130,12 @@ impl Job {
             expected: Vec::new(),
         };
         job.create_input().await;
-        let configs = [("retention.ms", "-1")];
-        kafka.create_topic(&job.output, 1, &configs).await;
+        kafka.create_topic(&job.output, 1, &[]).await;
         job
     }
 
     pub async fn create_input(&mut self) {
-        let configs = [("retention.ms", "-1")];
-        self.kafka.create_topic(&self.input, 2, &configs).await;
+        self.kafka.create_topic(&self.input, 2, &[]).await;
         if self.kind == Kind::ShuffleTasks {
             let shuffle = ShuffleTopic::new(&self.input, 2).unwrap();
             let writer = ShuffleWriter::builder(&self.bystander().await, shuffle, 1);

@@ -35,7 +35,7 @@ fn in_every_lane(time: i64) -> Vec<JavaRecord> {
 impl Wide {
     async fn new() -> Self {
         let kafka = kafka().await;
-        let shuffle = kafka.topic_with(WIDTH, &[("retention.ms", "-1")]).await;
+        let shuffle = kafka.topic(WIDTH).await;
         Self {
             kafka,
             name: unique("wide"),

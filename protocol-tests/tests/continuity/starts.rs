@@ -28,7 +28,7 @@ async fn has_committed_its_start_by_its_first_record(is_stage: bool, exactly_onc
     let (seen, mut offsets) = mpsc::unbounded_channel();
     let run = async {
         if is_stage {
-            let output = kafka.topic_with(1, &[("retention.ms", "-1")]).await;
+            let output = kafka.topic(1).await;
             let shuffle = ShuffleTopic::new(output, 1)?;
             let stage = ShuffleStage::builder(&client, &name, shuffle)
                 .topics([&input])

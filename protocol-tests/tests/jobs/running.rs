@@ -299,25 +299,19 @@ async fn a_global_table_is_loaded_before_the_first_record_and_then_followed() {
 #[tokio::test]
 async fn a_sink_gets_event_time_only_if_its_topic_keeps_old_records() {
     let (bed, kafka) = (Bed::new(1).await, kafka().await);
-    let lasting = kafka.topic_with(1, &[("retention.ms", "-1")]).await;
-    let strict = kafka
-        .topic_with(
-            1,
-            &[
-                ("retention.ms", "-1"),
-                ("message.timestamp.before.max.ms", "60000"),
-            ],
-        )
-        .await;
+    let for_a_week = [("retention.ms", "604800000")];
+    let (usual, lasting) = (kafka.topic_with(1, &for_a_week).await, kafka.topic(1).await);
+    let only_recent = [("message.timestamp.before.max.ms", "60000")];
+    let strict = kafka.topic_with(1, &only_recent).await;
     bed.write(0, [-5, 7, 1_i64 << 50]).await;
     let job = bed.job().bounded(true);
     let texts = times(&job, &bed.input).map(|time| time.to_string());
-    [&bed.output, &lasting, &strict]
+    [&usual, &lasting, &strict]
         .into_iter()
         .for_each(|topic| texts.clone().sink(topic, Text));
     job.run(&bed.client).await.unwrap();
     for (topic, expected) in [
-        (&bed.output, [false; 3]),
+        (&usual, [false; 3]),
         (&lasting, [false, true, false]),
         (&strict, [false; 3]),
     ] {

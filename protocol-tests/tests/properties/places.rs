@@ -137,10 +137,7 @@ async fn our_start(file: &PathBuf, dialect: Dialect, topic: &str) -> i64 {
 async fn a_new_group_starts_where_javas_and_kcats_do() {
     // Two old records, two fresh ones, and two in a transaction that stays open.
     let kafka = kafka().await;
-    let (java, topic) = (
-        kafka.java().await,
-        kafka.topic_with(1, &[("retention.ms", "-1")]).await,
-    );
+    let (java, topic) = (kafka.java().await, kafka.topic(1).await);
     let fresh = [JavaRecord::value("a"), JavaRecord::value("b")];
     let old = fresh.clone().map(|record| JavaRecord {
         timestamp: Some(1),

@@ -259,7 +259,7 @@ async fn markers_that_were_deleted_give_an_error_and_not_a_hang() {
 #[tokio::test]
 async fn one_lost_batch_stops_every_later_marker() {
     let (client, topic) = (client().await, new_topic(1));
-    let configs = [("max.message.bytes", "1000"), ("retention.ms", "-1")];
+    let configs = [("max.message.bytes", "1000")];
     kafka().await.create_topic(topic.name(), 1, &configs).await;
     let writer = ShuffleWriter::builder(&client, topic.clone(), 1)
         .build()

@@ -46,7 +46,8 @@ async fn a_topic_that_could_lose_records_or_markers_is_refused_by_its_setting() 
             "message.timestamp.type=CreateTime",
         ),
     ] {
-        let name = kafka().await.topic_with(partitions, &[setting]).await;
+        let settings = [("retention.ms", "604800000"), setting];
+        let name = kafka().await.topic_with(partitions, &settings).await;
         let writer = ShuffleWriter::builder(&client, ShuffleTopic::new(&name, 2).unwrap(), 1);
         assert_mentions(
             &writer.build().await.unwrap_err().to_string(),

@@ -45,7 +45,7 @@ async fn skew(builder: SourceBuilder, partitions: &[TopicPartition]) -> (usize, 
 #[tokio::test]
 async fn a_hundredfold_difference_in_rate_skews_with_the_backlog_unless_aligned() {
     let kafka = kafka().await;
-    let topic = topic(kafka, 2).await;
+    let topic = kafka.topic(2).await;
     let partitions = [tp(&topic, 0), tp(&topic, 1)];
     // The quiet partition's batches are small, so that each spans little of the backlog.
     let java = kafka.java().await;
@@ -95,7 +95,7 @@ async fn a_hundredfold_difference_in_rate_skews_with_the_backlog_unless_aligned(
 async fn held_data_starves_no_laggard_with_tiny_buffers_and_more_readers_than_partitions() {
     let kafka = kafka().await;
     let (client, _) = connect(kafka).await;
-    let (quiet, busy) = (topic(kafka, 4).await, topic(kafka, 1).await);
+    let (quiet, busy) = (kafka.topic(4).await, kafka.topic(1).await);
     write(kafka, &busy, 0, 0..6000).await;
     let mut partitions = vec![tp(&busy, 0)];
     for partition in 0..4 {
@@ -115,7 +115,7 @@ async fn held_data_starves_no_laggard_with_tiny_buffers_and_more_readers_than_pa
 #[tokio::test]
 async fn the_slowest_frees_the_rest_by_finishing_or_idling_and_one_that_returns_is_read() {
     let kafka = kafka().await;
-    let ((client, _), topic) = (connect(kafka).await, topic(kafka, 3).await);
+    let ((client, _), topic) = (connect(kafka).await, kafka.topic(3).await);
     write(kafka, &topic, 0, 0..10).await;
     write(kafka, &topic, 1, 0..3000).await;
     let aligner = aligner();
@@ -135,7 +135,7 @@ async fn the_slowest_frees_the_rest_by_finishing_or_idling_and_one_that_returns_
 #[tokio::test]
 async fn a_paused_laggard_is_named_and_the_held_reader_neither_idles_nor_goes_deaf() {
     let kafka = kafka().await;
-    let ((client, _), topic) = (connect(kafka).await, topic(kafka, 2).await);
+    let ((client, _), topic) = (connect(kafka).await, kafka.topic(2).await);
     write(kafka, &topic, 0, 0..10).await;
     write(kafka, &topic, 1, 9000..9010).await;
     let aligner = aligner();

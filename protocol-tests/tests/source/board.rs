@@ -43,7 +43,7 @@ async fn three_processes_stay_within_the_drift_plus_a_batch_and_killing_the_slow
     let board = unique("board");
     let mut workers = Vec::new();
     for step in [2, 10, 20] {
-        let topic = topic(kafka, 1).await;
+        let topic = kafka.topic(1).await;
         write(kafka, &topic, 0, (0..40_000).step_by(step)).await;
         let mut command = Command::new(env!("CARGO_BIN_EXE_backfill"));
         command.args([
@@ -103,7 +103,7 @@ async fn a_backfill_across_the_board_is_not_paced_by_the_report_interval() {
     let kafka = kafka().await;
     let (board, mut members) = (unique("board"), Vec::new());
     for step in [10, 50] {
-        let ((client, _), topic) = (connect(kafka).await, topic(kafka, 1).await);
+        let ((client, _), topic) = (connect(kafka).await, kafka.topic(1).await);
         write(kafka, &topic, 0, (0..100_000).step_by(step)).await;
         let aligner = unhurried(&client, &board)
             .expected_members(2)
@@ -119,7 +119,7 @@ async fn a_backfill_across_the_board_is_not_paced_by_the_report_interval() {
 async fn a_remote_laggard_is_named_moves_no_watermark_and_frees_the_rest_by_leaving() {
     let kafka = kafka().await;
     let ((client, _), board) = (connect(kafka).await, unique("board"));
-    let (slow_topic, fast_topic) = (topic(kafka, 1).await, topic(kafka, 1).await);
+    let (slow_topic, fast_topic) = (kafka.topic(1).await, kafka.topic(1).await);
     write(kafka, &slow_topic, 0, 0..1000).await;
     write(kafka, &fast_topic, 0, 5000..6000).await;
     let slow = unhurried(&client, &board)
@@ -167,7 +167,7 @@ async fn a_remote_laggard_is_named_moves_no_watermark_and_frees_the_rest_by_leav
 #[tokio::test]
 async fn an_unreachable_board_falls_back_to_local_alignment_and_says_so() {
     let kafka = kafka().await;
-    let (board, topic) = (unique("board"), topic(kafka, 1).await);
+    let (board, topic) = (unique("board"), kafka.topic(1).await);
     write(kafka, &topic, 0, 0..1000).await;
     let join = |client| {
         Aligner::builder(client, &board, DRIFT)

@@ -16,7 +16,7 @@ async fn a_topic_list_asks_about_none_of_two_thousand_other_topics() {
         .property("log.index.size.max.bytes", 1024)
         .start()
         .await;
-    let topic = topic(&kafka, 2).await;
+    let topic = kafka.topic(2).await;
     write(&kafka, &topic, 1, 0..10).await;
     let other = |n| {
         let topic = CreatableTopic::default().with_name(topic_name(&format!("other-{n}")));
@@ -73,9 +73,7 @@ async fn a_pattern_that_matched_nothing_reads_a_later_topic_from_its_start() {
     let blind = blindfold(kafka, &id).await;
     for (suffix, values) in [("1-old", 50..60), ("1", 0..10)] {
         let name = format!("{prefix}-{suffix}");
-        kafka
-            .create_topic(&name, 1, &[("retention.ms", "-1")])
-            .await;
+        kafka.create_topic(&name, 1, &[]).await;
         write(kafka, &name, 0, values).await;
     }
     drop(blind);
@@ -88,7 +86,7 @@ async fn a_pattern_that_matched_nothing_reads_a_later_topic_from_its_start() {
 #[tokio::test]
 async fn a_partition_set_reads_only_its_partitions_and_what_is_missing_is_named() {
     let kafka = kafka().await;
-    let ((client, _), topic) = (connect(kafka).await, topic(kafka, 2).await);
+    let ((client, _), topic) = (connect(kafka).await, kafka.topic(2).await);
     write(kafka, &topic, 0, 0..5).await;
     write(kafka, &topic, 1, 5..9).await;
     let of = |subscription| Source::builder(&client, subscription).stop(Offsets::Latest);
@@ -147,7 +145,7 @@ async fn wrong_settings_are_refused_by_name() {
 async fn deleted_and_recreated_topics_are_reported() {
     let kafka = kafka().await;
     let (client, _) = connect(kafka).await;
-    let topic = topic(kafka, 1).await;
+    let topic = kafka.topic(1).await;
     let mut enumerator = source(&client, &topic)
         .discovery_interval(SOON)
         .build_enumerator()
@@ -174,15 +172,13 @@ async fn deleted_and_recreated_topics_are_reported() {
 #[tokio::test]
 async fn a_topic_recreated_under_a_reader_is_read_once_from_its_start() {
     let kafka = kafka().await;
-    let ((client, _), topic) = (connect(kafka).await, topic(kafka, 1).await);
+    let ((client, _), topic) = (connect(kafka).await, kafka.topic(1).await);
     write(kafka, &topic, 0, 0..5).await;
     let mut readers = readers(source(&client, &topic).discovery_interval(10 * SOON)).await;
     let mut log = Log::default();
     log.count(&mut readers, 5).await;
     kafka.delete_topic(&topic).await;
-    kafka
-        .create_topic(&topic, 1, &[("retention.ms", "-1")])
-        .await;
+    kafka.create_topic(&topic, 1, &[]).await;
     write(kafka, &topic, 0, 5..20).await;
     let mut assigned_again = false;
     while !assigned_again || log.values.last() != Some(&19) {
@@ -202,13 +198,11 @@ async fn a_topic_recreated_under_a_reader_is_read_once_from_its_start() {
 async fn a_reader_whose_client_still_remembers_the_old_topic_keeps_its_split_of_the_new_one() {
     let kafka = kafka().await;
     let ((coordinator, _), (worker, _)) = (connect(kafka).await, connect(kafka).await);
-    let topic = topic(kafka, 1).await;
+    let topic = kafka.topic(1).await;
     let producer = handover::Producer::builder(&worker).build().unwrap();
     let _keeps_it_cached = producer.topic(&topic).await.unwrap();
     kafka.delete_topic(&topic).await;
-    kafka
-        .create_topic(&topic, 1, &[("retention.ms", "-1")])
-        .await;
+    kafka.create_topic(&topic, 1, &[]).await;
     write(kafka, &topic, 0, 0..5).await;
 
     let mut enumerator = source(&coordinator, &topic)
@@ -224,7 +218,7 @@ async fn a_reader_whose_client_still_remembers_the_old_topic_keeps_its_split_of_
 #[tokio::test]
 async fn discovery_outlasts_an_outage_longer_than_the_api_timeout() {
     let kafka = kafka().await;
-    let (id, topic) = (unique("outage"), topic(kafka, 1).await);
+    let (id, topic) = (unique("outage"), kafka.topic(1).await);
     let client = Client::builder(kafka.bootstrap())
         .client_id(&id)
         .api_timeout(Duration::from_secs(1));
@@ -247,7 +241,7 @@ async fn discovery_outlasts_an_outage_longer_than_the_api_timeout() {
 #[tokio::test]
 async fn a_topic_that_becomes_forbidden_is_an_error_and_keeps_its_splits() {
     let kafka = kafka().await;
-    let ((client, id), topic) = (connect(kafka).await, topic(kafka, 1).await);
+    let ((client, id), topic) = (connect(kafka).await, kafka.topic(1).await);
     let builder = Source::builder(&client, Subscription::pattern(&topic).unwrap());
     let mut enumerator = builder.discovery_interval(SOON).build_enumerator().unwrap();
     enumerator.register(0).unwrap();

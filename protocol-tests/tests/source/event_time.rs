@@ -23,7 +23,7 @@ fn activity(reader: &SplitReader, topic: &str, partition: i32) -> Activity {
 #[tokio::test]
 async fn the_watermark_waits_for_a_silent_leader_whether_fresh_or_restored() {
     let kafka = TWO_BROKERS.get().await;
-    let ((client, id), topic) = (connect(kafka).await, topic(kafka, 2).await);
+    let ((client, id), topic) = (connect(kafka).await, kafka.topic(2).await);
     let mut builder = source(&client, &topic).event_time(idling());
     for day in [0, 1000] {
         write(kafka, &topic, 0, day + 500..day + 600).await;
@@ -51,7 +51,7 @@ async fn the_watermark_waits_for_a_silent_leader_whether_fresh_or_restored() {
 #[tokio::test]
 async fn a_caught_up_partition_stops_being_idle_while_its_leader_is_black_holed() {
     let kafka = kafka().await;
-    let ((client, id), topic) = (connect(kafka).await, topic(kafka, 1).await);
+    let ((client, id), topic) = (connect(kafka).await, kafka.topic(1).await);
     let mut readers = readers(source(&client, &topic).event_time(idling())).await;
     let mut log = Log::default();
     log.until(&mut readers, Log::is_idle).await;
@@ -70,7 +70,7 @@ async fn a_caught_up_partition_stops_being_idle_while_its_leader_is_black_holed(
 #[tokio::test]
 async fn only_the_empty_partition_idles_behind_a_blocked_sink_a_pause_and_an_open_transaction() {
     let kafka = kafka().await;
-    let ((client, _), topic) = (connect(kafka).await, topic(kafka, 4).await);
+    let ((client, _), topic) = (connect(kafka).await, kafka.topic(4).await);
     let (backlog, paused, behind_transaction, empty) = (0, 1, 2, 3);
     write(kafka, &topic, backlog, 1000..1500).await;
     let mut producer = transactional(kafka).await;
@@ -105,7 +105,7 @@ async fn only_the_empty_partition_idles_behind_a_blocked_sink_a_pause_and_an_ope
 #[tokio::test]
 async fn a_waking_partition_is_announced_before_its_records_which_are_flagged_late() {
     let kafka = kafka().await;
-    let ((client, _), topic) = (connect(kafka).await, topic(kafka, 2).await);
+    let ((client, _), topic) = (connect(kafka).await, kafka.topic(2).await);
     write(kafka, &topic, 0, [100]).await;
     let mut readers = readers(source(&client, &topic).event_time(idling())).await;
     let mut log = Log::default();
@@ -124,7 +124,7 @@ async fn a_waking_partition_is_announced_before_its_records_which_are_flagged_la
 #[tokio::test]
 async fn time_ends_only_when_a_bounded_source_does() {
     let kafka = kafka().await;
-    let ((client, _), topic) = (connect(kafka).await, topic(kafka, 2).await);
+    let ((client, _), topic) = (connect(kafka).await, kafka.topic(2).await);
     write(kafka, &topic, 0, 0..50).await;
     let builder = source(&client, &topic).event_time(idling());
 
@@ -150,7 +150,7 @@ async fn time_ends_only_when_a_bounded_source_does() {
 #[tokio::test]
 async fn a_far_future_record_poisons_neither_the_watermark_nor_the_snapshot() {
     let kafka = kafka().await;
-    let ((client, _), topic) = (connect(kafka).await, topic(kafka, 1).await);
+    let ((client, _), topic) = (connect(kafka).await, kafka.topic(1).await);
     let mut poisoned = records(0, [1000, i64::MAX, 2000]);
     poisoned[1].timestamp = Some(1);
     kafka.java().await.produce(&topic, &[], &poisoned).await;
@@ -191,7 +191,7 @@ async fn a_far_future_record_poisons_neither_the_watermark_nor_the_snapshot() {
 #[tokio::test]
 async fn a_plain_consumer_delivers_watermarks_and_starts_time_again_after_its_end() {
     let kafka = kafka().await;
-    let ((client, _), topic) = (connect(kafka).await, topic(kafka, 2).await);
+    let ((client, _), topic) = (connect(kafka).await, kafka.topic(2).await);
     write(kafka, &topic, 0, 500..1000).await;
     write(kafka, &topic, 1, 0..1000).await;
     let mut consumer = Consumer::builder(&client)

@@ -5,7 +5,7 @@ use crate::support::*;
 #[tokio::test]
 async fn replay_prints_a_time_range_and_exits() {
     let kafka = kafka().await;
-    let topic = topic(kafka, 2).await;
+    let topic = kafka.topic(2).await;
     write(kafka, &topic, 1, 0..100).await;
     let mut replay = example("replay").await;
     replay.args([
@@ -25,7 +25,7 @@ async fn the_checkpointed_source_is_killed_at_parallelism_one_three_and_two_and_
  {
     let kafka = kafka().await;
     let (topic, group, dir) = (
-        topic(kafka, 4).await,
+        kafka.topic(4).await,
         unique("group"),
         tempfile::tempdir().unwrap(),
     );

@@ -36,8 +36,7 @@ fn is_assigned(_: &Log, event: &Event) -> bool {
 #[tokio::test]
 async fn a_held_member_commits_and_rebalances_and_revoking_its_slowest_partition_fires_nothing() {
     let kafka = kafka().await;
-    let ((client, _), topic, group) =
-        (connect(kafka).await, topic(kafka, 2).await, unique("group"));
+    let ((client, _), topic, group) = (connect(kafka).await, kafka.topic(2).await, unique("group"));
     write(kafka, &topic, 0, 1000..3000).await;
     let aligner = Aligner::new(SOON);
     // Eager range assignment leaves nothing to chance about who is revoked: everything is.
@@ -73,7 +72,7 @@ async fn a_held_member_commits_and_rebalances_and_revoking_its_slowest_partition
 #[tokio::test]
 async fn a_members_watermarks_are_restored_on_assignment_and_start_over_on_a_rewind() {
     let kafka = kafka().await;
-    let ((client, _), topic) = (connect(kafka).await, topic(kafka, 2).await);
+    let ((client, _), topic) = (connect(kafka).await, kafka.topic(2).await);
     write(kafka, &topic, 0, 0..1000).await;
     let builder = member(&client, &unique("group"), &topic).auto_commit(false);
     let mut consumer = builder
@@ -102,8 +101,7 @@ async fn a_members_watermarks_are_restored_on_assignment_and_start_over_on_a_rew
 #[tokio::test]
 async fn a_member_that_is_given_no_partition_goes_idle_and_holds_nobody_back() {
     let kafka = kafka().await;
-    let ((client, _), topic, group) =
-        (connect(kafka).await, topic(kafka, 1).await, unique("group"));
+    let ((client, _), topic, group) = (connect(kafka).await, kafka.topic(1).await, unique("group"));
     let mut owner = member(&client, &group, &topic).build().unwrap();
     poll_until(&mut owner, &mut Log::default(), is_assigned).await;
     let polling = tokio::spawn(async move { while owner.poll().await.is_ok() {} });

@@ -7,8 +7,7 @@ use crate::support::*;
 #[tokio::test]
 async fn every_kind_of_offset_starts_and_stops_a_source() {
     let kafka = kafka().await;
-    let ((client, _), topic, group) =
-        (connect(kafka).await, topic(kafka, 2).await, unique("group"));
+    let ((client, _), topic, group) = (connect(kafka).await, kafka.topic(2).await, unique("group"));
     write(kafka, &topic, 0, 0..10).await;
     write(kafka, &topic, 1, 10..20).await;
     let explicit = |offsets: &[(i32, i64)]| {
@@ -74,7 +73,7 @@ async fn every_kind_of_offset_starts_and_stops_a_source() {
 #[tokio::test]
 async fn a_time_range_is_not_fooled_by_the_wall_clock_of_transaction_markers() {
     let kafka = kafka().await;
-    let ((client, _), topic) = (connect(kafka).await, topic(kafka, 1).await);
+    let ((client, _), topic) = (connect(kafka).await, kafka.topic(1).await);
     let mut producer = transactional(kafka).await;
     for values in [0..10, 10..20, 20..30] {
         producer.begin().await;
@@ -101,7 +100,7 @@ async fn a_time_range_is_not_fooled_by_the_wall_clock_of_transaction_markers() {
 #[tokio::test]
 async fn stopping_at_latest_ends_where_an_open_transaction_began() {
     let kafka = kafka().await;
-    let ((client, _), topic) = (connect(kafka).await, topic(kafka, 1).await);
+    let ((client, _), topic) = (connect(kafka).await, kafka.topic(1).await);
     write(kafka, &topic, 0, 0..3).await;
     let mut producer = transactional(kafka).await;
     producer.begin().await;
@@ -116,7 +115,7 @@ async fn stopping_at_latest_ends_where_an_open_transaction_began() {
 async fn a_source_that_retention_overtakes_skips_nothing_that_is_left() {
     let kafka = kafka().await;
     for start in [Offsets::Latest, Offsets::Timestamp(0)] {
-        let ((client, _), topic) = (connect(kafka).await, topic(kafka, 1).await);
+        let ((client, _), topic) = (connect(kafka).await, kafka.topic(1).await);
         let builder = source(&client, &topic).start(start);
         let (source, readers) = builder.clone().build().await.unwrap();
         let snapshot = source.snapshot([readers[0].snapshot()]).unwrap();

@@ -13,7 +13,7 @@ fn stored(source: &Source, readers: &[SplitReader]) -> Snapshot {
 #[tokio::test]
 async fn partitions_added_while_running_and_while_stopped_lose_no_record() {
     let kafka = kafka().await;
-    let ((client, id), topic) = (connect(kafka).await, topic(kafka, 1).await);
+    let ((client, id), topic) = (connect(kafka).await, kafka.topic(1).await);
     write(kafka, &topic, 0, 900..910).await;
     let builder = source(&client, &topic)
         .start(Offsets::Latest)
@@ -42,7 +42,7 @@ async fn partitions_added_while_running_and_while_stopped_lose_no_record() {
 #[tokio::test]
 async fn a_bounded_source_restored_at_parallelism_one_three_and_two_yields_each_record_once() {
     let kafka = kafka().await;
-    let ((client, _), topic) = (connect(kafka).await, topic(kafka, 5).await);
+    let ((client, _), topic) = (connect(kafka).await, kafka.topic(5).await);
     for (partition, values) in (0..).zip([0..1, 1..400, 400..1000, 1000..2000]) {
         write(kafka, &topic, partition, values).await;
     }
@@ -69,7 +69,7 @@ async fn a_bounded_source_restored_at_parallelism_one_three_and_two_yields_each_
 #[tokio::test]
 async fn an_engine_carries_updates_as_bytes_and_replaces_a_failed_reader() {
     let kafka = kafka().await;
-    let ((client, _), topic) = (connect(kafka).await, topic(kafka, 1).await);
+    let ((client, _), topic) = (connect(kafka).await, kafka.topic(1).await);
     write(kafka, &topic, 0, 0..100).await;
     let builder = source(&client, &topic)
         .stop(Offsets::Latest)
@@ -100,7 +100,7 @@ async fn an_engine_carries_updates_as_bytes_and_replaces_a_failed_reader() {
 #[tokio::test]
 async fn splits_in_transit_or_unassigned_survive_a_crash_and_a_crash_during_recovery() {
     let kafka = kafka().await;
-    let ((client, _), topic) = (connect(kafka).await, topic(kafka, 2).await);
+    let ((client, _), topic) = (connect(kafka).await, kafka.topic(2).await);
     let builder = source(&client, &topic).start(Offsets::Latest).readers(2);
     let mut enumerator = builder.clone().build_enumerator().unwrap();
     enumerator.register(0).unwrap();

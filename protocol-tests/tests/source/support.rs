@@ -22,13 +22,6 @@ pub async fn connect(kafka: &Cluster) -> (Client, String) {
     (client.connect().await.unwrap(), id)
 }
 
-/// A topic that keeps old timestamps.
-pub async fn topic(kafka: &Cluster, partitions: i32) -> String {
-    kafka
-        .topic_with(partitions, &[("retention.ms", "-1")])
-        .await
-}
-
 pub fn tp(topic: &str, partition: i32) -> TopicPartition {
     TopicPartition::new(topic, partition)
 }
